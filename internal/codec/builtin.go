@@ -1,0 +1,74 @@
+// Package codec turns Go values of any type into the server's wire formats and back.
+package codec
+
+import (
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// The content types on the wire.
+const (
+	JSON  = runtime.ContentTypeJSON
+	Proto = runtime.ContentTypeProtobuf
+)
+
+// message is what Kubernetes generates for its own types.
+type message interface {
+	Marshal() ([]byte, error)
+	Unmarshal([]byte) error
+}
+
+// KindOf returns the kind of a pointer to a built-in type, such as *corev1.Pod.
+func KindOf(pointer any) (schema.GroupVersionKind, bool) {
+	object, isObject := pointer.(runtime.Object)
+	_, isMessage := pointer.(message)
+	if !isObject || !isMessage {
+		return schema.GroupVersionKind{}, false
+	}
+	kinds, _, err := scheme.Scheme.ObjectKinds(object)
+	if err != nil || !BuiltIn(kinds[0]) {
+		return schema.GroupVersionKind{}, false
+	}
+	return kinds[0], true
+}
+
+// BuiltIn reports whether k8s.io/api has a type for the kind, so that the
+// server speaks protobuf and strategic merge for it.
+func BuiltIn(gvk schema.GroupVersionKind) bool {
+	// Programs add their own types to client-go's scheme, so being in it is not enough.
+	t, ok := scheme.Scheme.AllKnownTypes()[gvk]
+
+	return ok && strings.HasPrefix(t.PkgPath(), "k8s.io/api/")
+}
+
+// Protobuf reports whether T is a built-in type.
+func Protobuf[T any]() bool {
+	_, ok := KindOf(new(T))
+	return ok
+}
+
+// MetadataOnly reports whether T asks the server for metadata alone.
+func MetadataOnly[T any]() bool {
+	_, ok := any((*T)(nil)).(*metav1.PartialObjectMetadata)
+	return ok
+}
+
+// Accept returns the Accept header for objects, or for lists, of T.
+func Accept[T any](list bool) string {
+	switch {
+	case MetadataOnly[T]():
+		as := ";g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
+		if list {
+			as += "List"
+		}
+		return Proto + as + "," + JSON + as + "," + JSON
+	case Protobuf[T]():
+		return Proto + "," + JSON
+	default:
+		return JSON
+	}
+}

@@ -1,0 +1,76 @@
+package conn
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/thole-dev/thole/internal/discovery"
+)
+
+// Handle is a kind and a scope on a connection. It has no exported fields,
+// since thole.Resource is the same type under another name.
+type Handle struct {
+	conn        *Conn
+	lookUp      func(*discovery.Catalog) (discovery.Kind, error)
+	namespace   string
+	all         bool
+	subresource string
+}
+
+// Handle returns a handle in the default namespace on the kind that lookUp finds.
+func (c *Conn) Handle(lookUp func(*discovery.Catalog) (discovery.Kind, error)) Handle {
+	return Handle{conn: c, lookUp: lookUp, namespace: c.Namespace()}
+}
+
+// Conn returns the handle's connection.
+func (h Handle) Conn() *Conn { return h.conn }
+
+// Namespace returns the handle's namespace, which is empty for all of them.
+func (h Handle) Namespace() string { return h.namespace }
+
+// IsAllNamespaces reports whether the handle covers all namespaces.
+func (h Handle) IsAllNamespaces() bool { return h.all }
+
+// Subresource returns the name of the handle's subresource, if any.
+func (h Handle) Subresource() string { return h.subresource }
+
+// In returns the handle for one namespace.
+func (h Handle) In(namespace string) Handle {
+	h.namespace, h.all = namespace, false
+	return h
+}
+
+// AllNamespaces returns the handle for all namespaces.
+func (h Handle) AllNamespaces() Handle {
+	h.namespace, h.all = "", true
+	return h
+}
+
+// At returns the handle for a subresource.
+func (h Handle) At(subresource string) Handle {
+	h.subresource = subresource
+	return h
+}
+
+// Kind resolves the handle's kind. It refuses an empty namespace for a
+// namespaced kind, which must never widen to all namespaces by accident.
+func (h Handle) Kind(ctx context.Context) (discovery.Kind, error) {
+	kind, err := h.conn.kinds.Find(ctx, h.lookUp)
+	if err == nil && kind.Namespaced && h.namespace == "" && !h.all {
+		return kind, fmt.Errorf("%s is namespaced, and the namespace given is empty; AllNamespaces covers all", kind.Kind)
+	}
+	return kind, err
+}
+
+// Namespaces returns what a read of the handle must ask for, one request
+// each. The empty name stands for the whole cluster.
+func (h Handle) Namespaces(kind discovery.Kind) []string {
+	switch {
+	case !kind.Namespaced:
+		return []string{""}
+	case h.all && len(h.conn.settings.AllowNamespaces) > 0:
+		return h.conn.AllowedNamespaces()
+	default:
+		return []string{h.namespace}
+	}
+}

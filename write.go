@@ -1,0 +1,171 @@
+package thole
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/thole-dev/thole/internal/codec"
+	"github.com/thole-dev/thole/internal/conn"
+)
+
+const writing = conn.DryRuns | conn.Managing
+
+// Create stores a new object. Of your own struct it sends what is not zero, as Apply does.
+func (r Resource[T]) Create(ctx context.Context, object *T, options ...Option) (*T, error) {
+	req, _, err := r.request(ctx, conn.Create, "", options, writing)
+	if err != nil {
+		return nil, err
+	}
+	if err := encode(&req, object); err != nil {
+		return nil, err
+	}
+	return r.send(ctx, req)
+}
+
+// Apply is a server-side apply with strict field validation: it creates the
+// object or sets the fields given, and removes those that the same manager gave
+// last time and now leaves out.
+//
+// The object is a *T, one of client-go's apply configurations, or anything else
+// of the right shape. Of a plain struct, zero values are left out and non-nil
+// pointers kept, so that new(int32) gives "replicas: 0".
+func (r Resource[T]) Apply(ctx context.Context, object any, options ...Option) (*T, error) {
+	req, _, err := r.request(ctx, conn.Apply, "", options, writing|conn.Forcing)
+	if err != nil {
+		return nil, err
+	}
+	fields, err := statedFields[T](&req, object)
+	if err != nil {
+		return nil, err
+	}
+	fields.SetManagedFields(nil) // The server refuses an apply that has them.
+	if err := setBody(&req, fields.Object); err != nil {
+		return nil, err
+	}
+	req.Query.Set("fieldValidation", metav1.FieldValidationStrict)
+	return r.send(ctx, req)
+}
+
+// Patch sends a types.JSONPatchType, MergePatchType or StrategicMergePatchType
+// patch. Only built-in kinds take the last.
+func (r Resource[T]) Patch(ctx context.Context, name string, format types.PatchType, patch []byte, options ...Option) (*T, error) {
+	verb, allowed := conn.Patch, writing
+	if format == types.ApplyPatchType {
+		verb, allowed = conn.Apply, writing|conn.Forcing
+	}
+	req, _, err := r.request(ctx, verb, name, options, allowed)
+	if err != nil {
+		return nil, err
+	}
+	req.ContentType, req.Body = string(format), patch
+	return r.send(ctx, req)
+}
+
+// Upsert creates the object, or merges what is not zero in it into the one that
+// is there, removing nothing. Built-in kinds merge lists by their keys, as
+// kubectl patch does; custom kinds replace them. Callers that race all succeed.
+func (r Resource[T]) Upsert(ctx context.Context, object *T, options ...Option) (*T, error) {
+	patch, _, err := r.request(ctx, conn.Patch, "", options, writing)
+	if err != nil {
+		return nil, err
+	}
+	fields, err := statedFields[T](&patch, object)
+	if err != nil {
+		return nil, err
+	}
+	for _, serverSet := range []string{"resourceVersion", "uid", "creationTimestamp", "generation", "managedFields"} {
+		unstructured.RemoveNestedField(fields.Object, "metadata", serverSet)
+	}
+	if err := setBody(&patch, fields.Object); err != nil {
+		return nil, err
+	}
+	create := patch
+	create.Verb = conn.Create
+	patch.ContentType, patch.Repeatable = string(types.MergePatchType), true
+	if codec.BuiltIn(patch.Kind.GroupVersionKind()) {
+		patch.ContentType = string(types.StrategicMergePatchType)
+	}
+	return untilSettled(ctx, func() (*T, bool, error) {
+		stored, err := r.send(ctx, patch)
+		if apierrors.IsNotFound(err) && patch.Subresource == "" {
+			stored, err = r.send(ctx, create)
+		}
+		return stored, apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err), err
+	})
+}
+
+// encode makes a whole object the request's body, and aims the request at it.
+func encode[T any](req *conn.Request, object *T) error {
+	if object == nil {
+		return req.Failed(errors.New("the object is nil"))
+	}
+	meta, hasMeta := any(object).(metav1.Object)
+	if !hasMeta || !codec.Protobuf[T]() || !codec.BuiltIn(req.Kind.GroupVersionKind()) {
+		fields, err := statedFields[T](req, object)
+		if err != nil {
+			return err
+		}
+		return setBody(req, fields.Object)
+	}
+	if err := aim(req, meta); err != nil {
+		return err
+	}
+	var err error
+	req.ContentType = codec.Proto
+	if req.Body, err = codec.EncodeProto(object); err != nil {
+		return req.Failed(err)
+	}
+	return nil
+}
+
+// statedFields returns what an object has an opinion on, and aims the request at it.
+func statedFields[T any](req *conn.Request, object any) (*unstructured.Unstructured, error) {
+	content, err := codec.ToApply(object)
+	if err != nil {
+		return nil, req.Failed(err)
+	}
+	fields := &unstructured.Unstructured{Object: content}
+	if err := aim(req, fields); err != nil {
+		return nil, err
+	}
+	want := contentKind[T](*req)
+	if kind := fields.GetKind(); kind == "" || kind == "PartialObjectMetadata" {
+		fields.SetGroupVersionKind(want)
+	} else if req.Subresource == "" && !strings.EqualFold(kind, want.Kind) {
+		return nil, req.Failed(fmt.Errorf("the object is a %s", kind))
+	} else if fields.GetAPIVersion() == "" {
+		fields.SetAPIVersion(want.GroupVersion().String())
+	}
+	return fields, nil
+}
+
+func aim(req *conn.Request, object metav1.Object) error {
+	name, namespace := object.GetName(), object.GetNamespace()
+	if req.Name == "" {
+		req.Name = name
+	}
+	switch {
+	case name != "" && name != req.Name:
+		return req.Failed(fmt.Errorf("the object's name cannot change to %q", name))
+	case req.Namespace == "":
+		req.Namespace = namespace
+	case req.Kind.Namespaced && namespace != "" && namespace != req.Namespace:
+		return req.Failed(fmt.Errorf("the object names namespace %q; use In(%[1]q) or AllNamespaces()", namespace))
+	}
+	return nil
+}
+
+func setBody(req *conn.Request, body any) (err error) {
+	if req.Body, err = json.Marshal(body); err != nil {
+		return req.Failed(err)
+	}
+	return nil
+}
