@@ -1,0 +1,8 @@
+package cli
+
+import (
+	"context"
+	"errors"
+)
+
+func watchObjects(context.Context, *app, getQuery) error { return errors.ErrUnsupported }

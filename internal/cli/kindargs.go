@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/thole-dev/thole"
+)
+
+// kindArg is a kind from the command line, and one object of it unless name is empty.
+type kindArg struct {
+	kind thole.Kind
+	name string
+	// byCategory marks a kind that a category such as "all" brought in.
+	byCategory bool
+}
+
+// resolveKindArgs reads kubectl's two forms: KIND[,KIND…] [NAME…] and KIND/NAME….
+func resolveKindArgs(ctx context.Context, c *thole.Client, args []string) ([]kindArg, error) {
+	var found []kindArg
+	if !slices.ContainsFunc(args, func(arg string) bool { return strings.Contains(arg, "/") }) {
+		if slices.Contains(args, "") {
+			return nil, usagef("a kind or a name is empty")
+		}
+		kinds, err := resolveKindList(ctx, c, args[0])
+		if err != nil || len(args) == 1 {
+			return kinds, err
+		}
+		for _, arg := range kinds {
+			for _, arg.name = range args[1:] {
+				found = append(found, arg)
+			}
+		}
+		return found, nil
+	}
+	for _, arg := range args {
+		text, name, _ := strings.Cut(arg, "/")
+		if text == "" || name == "" || strings.Contains(name, "/") {
+			return nil, usagef("%q is not KIND/NAME; give either KIND/NAME… or KIND NAME…", arg)
+		}
+		kind, err := c.Resolve(ctx, text)
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, kindArg{kind: kind, name: name})
+	}
+	return found, nil
+}
+
+// resolveKindList reads kinds and categories separated by commas, and returns each kind once.
+func resolveKindList(ctx context.Context, c *thole.Client, list string) ([]kindArg, error) {
+	var found []kindArg
+	add := func(arg kindArg) {
+		if !slices.ContainsFunc(found, func(other kindArg) bool { return other.kind.GroupKind() == arg.kind.GroupKind() }) {
+			found = append(found, arg)
+		}
+	}
+	for text := range strings.SplitSeq(list, ",") {
+		kind, err := c.Resolve(ctx, text)
+		if err == nil {
+			add(kindArg{kind: kind})
+			continue
+		}
+		if !errors.Is(err, thole.ErrUnknownKind) {
+			return nil, err
+		}
+		kinds, _ := c.PreferredKinds(ctx) // A broken group must not hide the rest of a category.
+		kinds = slices.DeleteFunc(kinds, func(k thole.Kind) bool { return !slices.Contains(k.Categories, strings.ToLower(text)) })
+		if len(kinds) == 0 {
+			return nil, err
+		}
+		for _, kind := range kinds {
+			add(kindArg{kind: kind, byCategory: true})
+		}
+	}
+	return found, nil
+}
+
+// kindSlash returns kubectl's "deployment.apps/web".
+func kindSlash(kind thole.Kind, name string) string {
+	return strings.ToLower(kind.String()) + "/" + name
+}

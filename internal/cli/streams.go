@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"unicode"
+
+	"golang.org/x/term"
+)
+
+// terminal reports whether w should get colour and a live display.
+func (a *app) terminal(w io.Writer) bool {
+	return isTerminal(w) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd())) //nolint:gosec // Descriptors are small.
+}
+
+// notef prints a line of progress, warning or error, from any goroutine.
+func (a *app) notef(format string, args ...any) {
+	line := printable(fmt.Sprintf(format, args...))
+	a.notes.Lock()
+	defer a.notes.Unlock()
+	if a.noteSink != nil {
+		a.noteSink(line)
+		return
+	}
+	_, _ = fmt.Fprintln(a.errOut, line)
+}
+
+// divertNotes sends notef's lines to a live display until restore is called.
+func (a *app) divertNotes(sink func(line string)) (restore func()) {
+	set := func(sink func(string)) {
+		a.notes.Lock()
+		defer a.notes.Unlock()
+		a.noteSink = sink
+	}
+	set(sink)
+	return func() { set(nil) }
+}
+
+// printable spells out the control characters in text from a cluster or a
+// file, except newline and tab, so that they cannot drive the terminal.
+func printable(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' {
+			fmt.Fprintf(&b, `\x%02x`, r)
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}
+
+// watchedWriter remembers its first failure, so that no command can lose its output and succeed.
+type watchedWriter struct {
+	w      io.Writer
+	failed func()
+	mu     sync.Mutex
+	first  error
+}
+
+func (w *watchedWriter) Write(p []byte) (int, error) {
+	n, err := w.w.Write(p)
+	if err != nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.first == nil {
+			w.first = err
+			w.failed()
+		}
+	}
+	return n, err
+}
+
+func (w *watchedWriter) err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.first
+}

@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// version is set by the linker in release builds.
+var version string
+
+func buildVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "devel"
+}
+
+func versionCommand(a *app) *cobra.Command {
+	var output string
+	cmd := &cobra.Command{
+		Use:     "version",
+		Short:   "Print thole's version",
+		Long:    "Print thole's version. 'thole info' shows the server's.",
+		Example: "  thole version -o json",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			build := struct {
+				Version   string `json:"version"`
+				GoVersion string `json:"goVersion"`
+				Platform  string `json:"platform"`
+			}{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+			if output != "" {
+				return printData(a.out, output, build)
+			}
+			_, err := fmt.Fprintf(a.out, "thole %s (%s, %s)\n", build.Version, build.GoVersion, build.Platform)
+			return err
+		},
+	}
+	addOutputFlag(cmd, &output, "json", "yaml")
+	return cmd
+}
