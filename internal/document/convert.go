@@ -1,0 +1,201 @@
+package document
+
+import (
+	"reflect"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// converter turns one document's syntax tree into values. Each alias gets a copy of its own.
+type converter struct {
+	budget    *Budget
+	values    int
+	expansion int
+	aliases   []*yaml.Node // being expanded, outermost first
+}
+
+func (c *converter) document(root *yaml.Node) (any, *Error) {
+	value, err := c.value(root, 0)
+	// A failed expansion is paid for too, or many of them would add up to a long wait.
+	overBytes, overValues := c.budget.SpendBytes(c.expansion), c.budget.spendValues(c.values)
+	switch {
+	case err != nil:
+		return nil, err
+	case overBytes != nil:
+		return nil, &Error{Line: root.Line, Err: overBytes}
+	case overValues != nil:
+		return nil, &Error{Line: root.Line, Err: overValues}
+	}
+	return value, nil
+}
+
+func (c *converter) count(n *yaml.Node) *Error {
+	if len(c.aliases) == 0 {
+		return nil
+	}
+	if c.expansion += len(n.Value) + valueWeight; c.expansion > maxExpansion {
+		return errorAt(c.aliases[0].Line, "%w: aliases expand to more than %d MiB in one document", ErrLimit, maxExpansion>>20)
+	}
+	return nil
+}
+
+func (c *converter) value(n *yaml.Node, depth int) (any, *Error) {
+	c.values++
+	if err := c.count(n); err != nil {
+		return nil, err
+	}
+	switch {
+	case n.Kind == yaml.ScalarNode:
+		return scalar(n)
+	case n.Kind == yaml.AliasNode:
+		return c.alias(n, depth)
+	case depth >= maxDepth:
+		return nil, tooDeep(n.Line)
+	case n.Style&yaml.TaggedStyle != 0 && n.Tag != "!!map" && n.Tag != "!!seq":
+		return nil, &Error{Line: n.Line, Err: errUnknownTag}
+	case n.Kind == yaml.MappingNode:
+		return c.mapping(n, depth)
+	}
+	list := make([]any, len(n.Content))
+	for i, item := range n.Content {
+		var err *Error
+		if list[i], err = c.value(item, depth+1); err != nil {
+			return nil, err
+		}
+	}
+	return list, nil
+}
+
+func (c *converter) alias(n *yaml.Node, depth int) (any, *Error) {
+	for _, open := range c.aliases {
+		if open == n {
+			return nil, errorAt(n.Line, "an alias stands inside its own anchor")
+		}
+	}
+	c.aliases = append(c.aliases, n)
+	value, err := c.value(n.Alias, depth)
+	c.aliases = c.aliases[:len(c.aliases)-1]
+	return value, err
+}
+
+func scalar(n *yaml.Node) (any, *Error) {
+	var value any
+	switch {
+	case n.Style&yaml.TaggedStyle != 0:
+		var err error
+		if value, err = resolveTagged(n.Tag, n.Value); err != nil {
+			return nil, &Error{Line: n.Line, Err: err}
+		}
+	case n.Style != 0:
+		return n.Value, nil
+	case n.Anchor != "" && n.Value == "":
+		return nil, errorAt(n.Line, "an anchor (&) with no value; quote text that starts with &")
+	default:
+		value = resolve(n.Value)
+	}
+	if !finite(value) {
+		return nil, errorAt(n.Line, "Kubernetes has no infinity or NaN; quote the value if it is text")
+	}
+	return value, nil
+}
+
+func (c *converter) mapping(n *yaml.Node, depth int) (any, *Error) {
+	fields := make(map[string]any, len(n.Content)/2)
+	var merged map[string]bool // keys that so far come only from a merge
+	for i := 0; i+1 < len(n.Content); i += 2 {
+		keyNode := n.Content[i]
+		key, err := c.key(keyNode)
+		if err != nil {
+			return nil, err
+		}
+		value, err := c.value(n.Content[i+1], depth+1)
+		if err != nil {
+			return nil, err
+		}
+		if isMerge(keyNode) {
+			if merged == nil {
+				merged = map[string]bool{}
+			}
+			if err := merge(fields, merged, value, keyNode.Line); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		if _, taken := fields[key]; taken && !merged[key] {
+			return nil, duplicate(key, keyNode.Line, depth)
+		}
+		delete(merged, key)
+		fields[key] = value
+	}
+	return fields, nil
+}
+
+func duplicate(key string, line, depth int) *Error {
+	if depth == 0 && (key == "apiVersion" || key == "kind") {
+		return errorAt(line, "duplicate key %q; is a --- missing between two objects?", key)
+	}
+	return errorAt(line, "duplicate key %q", key)
+}
+
+func isMerge(key *yaml.Node) bool {
+	return key.Kind == yaml.ScalarNode && key.Value == "<<" && key.Tag == "!!merge"
+}
+
+func merge(fields map[string]any, merged map[string]bool, from any, line int) *Error {
+	sources, ok := from.([]any)
+	if !ok {
+		sources = []any{from}
+	}
+	// Of several sources the first wins.
+	combined := map[string]any{}
+	for i := range sources {
+		source, ok := sources[len(sources)-1-i].(map[string]any)
+		if !ok {
+			return errorAt(line, "a merge key (<<) takes a map or a list of maps")
+		}
+		for key, value := range source {
+			combined[key] = value
+		}
+	}
+	var disputed *string
+	for key, value := range combined {
+		own, taken := fields[key]
+		if !taken || merged[key] {
+			fields[key], merged[key] = value, true
+		} else if !reflect.DeepEqual(own, value) && (disputed == nil || key < *disputed) {
+			disputed = &key
+		}
+	}
+	if disputed != nil {
+		return errorAt(line, "key %q is set both above this merge key (<<) and by it, and tools disagree on which wins; put << first", *disputed)
+	}
+	return nil
+}
+
+func (c *converter) key(n *yaml.Node) (string, *Error) {
+	line := n.Line
+	if n.Kind == yaml.AliasNode {
+		n = n.Alias
+		c.expansion += len(n.Value)
+		if c.expansion > maxExpansion {
+			return "", errorAt(line, "%w: aliases expand to more than %d MiB in one document", ErrLimit, maxExpansion>>20)
+		}
+	}
+	if err := c.count(n); err != nil {
+		return "", err
+	}
+	switch {
+	case n.Kind == yaml.MappingNode && n.Style&yaml.FlowStyle != 0:
+		// YAML reads {{ x }} as a map whose key is a map.
+		return "", &Error{Line: line, Err: errTemplate}
+	case n.Kind != yaml.ScalarNode:
+		return "", errorAt(line, "a key must be text, not a list or a map")
+	case n.Style&yaml.TaggedStyle != 0 && n.Tag != "!!str" && !isMerge(n):
+		return "", errorAt(line, "a key must be text, without a tag (!)")
+	case n.Style == 0:
+		if err := checkPlainKey(n.Value); err != nil {
+			return "", &Error{Line: line, Err: err}
+		}
+	}
+	return n.Value, nil
+}

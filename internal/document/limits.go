@@ -1,0 +1,68 @@
+package document
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+)
+
+// ErrLimit marks input that is past one of the limits.
+var ErrLimit = errors.New("input is past a limit")
+
+const (
+	// MaxBytes bounds all the text that shares a Budget, with aliases expanded.
+	MaxBytes = 128 << 20
+	// maxValues bounds the scalars, lists and maps that share a Budget.
+	maxValues = 4_000_000
+	// maxSeparators bounds a part's syntax tree, which is built before values can be counted.
+	maxSeparators = 1_500_000
+	maxDepth      = 200
+	maxParts      = 250_000
+	// maxExpansion bounds what the aliases of one document stand for.
+	maxExpansion = 16 << 20
+	// valueWeight is what one value adds to an expansion, besides its text.
+	valueWeight = 32
+)
+
+// Budget counts input against the limits. Its zero value is ready, and goroutines may share it.
+type Budget struct {
+	bytes, values, parts atomic.Int64
+}
+
+// BytesLeft returns how much more text is allowed.
+func (b *Budget) BytesLeft() int64 { return max(0, MaxBytes-b.bytes.Load()) }
+
+// SpendBytes counts text that was read.
+func (b *Budget) SpendBytes(n int) error {
+	if b.bytes.Add(int64(n)) > MaxBytes {
+		return fmt.Errorf("%w: more than %d MiB in all", ErrLimit, MaxBytes>>20)
+	}
+	return nil
+}
+
+func (b *Budget) spendValues(n int) error {
+	if b.values.Add(int64(n)) > maxValues {
+		return fmt.Errorf("%w: more than %d values in all", ErrLimit, maxValues)
+	}
+	return nil
+}
+
+func checkSize(text string) *Error {
+	if len(text) <= maxSeparators {
+		return nil
+	}
+	n := 0
+	for _, separator := range []string{",", ":", "[", "{", "?", "- ", "-\t", "-\n"} {
+		n += strings.Count(text, separator)
+	}
+	if n > maxSeparators {
+		return errorAt(1, "%w: one document has more than %d separators (commas, colons, brackets and dashes); split it with ---",
+			ErrLimit, maxSeparators)
+	}
+	return nil
+}
+
+func tooDeep(line int) *Error {
+	return errorAt(line, "%w: nested more than %d levels deep", ErrLimit, maxDepth)
+}
