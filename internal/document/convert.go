@@ -1,81 +1,33 @@
 package document
 
 import (
+	"maps"
 	"reflect"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// converter turns one document's syntax tree into values. Each alias gets a copy of its own.
-type converter struct {
-	budget    *Budget
-	values    int
-	expansion int
-	aliases   []*yaml.Node // being expanded, outermost first
-}
-
-func (c *converter) document(root *yaml.Node) (any, *Error) {
-	value, err := c.value(root, 0)
-	// A failed expansion is paid for too, or many of them would add up to a long wait.
-	overBytes, overValues := c.budget.SpendBytes(c.expansion), c.budget.spendValues(c.values)
-	switch {
-	case err != nil:
-		return nil, err
-	case overBytes != nil:
-		return nil, &Error{Line: root.Line, Err: overBytes}
-	case overValues != nil:
-		return nil, &Error{Line: root.Line, Err: overValues}
-	}
-	return value, nil
-}
-
-func (c *converter) count(n *yaml.Node) *Error {
-	if len(c.aliases) == 0 {
-		return nil
-	}
-	if c.expansion += len(n.Value) + valueWeight; c.expansion > maxExpansion {
-		return errorAt(c.aliases[0].Line, "%w: aliases expand to more than %d MiB in one document", ErrLimit, maxExpansion>>20)
-	}
-	return nil
-}
-
-func (c *converter) value(n *yaml.Node, depth int) (any, *Error) {
-	c.values++
-	if err := c.count(n); err != nil {
-		return nil, err
-	}
+// convert turns a syntax tree that has been measured into values. Each alias gets a copy of its own.
+func convert(n *yaml.Node, depth int) (any, *Error) {
+	n = followAlias(n)
 	switch {
 	case n.Kind == yaml.ScalarNode:
 		return scalar(n)
-	case n.Kind == yaml.AliasNode:
-		return c.alias(n, depth)
 	case depth >= maxDepth:
 		return nil, tooDeep(n.Line)
 	case n.Style&yaml.TaggedStyle != 0 && n.Tag != "!!map" && n.Tag != "!!seq":
 		return nil, &Error{Line: n.Line, Err: errUnknownTag}
 	case n.Kind == yaml.MappingNode:
-		return c.mapping(n, depth)
+		return mapping(n, depth)
 	}
 	list := make([]any, len(n.Content))
 	for i, item := range n.Content {
 		var err *Error
-		if list[i], err = c.value(item, depth+1); err != nil {
+		if list[i], err = convert(item, depth+1); err != nil {
 			return nil, err
 		}
 	}
 	return list, nil
-}
-
-func (c *converter) alias(n *yaml.Node, depth int) (any, *Error) {
-	for _, open := range c.aliases {
-		if open == n {
-			return nil, errorAt(n.Line, "an alias stands inside its own anchor")
-		}
-	}
-	c.aliases = append(c.aliases, n)
-	value, err := c.value(n.Alias, depth)
-	c.aliases = c.aliases[:len(c.aliases)-1]
-	return value, err
 }
 
 func scalar(n *yaml.Node) (any, *Error) {
@@ -99,16 +51,16 @@ func scalar(n *yaml.Node) (any, *Error) {
 	return value, nil
 }
 
-func (c *converter) mapping(n *yaml.Node, depth int) (any, *Error) {
+func mapping(n *yaml.Node, depth int) (any, *Error) {
 	fields := make(map[string]any, len(n.Content)/2)
 	var merged map[string]bool // keys that so far come only from a merge
 	for i := 0; i+1 < len(n.Content); i += 2 {
 		keyNode := n.Content[i]
-		key, err := c.key(keyNode)
+		key, err := keyText(keyNode)
 		if err != nil {
 			return nil, err
 		}
-		value, err := c.value(n.Content[i+1], depth+1)
+		value, err := convert(n.Content[i+1], depth+1)
 		if err != nil {
 			return nil, err
 		}
@@ -153,9 +105,7 @@ func merge(fields map[string]any, merged map[string]bool, from any, line int) *E
 		if !ok {
 			return errorAt(line, "a merge key (<<) takes a map or a list of maps")
 		}
-		for key, value := range source {
-			combined[key] = value
-		}
+		maps.Copy(combined, source)
 	}
 	var disputed *string
 	for key, value := range combined {
@@ -172,18 +122,9 @@ func merge(fields map[string]any, merged map[string]bool, from any, line int) *E
 	return nil
 }
 
-func (c *converter) key(n *yaml.Node) (string, *Error) {
+func keyText(n *yaml.Node) (string, *Error) {
 	line := n.Line
-	if n.Kind == yaml.AliasNode {
-		n = n.Alias
-		c.expansion += len(n.Value)
-		if c.expansion > maxExpansion {
-			return "", errorAt(line, "%w: aliases expand to more than %d MiB in one document", ErrLimit, maxExpansion>>20)
-		}
-	}
-	if err := c.count(n); err != nil {
-		return "", err
-	}
+	n = followAlias(n)
 	switch {
 	case n.Kind == yaml.MappingNode && n.Style&yaml.FlowStyle != 0:
 		// YAML reads {{ x }} as a map whose key is a map.

@@ -105,14 +105,26 @@ func (p Part) parse(budget *Budget) ([]Document, *Error) {
 	if err := checkSize(p.Text); err != nil {
 		return nil, err
 	}
+	if doc, values, ok := parseBlock(p.Text, p.Line); ok && !p.mustBeJSON {
+		if err := budget.spendValues(values); err != nil {
+			return nil, &Error{Line: 1, Err: err}
+		}
+		return []Document{doc}, nil
+	}
+	return p.parseTrees(budget)
+}
+
+func (p Part) parseTrees(budget *Budget) ([]Document, *Error) {
 	roots, err := p.trees()
 	if err != nil {
 		return nil, err
 	}
 	docs := make([]Document, 0, len(roots))
 	for _, root := range roots {
-		c := converter{budget: budget}
-		value, err := c.document(root)
+		if err := budget.spendTree(root); err != nil {
+			return nil, err
+		}
+		value, err := convert(root, 0)
 		if err != nil {
 			return nil, err
 		}

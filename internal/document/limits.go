@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+
+	"go.yaml.in/yaml/v3"
 )
 
 // ErrLimit marks input that is past one of the limits.
@@ -13,8 +15,8 @@ var ErrLimit = errors.New("input is past a limit")
 const (
 	// MaxBytes bounds all the text that shares a Budget, with aliases expanded.
 	MaxBytes = 128 << 20
-	// maxValues bounds the scalars, lists and maps that share a Budget.
-	maxValues = 4_000_000
+	// maxValues bounds the keys, scalars, lists and maps that share a Budget.
+	maxValues = 6_000_000
 	// maxSeparators bounds a part's syntax tree, which is built before values can be counted.
 	maxSeparators = 1_500_000
 	maxDepth      = 200
@@ -65,4 +67,56 @@ func checkSize(text string) *Error {
 
 func tooDeep(line int) *Error {
 	return errorAt(line, "%w: nested more than %d levels deep", ErrLimit, maxDepth)
+}
+
+// spendTree counts a document as it will be with its aliases expanded, without expanding them.
+func (b *Budget) spendTree(root *yaml.Node) *Error {
+	var m measurer
+	total, fault := m.measure(root)
+	if fault != nil {
+		return fault
+	}
+	if err := b.SpendBytes(m.expansion); err != nil {
+		return &Error{Line: root.Line, Err: err}
+	}
+	if err := b.spendValues(total.values); err != nil {
+		return &Error{Line: root.Line, Err: err}
+	}
+	return nil
+}
+
+type size struct{ values, bytes int }
+
+type measurer struct {
+	anchors   map[*yaml.Node]size // those whose end has been reached
+	expansion int
+}
+
+func (m *measurer) measure(n *yaml.Node) (size, *Error) {
+	if n.Kind == yaml.AliasNode {
+		target, ended := m.anchors[n.Alias]
+		if !ended {
+			return size{}, errorAt(n.Line, "an alias (*) stands inside its own anchor, or in another document")
+		}
+		if m.expansion += target.bytes; m.expansion > maxExpansion {
+			return size{}, errorAt(n.Line, "%w: aliases expand to more than %d MiB in one document", ErrLimit, maxExpansion>>20)
+		}
+		return target, nil
+	}
+	total := size{values: 1, bytes: len(n.Value) + valueWeight}
+	for _, child := range n.Content {
+		part, err := m.measure(child)
+		if err != nil {
+			return size{}, err
+		}
+		total.values += part.values
+		total.bytes += part.bytes
+	}
+	if n.Anchor != "" {
+		if m.anchors == nil {
+			m.anchors = map[*yaml.Node]size{}
+		}
+		m.anchors[n] = total
+	}
+	return total, nil
 }
