@@ -1,0 +1,286 @@
+package manifest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/thole-dev/thole/internal/document"
+)
+
+// Subfolders says what to do with the folders inside a folder.
+type Subfolders int
+
+const (
+	// ReadSubfolders reads them, to any depth.
+	ReadSubfolders Subfolders = iota
+	// SkipSubfolders leaves them out.
+	SkipSubfolders
+	// RefuseSubfolders fails with [ErrSubfolders] if they hold manifests.
+	RefuseSubfolders
+)
+
+// Loader reads objects. Its zero value is ready to use.
+type Loader struct {
+	Subfolders Subfolders
+	// Selector, if set, keeps only the objects whose labels it matches. The others must still be valid.
+	Selector labels.Selector
+	// Stdin is what the path "-" reads. The default is os.Stdin.
+	Stdin io.Reader
+	// HTTPClient fetches URLs. The default gives up after a minute, and follows no redirect from https to http.
+	HTTPClient *http.Client
+	// Skipped, if set, is told of YAML and JSON in a folder that is left out for not being a
+	// manifest: hidden files and folders, and such files as a chart's values.yaml.
+	Skipped func(path, reason string)
+}
+
+// Stream is an input that gives a reader a name for sources and errors.
+type Stream struct {
+	Name   string
+	Reader io.Reader
+}
+
+// FSPath is an input that names one file or folder of a file system.
+type FSPath struct {
+	FS   fs.FS
+	Path string
+}
+
+// Load reads inputs with the zero [Loader].
+func Load(inputs ...any) ([]Object, error) {
+	return Loader{}.Load(context.Background(), inputs...)
+}
+
+// Load returns the objects of all inputs, in order, with lists expanded. An input is
+//
+//   - a string: the path of a file or folder, an http or https URL, or "-";
+//   - an [fs.FS] or an [FSPath];
+//   - YAML or JSON text, as []byte, an [io.Reader] or a [Stream];
+//   - a Go value, which is copied: an [Object], an unstructured object or map, an apply configuration,
+//     or a struct, whose zero values are left out and which needs apiVersion and kind unless it is a
+//     built-in type; or a list type of any of these;
+//   - a slice of inputs.
+//
+// A folder gives its .yaml, .yml and .json files, in the order of their names. What a server
+// wrote into an object (its uid, resourceVersion, managedFields, status and so on) is left out.
+//
+// If any input is at fault there are no objects, and the error holds an [*Error] for each of the
+// first few faults. If ctx ends while a reader blocks, Load returns and leaves that Read pending.
+func (l Loader) Load(ctx context.Context, inputs ...any) ([]Object, error) {
+	run := &loading{Loader: l}
+	for _, input := range inputs {
+		if err := run.add(ctx, input); err != nil {
+			return nil, err
+		}
+	}
+	if err := run.parse(ctx); err != nil {
+		return nil, err
+	}
+	return run.collect()
+}
+
+// loading is one call of Load. Inputs are read in turn, and then parsed on all cores.
+type loading struct {
+	Loader
+	budget    document.Budget
+	files     []*file
+	stdinRead bool
+	values    int
+}
+
+// file is an input's text, or a Go value.
+type file struct {
+	name string
+	// mayBeOther is set for a file in a folder whose name says that it is another tool's.
+	mayBeOther bool
+	pieces     []piece
+}
+
+// piece is the unit of parallel work, and its result.
+type piece struct {
+	part       document.Part
+	objects    []Object
+	errs       []error
+	objectLike bool
+}
+
+func (l *loading) add(ctx context.Context, input any) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	switch input := input.(type) {
+	case string:
+		return l.addPath(ctx, input)
+	case FSPath:
+		return l.addTree(ctx, fsTree{input.FS}, input.Path)
+	case fs.FS:
+		return l.addTree(ctx, fsTree{input}, ".")
+	case []byte:
+		return l.addReader(ctx, "<bytes>", bytes.NewReader(input))
+	case Stream:
+		return l.addReader(ctx, input.Name, input.Reader)
+	case *os.File:
+		return l.addReader(ctx, input.Name(), input)
+	case io.Reader:
+		return l.addReader(ctx, "<reader>", input)
+	}
+	return l.addValue(ctx, input)
+}
+
+func (l *loading) addPath(ctx context.Context, path string) error {
+	switch lower := strings.ToLower(path); {
+	case path == "":
+		return &Error{Err: errors.New("the path of an input is empty")}
+	case strings.Contains(path, "\n"):
+		return &Error{Err: errors.New("a string input is a path or a URL, but this one has several lines; pass text as []byte")}
+	case strings.HasPrefix(lower, "http://"), strings.HasPrefix(lower, "https://"):
+		return l.addURL(ctx, path)
+	case path != "-":
+		return l.addTree(ctx, diskTree{}, path)
+	case l.stdinRead:
+		return errorAt(Source{File: "<stdin>"}, "named twice, but can be read only once")
+	}
+	l.stdinRead = true
+	if l.Stdin == nil {
+		return l.addReader(ctx, "<stdin>", os.Stdin)
+	}
+	return l.addReader(ctx, "<stdin>", l.Stdin)
+}
+
+func (l *loading) addReader(ctx context.Context, name string, r io.Reader) error {
+	_, err := l.addText(ctx, name, func() (io.ReadCloser, error) { return io.NopCloser(r), nil })
+	return err
+}
+
+// addText opens and reads in the background, since a terminal or a pipe can block for ever.
+func (l *loading) addText(ctx context.Context, name string, open func() (io.ReadCloser, error)) (*file, error) {
+	var raw []byte
+	done := make(chan error, 1)
+	go func() {
+		r, err := open()
+		if err == nil {
+			raw, err = io.ReadAll(io.LimitReader(r, l.budget.BytesLeft()+1))
+			err = errors.Join(err, r.Close())
+		}
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, fileError(name, ctx.Err())
+	case err := <-done:
+		if err != nil {
+			return nil, fileError(name, err)
+		}
+	}
+	if err := l.budget.SpendBytes(len(raw)); err != nil {
+		return nil, fileError(name, err)
+	}
+	text, err := document.Decode(raw)
+	if err != nil {
+		return nil, fileError(name, err)
+	}
+	parts, err := document.Split(text, extension(name) == ".json", &l.budget)
+	if err != nil {
+		return nil, fileError(name, err)
+	}
+	f := &file{name: name, pieces: make([]piece, len(parts))}
+	for i, part := range parts {
+		f.pieces[i].part = part
+	}
+	l.files = append(l.files, f)
+	return f, nil
+}
+
+func (l *loading) parse(ctx context.Context) error {
+	type job struct {
+		file  string
+		piece *piece
+	}
+	var jobs []job
+	for _, f := range l.files {
+		for i := range f.pieces {
+			if f.pieces[i].part.Text != "" {
+				jobs = append(jobs, job{f.name, &f.pieces[i]})
+			}
+		}
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0), len(jobs)) {
+		workers.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(jobs)) && ctx.Err() == nil; i = next.Add(1) - 1 {
+				p := jobs[i].piece
+				p.parse(jobs[i].file, &l.budget)
+				if len(p.errs) > 0 && errors.Is(p.errs[0], ErrLimit) {
+					stop(p.errs[0])
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return context.Cause(ctx)
+}
+
+func (p *piece) parse(file string, budget *document.Budget) {
+	docs, err := p.part.Parse(budget)
+	if err != nil {
+		p.errs, p.objectLike = []error{fileError(file, err)}, true
+		return
+	}
+	locator := document.NewLocator(p.part)
+	for i, doc := range docs {
+		if doc.Value == nil {
+			continue
+		}
+		p.objectLike = p.objectLike || objectLike(doc.Value)
+		at := Object{Source: Source{File: file, Line: doc.Line}, text: &place{locator: locator, document: i}}
+		p.expand(at, doc.Value, doc.ItemLines)
+	}
+}
+
+func (l *loading) collect() ([]Object, error) {
+	var objects []Object
+	var errs []error
+	for _, f := range l.files {
+		if f.mayBeOther && !slices.ContainsFunc(f.pieces, func(p piece) bool { return p.objectLike }) {
+			l.skip(f.name, "it is not a manifest")
+			continue
+		}
+		for _, p := range f.pieces {
+			objects = append(objects, p.objects...)
+			errs = append(errs, p.errs...)
+		}
+	}
+	if len(errs) > 0 {
+		return nil, joinErrors(errs)
+	}
+	if l.Selector != nil {
+		objects = slices.DeleteFunc(objects, func(o Object) bool { return !l.Selector.Matches(labels.Set(o.GetLabels())) })
+	}
+	return objects, nil
+}
+
+func (l *loading) skip(path, reason string) {
+	if l.Skipped != nil {
+		l.Skipped(path, reason)
+	}
+}
+
+func (l *loading) nextValueName() string {
+	l.values++
+	return fmt.Sprintf("<value %d>", l.values)
+}
