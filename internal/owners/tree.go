@@ -1,0 +1,247 @@
+package owners
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/thole-dev/thole"
+)
+
+const (
+	parallel = 16
+	// few objects are fetched by name, and few namespaces listed one by one.
+	few = 4
+)
+
+// Node is an object and what it owns, by kind, namespace and name.
+type Node struct {
+	// Object is whole, but for a Secret beneath a root, which has only its metadata.
+	Object *unstructured.Unstructured
+	Owned  []*Node
+}
+
+// All yields the node and everything beneath it, owners first.
+func (n *Node) All() iter.Seq[*Node] {
+	return func(yield func(*Node) bool) { n.walk(yield) }
+}
+
+func (n *Node) walk(yield func(*Node) bool) bool {
+	return yield(n) && !slices.ContainsFunc(n.Owned, func(owned *Node) bool { return !owned.walk(yield) })
+}
+
+// Tree returns a node for each root with all that it owns, by owner references, of any kind.
+// An object with several owners stands under the first. Unread names the kinds
+// that could not be listed, of which something may be missing.
+func Tree(ctx context.Context, c *thole.Client, roots []*unstructured.Unstructured) (nodes []*Node, unread []string, err error) {
+	if len(roots) == 0 {
+		return nil, nil, nil
+	}
+	kinds, err := c.PreferredKinds(ctx)
+	if len(kinds) == 0 {
+		return nil, nil, err
+	}
+	owned, unread := scan(ctx, c, kinds, roots)
+	if ctx.Err() != nil {
+		return nil, nil, ctx.Err()
+	}
+	placed := map[types.UID]bool{}
+	for _, root := range roots {
+		placed[root.GetUID()] = true
+	}
+	var beneath []*Node
+	var grow func(*unstructured.Unstructured) *Node
+	grow = func(obj *unstructured.Unstructured) *Node {
+		node := &Node{Object: obj}
+		children := owned[obj.GetUID()]
+		slices.SortFunc(children, func(x, y *unstructured.Unstructured) int {
+			return cmp.Or(cmp.Compare(x.GetKind(), y.GetKind()), cmp.Compare(x.GetNamespace(), y.GetNamespace()), cmp.Compare(x.GetName(), y.GetName()))
+		})
+		for _, child := range children {
+			if !placed[child.GetUID()] {
+				placed[child.GetUID()] = true
+				grown := grow(child)
+				node.Owned, beneath = append(node.Owned, grown), append(beneath, grown)
+			}
+		}
+		return node
+	}
+	for _, root := range roots {
+		nodes = append(nodes, grow(root))
+	}
+	gone, err := fill(ctx, c, beneath)
+	for _, node := range slices.Concat(nodes, beneath) {
+		node.Owned = slices.DeleteFunc(node.Owned, func(n *Node) bool { return gone[n] })
+	}
+	return nodes, unread, err
+}
+
+// scan lists the metadata of every kind that the roots could own, by owner.
+func scan(ctx context.Context, c *thole.Client, kinds []thole.Kind, roots []*unstructured.Unstructured) (map[types.UID][]*unstructured.Unstructured, []string) {
+	namespaces, clusterScoped, everywhere := reach(roots)
+	var mu sync.Mutex
+	owned, unread := map[types.UID][]*unstructured.Unstructured{}, map[string]bool{}
+	list := func(kind thole.Kind, r thole.Resource[metav1.PartialObjectMetadata]) error {
+		for meta, err := range r.All(ctx) {
+			if err != nil {
+				return err
+			}
+			if len(meta.OwnerReferences) == 0 {
+				continue
+			}
+			meta.ManagedFields, meta.Annotations = nil, nil
+			fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(meta)
+			if err != nil {
+				return err
+			}
+			obj := &unstructured.Unstructured{Object: fields}
+			obj.SetGroupVersionKind(kind.GroupVersionKind())
+			mu.Lock()
+			for _, owner := range meta.OwnerReferences {
+				owned[owner.UID] = append(owned[owner.UID], obj)
+			}
+			mu.Unlock()
+		}
+		return nil
+	}
+	var group errgroup.Group
+	group.SetLimit(parallel)
+	for _, kind := range kinds {
+		if !canBeOwned(kind) || (!kind.Namespaced && !clusterScoped) {
+			continue
+		}
+		group.Go(func() error {
+			r := thole.ForGVK[metav1.PartialObjectMetadata](c, kind.GroupVersionKind())
+			var err error
+			wide := !kind.Namespaced || everywhere || len(namespaces) > few
+			if wide {
+				err = list(kind, r.AllNamespaces())
+			}
+			if kind.Namespaced && (!wide || err != nil) {
+				if !everywhere {
+					err = nil
+				}
+				for _, namespace := range namespaces {
+					err = cmp.Or(list(kind, r.In(namespace)), err)
+				}
+			}
+			if err != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				unread[kind.GroupResource().String()] = true
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // what failed is in unread
+	return owned, slices.Sorted(maps.Keys(unread))
+}
+
+// reach says where the roots' dependants can be. A cluster-scoped object may own
+// anything anywhere, but a set's Namespaces and roles are no reason to read the whole cluster.
+func reach(roots []*unstructured.Unstructured) (namespaces []string, clusterScoped, everywhere bool) {
+	for _, root := range roots {
+		if root.GetNamespace() != "" {
+			namespaces = append(namespaces, root.GetNamespace())
+			continue
+		}
+		group := root.GroupVersionKind().Group
+		clusterScoped = true
+		everywhere = everywhere || (group != "" && !strings.HasSuffix(group, ".k8s.io"))
+	}
+	slices.Sort(namespaces)
+	return slices.Compact(namespaces), clusterScoped, everywhere || len(namespaces) == 0
+}
+
+// canBeOwned leaves out computed kinds, which cannot be watched, and the numerous or deprecated ones that nothing owns.
+func canBeOwned(kind thole.Kind) bool {
+	isEvent := kind.Kind == "Event" && (kind.Group == "" || kind.Group == "events.k8s.io")
+	isEndpoints := kind.Kind == "Endpoints" && kind.Group == ""
+	return slices.Contains(kind.Verbs, "list") && slices.Contains(kind.Verbs, "watch") && !isEvent && !isEndpoints
+}
+
+// fill replaces the nodes' metadata with whole objects, and returns the nodes whose objects have gone meanwhile.
+func fill(ctx context.Context, c *thole.Client, nodes []*Node) (map[*Node]bool, error) {
+	var wanted []*unstructured.Unstructured
+	for _, node := range nodes {
+		wanted = append(wanted, node.Object)
+	}
+	whole, err := Fetch(ctx, c, wanted)
+	if err != nil {
+		return nil, err
+	}
+	gone := map[*Node]bool{}
+	for i, node := range nodes {
+		if whole[i] == nil {
+			gone[node] = true
+		} else {
+			node.Object = whole[i]
+		}
+	}
+	return gone, nil
+}
+
+// Fetch returns the whole objects for ones of which the kind, namespace and name are known, in their
+// order, with nil for those that are gone. Secrets are returned as given, and their values never read.
+func Fetch(ctx context.Context, c *thole.Client, known []*unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
+	type place struct {
+		kind      schema.GroupVersionKind
+		namespace string
+	}
+	whole := make([]*unstructured.Unstructured, len(known))
+	places := map[place]map[string]int{}
+	for i, obj := range known {
+		p := place{obj.GroupVersionKind(), obj.GetNamespace()}
+		if p.kind.GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
+			whole[i] = obj
+			continue
+		}
+		if places[p] == nil {
+			places[p] = map[string]int{}
+		}
+		places[p][obj.GetName()] = i
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallel)
+	for p, indexes := range places {
+		r := thole.ForGVK[unstructured.Unstructured](c, p.kind).In(p.namespace)
+		if len(indexes) > few {
+			group.Go(func() error {
+				for obj, err := range r.All(ctx) {
+					if err != nil {
+						return err
+					}
+					if i, ok := indexes[obj.GetName()]; ok {
+						whole[i] = obj
+					}
+				}
+				return nil
+			})
+			continue
+		}
+		for name, i := range indexes {
+			group.Go(func() error {
+				obj, err := r.Get(ctx, name)
+				if err == nil {
+					whole[i] = obj
+				} else if !apierrors.IsNotFound(err) {
+					return err
+				}
+				return nil
+			})
+		}
+	}
+	return whole, group.Wait()
+}
