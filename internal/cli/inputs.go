@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/kustomize"
+)
+
+// inputs are the flags that name manifests: -f, -k, -R and -l.
+type inputs struct {
+	files          []string
+	kustomizations []string
+	recursive      bool
+	selector       string
+
+	recursiveFlag *pflag.Flag
+}
+
+func (in *inputs) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringSliceVarP(&in.files, "filename", "f", nil, "File, folder or URL of manifests, or - for standard input; may be repeated")
+	flags.StringArrayVarP(&in.kustomizations, "kustomize", "k", nil, "Folder of a kustomization to build; may be repeated")
+	flags.BoolVarP(&in.recursive, "recursive", "R", false, "Read subfolders too; -R=false leaves them out")
+	flags.StringVarP(&in.selector, "selector", "l", "", "Only the objects whose labels match, such as tier=web")
+	in.recursiveFlag = flags.Lookup("recursive")
+	_ = cmd.MarkFlagFilename("filename", "yaml", "yml", "json")
+	_ = cmd.MarkFlagDirname("kustomize")
+}
+
+// given reports whether -f or -k was.
+func (in *inputs) given() bool { return len(in.files)+len(in.kustomizations) > 0 }
+
+// load returns the objects of every -f and then of every -k.
+func (in *inputs) load(ctx context.Context, a *app) ([]manifest.Object, error) {
+	if !in.given() {
+		return nil, usagef("name the manifests with -f FILE, -f FOLDER, -f URL, -f - or -k FOLDER")
+	}
+	selector, err := labels.Parse(in.selector)
+	if err != nil {
+		return nil, usagef("invalid selector %q: %w", in.selector, err)
+	}
+	loader := manifest.Loader{
+		Stdin:   a.in,
+		Skipped: func(path, reason string) { a.notef("note: left out %s: %s", path, reason) },
+	}
+	if !in.recursiveFlag.Changed {
+		loader.Subfolders = manifest.RefuseSubfolders
+	} else if !in.recursive {
+		loader.Subfolders = manifest.SkipSubfolders
+	}
+	objects, err := loader.Load(ctx, in.files)
+	if err != nil {
+		return nil, withInputAdvice(err)
+	}
+	for _, dir := range in.kustomizations {
+		built, err := kustomize.Build(ctx, dir)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, built...)
+	}
+	all := len(objects)
+	objects = slices.DeleteFunc(objects, func(o manifest.Object) bool {
+		return !selector.Empty() && !selector.Matches(labels.Set(o.GetLabels()))
+	})
+	if len(objects) == 0 && all > 0 {
+		return nil, fmt.Errorf("no object matches -l %s (the input has %d)", in.selector, all)
+	}
+	return objects, nil
+}
+
+func withInputAdvice(err error) error {
+	fault, placed := errors.AsType[*manifest.Error](err)
+	switch {
+	case errors.Is(err, manifest.ErrSubfolders):
+		return usagef("%w; add -R to read them, or -R=false to leave them out", err)
+	case placed && errors.Is(fault, manifest.ErrKustomization) && fault.Source.Line == 0:
+		return usagef("%w: use -k %s instead of -f", err, filepath.Dir(fault.Source.File))
+	case placed && errors.Is(fault, manifest.ErrKustomization):
+		return usagef("%w: use -k FOLDER instead of -f", fault)
+	}
+	return err
+}
