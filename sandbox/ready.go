@@ -90,7 +90,7 @@ func (c *Cluster) nodeManifest() string {
 			"labels": {%[2]q: "true", "kubernetes.io/hostname": %[1]q, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"},
 			"annotations": {"kwok.x-k8s.io/node": "fake"}
 		},
-		"status": {"nodeInfo": {"kubeletVersion": %[3]q, "osImage": "simulated: runs no containers"}}
+		"status": {"nodeInfo": {"kubeletVersion": %[3]q, "osImage": "simulated (runs no containers)"}}
 	}`, nodeName, NodeLabel, c.state.Version)
 }
 
