@@ -1,0 +1,234 @@
+package wire
+
+import (
+	"encoding/binary"
+	"strings"
+)
+
+// Field numbers, which are the same for every kind.
+const (
+	fieldMetadata = 1
+	fieldItems    = 2
+
+	metaName          = 1
+	metaGenerateName  = 2
+	metaNamespace     = 3
+	metaUID           = 5
+	metaVersion       = 6
+	metaDeletion      = 9
+	metaGrace         = 10
+	metaLabels        = 11
+	metaAnnotations   = 12
+	metaFinalizers    = 14
+	metaManagedFields = 17
+)
+
+// message steps through the fields of a protobuf message.
+type message struct {
+	rest   []byte
+	number uint64
+	value  []byte // without tag and length
+	whole  []byte // with them
+	err    error
+}
+
+func (m *message) next() bool {
+	if len(m.rest) == 0 {
+		return false
+	}
+	tag, start := binary.Uvarint(m.rest)
+	if start <= 0 {
+		return m.fail()
+	}
+	var size uint64
+	switch tag & 7 {
+	case 0:
+		_, n := binary.Uvarint(m.rest[start:])
+		if n <= 0 {
+			return m.fail()
+		}
+		size = uint64(n)
+	case 1:
+		size = 8
+	case 2:
+		length, n := binary.Uvarint(m.rest[start:])
+		if n <= 0 {
+			return m.fail()
+		}
+		start, size = start+n, length
+	case 5:
+		size = 4
+	default:
+		return m.fail()
+	}
+	if size > uint64(len(m.rest)-start) {
+		return m.fail()
+	}
+	end := start + int(size)
+	m.number, m.value, m.whole, m.rest = tag>>3, m.rest[start:end], m.rest[:end], m.rest[end:]
+	return true
+}
+
+func (m *message) fail() bool {
+	m.rest, m.err = nil, errMalformed
+	return false
+}
+
+// pair returns fields 1 and 2, which is all there is to map entries, events and envelopes.
+func pair(data []byte) (first, second []byte, err error) {
+	m := message{rest: data}
+	for m.next() {
+		switch m.number {
+		case 1:
+			first = m.value
+		case 2:
+			second = m.value
+		}
+	}
+	return first, second, m.err
+}
+
+func openEnvelope(body []byte) (apiVersion, kind string, data []byte, err error) {
+	typeMeta, data, err := pair(body[len(magic):])
+	if err != nil {
+		return "", "", nil, err
+	}
+	v, k, err := pair(typeMeta)
+	return string(v), string(k), data, err
+}
+
+func protoEnveloped(body []byte) (Object, error) {
+	apiVersion, kind, data, err := openEnvelope(body)
+	if err != nil {
+		return Object{}, err
+	}
+	o := Object{Data: data, Protobuf: true, APIVersion: apiVersion, Kind: kind}
+	if !o.IsStatus() {
+		o.Meta, err = protoMeta(data)
+	}
+	return o, err
+}
+
+func protoList(body []byte) (List, error) {
+	_, kind, data, err := openEnvelope(body)
+	if err != nil {
+		return List{}, err
+	}
+	list := List{Kind: kind}
+	m := message{rest: data}
+	for m.next() {
+		switch m.number {
+		case fieldMetadata:
+			meta := message{rest: m.value}
+			for meta.next() {
+				switch meta.number {
+				case 2:
+					list.Version = string(meta.value)
+				case 3:
+					list.Continue = string(meta.value)
+				}
+			}
+			if meta.err != nil {
+				return List{}, meta.err
+			}
+		case fieldItems:
+			meta, err := protoMeta(m.value)
+			if err != nil {
+				return List{}, err
+			}
+			list.Items = append(list.Items, Object{Data: m.value, Protobuf: true, Meta: meta})
+		}
+	}
+	return list, m.err
+}
+
+func protoMeta(data []byte) (Meta, error) {
+	outer := message{rest: data}
+	for outer.next() {
+		if outer.number == fieldMetadata {
+			return protoMetaFields(outer.value)
+		}
+	}
+	return Meta{}, outer.err
+}
+
+func protoMetaFields(data []byte) (Meta, error) {
+	var meta Meta
+	labels := make([]byte, 0, 256)
+	m := message{rest: data}
+	for m.next() {
+		switch m.number {
+		case metaName:
+			meta.Name = string(m.value)
+		case metaGenerateName:
+			meta.Family = string(m.value)
+		case metaNamespace:
+			meta.Namespace = string(m.value)
+		case metaUID:
+			meta.UID = string(m.value)
+		case metaVersion:
+			meta.Version = string(m.value)
+		case metaDeletion:
+			meta.Terminating = len(m.value) > 0
+		case metaGrace:
+			meta.GraceOver = len(m.value) == 1 && m.value[0] == 0
+		case metaFinalizers:
+			meta.Finalizers = true
+		case metaLabels, metaAnnotations:
+			key, value, err := pair(m.value)
+			if err != nil {
+				return Meta{}, err
+			}
+			if m.number == metaLabels {
+				labels = appendLabel(labels, key, value)
+			} else if string(key) == initialEventsEnd {
+				meta.EndsInitialEvents = string(value) == "true"
+			}
+		}
+	}
+	meta.Labels = string(labels)
+	return meta, m.err
+}
+
+func appendLabel(dst, key, value []byte) []byte {
+	return append(append(append(append(dst, key...), '='), value...), ',')
+}
+
+// LabelSet turns [Meta.Labels] back into a map.
+func LabelSet(text string) map[string]string {
+	set := map[string]string{}
+	for label := range strings.SplitSeq(text, ",") {
+		if key, value, ok := strings.Cut(label, "="); ok {
+			set[key] = value
+		}
+	}
+	return set
+}
+
+func protoTrim(dst, data []byte, metadataOnly, managedFields bool) ([]byte, error) {
+	m := message{rest: data}
+	for m.next() {
+		switch {
+		case m.number == fieldMetadata && !managedFields:
+			size := 0
+			meta := message{rest: m.value}
+			for meta.next() {
+				if meta.number != metaManagedFields {
+					size += len(meta.whole)
+				}
+			}
+			if meta.err != nil {
+				return nil, meta.err
+			}
+			dst = binary.AppendUvarint(append(dst, fieldMetadata<<3|2), uint64(size))
+			for meta.rest = m.value; meta.next(); {
+				if meta.number != metaManagedFields {
+					dst = append(dst, meta.whole...)
+				}
+			}
+		case m.number == fieldMetadata || !metadataOnly:
+			dst = append(dst, m.whole...)
+		}
+	}
+	return dst, m.err
+}
