@@ -1,0 +1,146 @@
+package watcher
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/discovery"
+	"github.com/thole-dev/thole/internal/wire"
+)
+
+// Format is the form in which objects are asked for.
+type Format int
+
+// Where a server cannot give protobuf, it gives JSON.
+const (
+	JSON Format = iota
+	Protobuf
+	Metadata
+	// Table yields the rows of server-side tables; see [ColumnSink].
+	Table
+)
+
+func (f Format) accept(list bool) string {
+	const protobuf, json, meta = "application/vnd.kubernetes.protobuf", "application/json", ";g=meta.k8s.io;v=v1"
+	switch f {
+	case Protobuf:
+		return protobuf + "," + json
+	case Metadata:
+		as := ";as=PartialObjectMetadata"
+		if list {
+			as += "List"
+		}
+		return protobuf + as + meta + "," + json + as + meta + "," + json
+	case Table:
+		return json + ";as=Table" + meta
+	default:
+		return json
+	}
+}
+
+// Query selects objects of one kind.
+type Query struct {
+	Conn *conn.Conn
+	Kind discovery.Kind
+	// Namespace is empty for the whole cluster.
+	Namespace      string
+	Labels, Fields string
+	Format         Format
+}
+
+func (q Query) request(verb conn.Verb, values url.Values) conn.Request {
+	if q.Labels != "" {
+		values.Set("labelSelector", q.Labels)
+	}
+	if q.Fields != "" {
+		values.Set("fieldSelector", q.Fields)
+	}
+	return conn.Request{Verb: verb, Kind: q.Kind, Namespace: q.Namespace, Query: values, Accept: q.Format.accept(verb == conn.List)}
+}
+
+const defaultPageSize = 1000
+
+// List makes a consistent list and calls each for every page, whose data is
+// valid during the call. It does not reach the record of writes.
+func (q Query) List(ctx context.Context, each func(wire.List)) error {
+	return q.pages(ctx, defaultPageSize, DefaultSilence, func(page wire.List, _ []byte) (bool, error) {
+		each(page)
+		return true, nil
+	})
+}
+
+func (q Query) pages(ctx context.Context, size int, silence time.Duration, each func(page wire.List, body []byte) (more bool, err error)) error {
+	var buffer bytes.Buffer
+	values := url.Values{"limit": {strconv.Itoa(size)}}
+	for {
+		body, err := q.open(ctx, q.request(conn.List, values), silence)
+		if err != nil {
+			return err
+		}
+		buffer.Reset()
+		_, err = buffer.ReadFrom(body)
+		body.close()
+		if err != nil {
+			return err
+		}
+		page, err := wire.ParseList(buffer.Bytes())
+		if err != nil {
+			return err
+		}
+		if more, err := each(page, buffer.Bytes()); !more || err != nil || page.Continue == "" {
+			return err
+		}
+		values.Set("continue", page.Continue)
+	}
+}
+
+var errSilent = errors.New("the server does not answer")
+
+// body is a reply that fails when one read waits too long. Time that the
+// reader spends between reads does not count.
+type body struct {
+	contentType string
+	silence     time.Duration
+	reader      io.ReadCloser
+	timer       *time.Timer
+	cause       func(error) error
+	cancel      context.CancelCauseFunc
+}
+
+func (q Query) open(ctx context.Context, request conn.Request, silence time.Duration) (*body, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	b := &body{silence: silence, cancel: cancel}
+	b.timer = time.AfterFunc(silence, func() { cancel(errSilent) })
+	b.cause = func(err error) error {
+		if err != nil && errors.Is(context.Cause(ctx), errSilent) {
+			return errSilent
+		}
+		return err
+	}
+	response, err := q.Conn.Stream(ctx, request) //nolint:bodyclose // body.close closes it
+	b.timer.Stop()
+	if err = b.cause(err); err != nil {
+		cancel(nil)
+		return nil, err
+	}
+	b.reader, b.contentType = response.Body, response.Header.Get("Content-Type")
+	return b, nil
+}
+
+func (b *body) Read(p []byte) (int, error) {
+	b.timer.Reset(b.silence)
+	n, err := b.reader.Read(p)
+	b.timer.Stop()
+	return n, b.cause(err)
+}
+
+func (b *body) close() {
+	_ = b.reader.Close()
+	b.cancel(nil)
+}

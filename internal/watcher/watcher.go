@@ -1,0 +1,353 @@
+// Package watcher is the one watch engine: it lists, watches, resumes and
+// relists one query, and hands what it reads to a sink, still encoded.
+package watcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/wire"
+)
+
+// DefaultSilence is a little over the minute between a healthy server's bookmarks.
+const DefaultSilence = 75 * time.Second
+
+const (
+	// streamingPatience is how long a streaming list may pause before pages replace it.
+	streamingPatience = 10 * time.Second
+	// outagePatience is how long the server may take to answer after a watch broke, before that is a fault.
+	outagePatience = 2 * time.Second
+)
+
+// Sink receives a watcher's findings, one call at a time. An object's data is
+// valid during the call only.
+type Sink interface {
+	// Listing comes before a consistent list is requested. It voids the items of an unfinished one.
+	Listing()
+	Item(wire.Object)
+	// Listed says that the items since Listing are all that there were at version.
+	Listed(version string)
+	// Changed reports an event. Gone means deleted, or no longer selected.
+	Changed(o wire.Object, gone bool)
+	// Advanced says that every event up to version has been reported.
+	Advanced(version string)
+	// Watching says that a watch has been established.
+	Watching()
+	// Failed reports a fault. The watcher tries again until its context ends.
+	Failed(error)
+}
+
+// ColumnSink is a sink that wants the column definitions of a [Table] query, as JSON.
+type ColumnSink interface {
+	Columns(definitions []byte)
+}
+
+// Watcher follows one query. Set the fields, then call Run once.
+type Watcher struct {
+	Query
+	Sink Sink
+	// Version is where to resume from; empty starts with a list.
+	Version string
+	// PageSize and Silence have defaults.
+	PageSize int
+	Silence  time.Duration
+
+	noStreaming bool // the server has refused streaming lists
+	pageNext    bool // the last streaming list did not finish
+	broken      bool // the last watch did not run its course
+	reported    bool // the sink has heard of a fault since the last watch began
+	healthy     bool // the last attempt got somewhere
+
+	mu        sync.Mutex
+	relist    bool
+	stopWatch context.CancelFunc // of the watch in progress, once it has its list
+	stopPause context.CancelFunc
+}
+
+// Relist asks for a list that starts after this call. One in progress is finished first.
+func (w *Watcher) Relist() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.relist = true
+	if w.stopWatch != nil {
+		w.stopWatch()
+	}
+}
+
+// Retry cuts short the pause after a fault.
+func (w *Watcher) Retry() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.stopPause != nil {
+		w.stopPause()
+	}
+}
+
+// Run follows the query until ctx ends.
+func (w *Watcher) Run(ctx context.Context) {
+	w.PageSize, w.Silence = cmp.Or(w.PageSize, defaultPageSize), cmp.Or(w.Silence, DefaultSilence)
+	for failures := 0; ; failures++ {
+		w.healthy = false
+		err := w.attempt(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if w.healthy {
+			failures = 0
+		}
+		pause, stop := context.WithTimeout(ctx, Backoff(failures, err))
+		w.mu.Lock()
+		w.stopPause = stop
+		w.mu.Unlock()
+		w.settle(err)
+		<-pause.Done()
+		stop()
+	}
+}
+
+// Backoff returns the pause after a number of earlier failures in a row, the latest being err.
+func Backoff(failures int, err error) time.Duration {
+	pause := min(25*time.Millisecond<<min(failures, 10), 10*time.Second)
+	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+		pause = max(pause, min(time.Duration(seconds)*time.Second, time.Minute))
+	}
+	return pause + rand.N(pause/2) //nolint:gosec // jitter
+}
+
+// settle decides how the next attempt starts, and tells the sink of real faults.
+func (w *Watcher) settle(err error) {
+	switch {
+	case err == nil:
+		return
+	case apierrors.IsResourceExpired(err), apierrors.IsGone(err), tooNew(err):
+		w.Version = ""
+		return
+	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
+		// Start with a watch, so that the right to list alone does not look like success.
+		w.Version, w.noStreaming, w.pageNext = "", false, false
+	}
+	w.reported = true
+	w.Sink.Failed(err)
+}
+
+func tooNew(err error) bool { return apierrors.HasStatusCause(err, "ResourceVersionTooLarge") }
+
+func (w *Watcher) attempt(ctx context.Context) error {
+	if w.Version != "" && w.broken {
+		if err := w.checkHistory(ctx); err != nil {
+			return err
+		}
+	}
+	w.mu.Lock()
+	if w.relist {
+		w.Version, w.relist = "", false
+	}
+	w.mu.Unlock()
+
+	if w.Version == "" && !w.noStreaming && !w.pageNext && w.Format != Table {
+		err := w.watch(ctx, true)
+		if w.Version != "" || ctx.Err() != nil || !w.pagesMightWork(err) {
+			return err
+		}
+	}
+	if w.Version == "" {
+		if err := w.list(ctx); err != nil {
+			return err
+		}
+	}
+	return w.watch(ctx, false)
+}
+
+// pagesMightWork judges a streaming list that ended with err before it was complete.
+func (w *Watcher) pagesMightWork(err error) bool {
+	switch {
+	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
+		w.noStreaming = true
+		return true
+	case apierrors.IsForbidden(err), apierrors.IsNotFound(err), apierrors.IsUnauthorized(err),
+		apierrors.IsTooManyRequests(err), apierrors.IsMethodNotSupported(err):
+		return false
+	}
+	w.pageNext = true
+	var status apierrors.APIStatus
+	return err == nil || errors.As(err, &status)
+}
+
+// checkHistory drops the version if the server is behind it, as after etcd was
+// restored from a backup. A watch from the future is accepted, and stays silent.
+func (w *Watcher) checkHistory(ctx context.Context) error {
+	probe := Query{Conn: w.Conn, Kind: w.Kind, Namespace: w.Namespace, Format: Metadata}
+	if selector, err := fields.ParseSelector(w.Fields); err == nil {
+		// The right to read may be limited to this name.
+		if name, ok := selector.RequiresExactMatch("metadata.name"); ok {
+			probe.Fields = fields.OneTermEqualSelector("metadata.name", name).String()
+		}
+	}
+	// The connection retries quietly for a long time, and the sink should hear of an outage sooner.
+	patience := w.Silence
+	if !w.reported {
+		patience = min(patience, outagePatience)
+	}
+	err := probe.pages(ctx, 1, patience, func(page wire.List, _ []byte) (bool, error) {
+		if order, err := resourceversion.CompareResourceVersion(page.Version, w.Version); err != nil || order < 0 {
+			w.Version = ""
+		}
+		return false, nil
+	})
+	if apierrors.IsForbidden(err) {
+		return nil // The watch will tell.
+	}
+	return err
+}
+
+func (w *Watcher) list(ctx context.Context) error {
+	w.Sink.Listing()
+	var version string
+	err := w.pages(ctx, w.PageSize, w.Silence, func(page wire.List, body []byte) (more bool, err error) {
+		if version = page.Version; w.Format == Table {
+			page.Items, err = w.rows(body)
+		}
+		for _, item := range page.Items {
+			w.Sink.Item(item)
+		}
+		return true, err
+	})
+	switch {
+	case apierrors.IsResourceExpired(err):
+		// The list outlived its snapshot. Fewer pages take less time.
+		w.PageSize = min(w.PageSize*4, 1<<24)
+	case errors.Is(err, errSilent):
+		// A list that needs longer than the limit would otherwise never finish.
+		w.Silence = max(w.Silence, min(2*w.Silence, DefaultSilence))
+	case err == nil && version == "":
+		err = apierrors.NewMethodNotSupported(w.Kind.GroupResource(), "watch")
+	case err == nil:
+		w.Version, w.pageNext = version, false
+		w.Sink.Listed(version)
+	}
+	return err
+}
+
+func (w *Watcher) rows(table []byte) ([]wire.Object, error) {
+	rows, columns, err := wire.TableRows(table)
+	if sink, ok := w.Sink.(ColumnSink); ok && columns != nil {
+		sink.Columns(columns)
+	}
+	return rows, err
+}
+
+// watch reads one watch to its end, which with initial starts with a streaming
+// list. It returns nil when there is nothing to report.
+func (w *Watcher) watch(ctx context.Context, initial bool) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	lifetime := 5*time.Minute + rand.N(5*time.Minute) //nolint:gosec // spreads reconnections
+	values := url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(lifetime.Seconds()))}}
+	silence := w.Silence
+	if initial {
+		values.Set("sendInitialEvents", "true")
+		values.Set("resourceVersionMatch", "NotOlderThan")
+		silence = min(silence, streamingPatience)
+		w.Sink.Listing()
+	} else {
+		values.Set("resourceVersion", w.Version)
+		w.yieldToRelist(stop)
+	}
+
+	started := time.Now()
+	body, err := w.open(ctx, w.request(conn.Watch, values), silence)
+	if err == nil {
+		defer body.close()
+		err = w.read(body, initial, stop)
+		w.healthy = w.healthy || time.Since(started) > 5*time.Second && w.Version != ""
+		if errors.Is(err, errSilent) {
+			err = nil // Kinds that the server does not cache have no bookmarks, so silence alone is no fault.
+		}
+	}
+	w.broken = err != nil || time.Since(started) < lifetime-5*time.Second
+	if ctx.Err() != nil {
+		w.broken, w.healthy = false, true
+		return nil
+	}
+	return err
+}
+
+func (w *Watcher) yieldToRelist(stop context.CancelFunc) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.stopWatch = stop; w.relist {
+		stop()
+	}
+}
+
+func (w *Watcher) read(body *body, initial bool, stop context.CancelFunc) error {
+	if w.reported = false; !initial {
+		w.Sink.Watching()
+	}
+	events := wire.NewEvents(body, body.contentType)
+	for {
+		eventType, o, err := events.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return fmt.Errorf("the watch broke off: %w", err)
+		case eventType == watch.Error:
+			status, err := o.Status()
+			if err != nil {
+				return fmt.Errorf("the watch ended with an unreadable error: %w", err)
+			}
+			return &apierrors.StatusError{ErrStatus: status}
+		case initial && eventType == watch.Added:
+			w.Sink.Item(o)
+		case initial && eventType == watch.Bookmark && o.EndsInitialEvents:
+			initial, body.silence, w.Version = false, w.Silence, o.Version
+			w.Sink.Listed(o.Version)
+			w.Sink.Watching()
+			w.yieldToRelist(stop)
+		case initial:
+			// The server took this for an ordinary watch, and will never mark the end of the list.
+			return nil
+		case eventType == watch.Bookmark:
+			if o.Version != "" {
+				w.Version = o.Version
+				w.Sink.Advanced(o.Version)
+			}
+		default:
+			if err := w.changed(eventType, o); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (w *Watcher) changed(eventType watch.EventType, o wire.Object) (err error) {
+	if eventType != watch.Added && eventType != watch.Modified && eventType != watch.Deleted {
+		return fmt.Errorf("the server sent a watch event of unknown type %q", eventType)
+	}
+	objects := []wire.Object{o}
+	if w.Format == Table {
+		if objects, err = w.rows(o.Data); err != nil {
+			return err
+		}
+	}
+	for _, o := range objects {
+		w.Version, w.healthy = cmp.Or(o.Version, w.Version), true
+		w.Sink.Changed(o, eventType == watch.Deleted)
+	}
+	return nil
+}

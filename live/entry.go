@@ -1,0 +1,139 @@
+package live
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"sync"
+	"unique"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/thole-dev/thole/internal/codec"
+	"github.com/thole-dev/thole/internal/delta"
+	"github.com/thole-dev/thole/internal/watcher"
+	"github.com/thole-dev/thole/internal/wire"
+)
+
+// entry is one version of one object, encoded. It is immutable.
+type entry struct {
+	id       string // key, UID and version, in one allocation
+	keyLen   uint32
+	uidLen   uint16
+	protobuf bool
+	labels   unique.Handle[string]
+	data     delta.Packed
+}
+
+func newEntry(o wire.Object, data delta.Packed) *entry {
+	return &entry{
+		id:     o.Namespace + "/" + o.Name + o.UID + o.Version,
+		keyLen: uint32(len(o.Namespace) + 1 + len(o.Name)), uidLen: uint16(len(o.UID)),
+		protobuf: o.Protobuf, labels: unique.Make(o.Labels), data: data,
+	}
+}
+
+func (e *entry) key() string     { return e.id[:e.keyLen] }
+func (e *entry) uid() string     { return e.id[e.keyLen:][:e.uidLen] }
+func (e *entry) version() string { return e.id[e.keyLen:][e.uidLen:] }
+
+func (e *entry) is(m wire.Meta) bool { return e != nil && e.uid() == m.UID && e.version() == m.Version }
+
+func sameVersion(a, b *entry) bool { return a == b || a != nil && b != nil && a.id == b.id }
+
+// form says how objects of one Go type are fetched and kept.
+type form struct {
+	format        watcher.Format
+	shape         *wire.Shape
+	managedFields bool
+}
+
+func formOf[T any](managedFields bool) form {
+	switch {
+	case codec.MetadataOnly[T]():
+		return form{watcher.Metadata, wire.MetadataOnly, managedFields}
+	case codec.Protobuf[T]():
+		return form{watcher.Protobuf, nil, managedFields}
+	default:
+		return form{watcher.JSON, wire.ShapeOf(reflect.TypeFor[T]()), managedFields}
+	}
+}
+
+// encoder turns objects from the server into entries.
+type encoder struct {
+	form
+	mu      sync.Mutex
+	packer  delta.Packer
+	trimmed []byte
+}
+
+func (c *encoder) entry(o wire.Object) *entry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	data, err := wire.Trim(c.trimmed[:0], o, c.shape, c.managedFields)
+	if err != nil {
+		data = o.Data // Whoever reads it gets the decoder's account of what is wrong.
+	} else {
+		c.trimmed = data
+	}
+	return newEntry(o, c.packer.Pack(o.Family, data))
+}
+
+// entryFromReply is entry for a whole object that may be encoded for another Go
+// type. It returns nil if the object cannot be converted without loss.
+func (c *encoder) entryFromReply(o wire.Object, gvk schema.GroupVersionKind) *entry {
+	if !o.Protobuf || c.format != watcher.JSON {
+		return c.entry(o)
+	}
+	object, err := scheme.Scheme.New(gvk)
+	message, ok := object.(protoMessage)
+	// A shorter encoding means that the server knows fields which this program does not.
+	if err != nil || !ok || message.Unmarshal(o.Data) != nil || message.Size() < len(o.Data) {
+		return nil
+	}
+	object.GetObjectKind().SetGroupVersionKind(gvk)
+	if o.Data, err = json.Marshal(object); err != nil {
+		return nil
+	}
+	o.Protobuf = false
+	return c.entry(o)
+}
+
+type protoMessage interface {
+	runtime.Object
+	Unmarshal([]byte) error
+	Size() int
+}
+
+// DecodeError says that one object does not fit the Go type it was to be read into.
+type DecodeError struct {
+	Kind, Namespace, Name string
+	Err                   error
+}
+
+func (e *DecodeError) Error() string {
+	name := e.Name
+	if e.Namespace != "" {
+		name = e.Namespace + "/" + name
+	}
+	return fmt.Sprintf("decode %s %s: %v", e.Kind, name, e.Err)
+}
+
+// Unwrap returns the decoder's error.
+func (e *DecodeError) Unwrap() error { return e.Err }
+
+var scratchPool = sync.Pool{New: func() any { return new([]byte) }}
+
+// decode returns a copy of the object that shares nothing with the entry.
+func decode[T any](e *entry, gvk schema.GroupVersionKind) (*T, error) {
+	scratch := scratchPool.Get().(*[]byte) //nolint:errcheck,forcetypeassert // the pool holds nothing else
+	defer scratchPool.Put(scratch)
+	object, err := codec.DecodeItem[T](e.protobuf, e.data.Bytes(scratch), gvk)
+	if err != nil {
+		namespace, name := splitKey(e.key())
+		return nil, &DecodeError{Kind: gvk.Kind, Namespace: namespace, Name: name, Err: err}
+	}
+	return object, nil
+}

@@ -1,0 +1,217 @@
+package live
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/treap"
+	"github.com/thole-dev/thole/internal/watcher"
+	"github.com/thole-dev/thole/internal/wire"
+)
+
+// feedKey is equal for queries that can share their streams.
+type feedKey struct {
+	gvk                        schema.GroupVersionKind
+	goType                     reflect.Type
+	namespaces, labels, fields string
+	managedFields, nothing     bool
+}
+
+// feed holds the objects of equal queries. It has one stream, or under an
+// allow-list one for each namespace. The view's mutex guards what changes.
+type feed struct {
+	view       *View
+	key        feedKey
+	kind       thole.Kind
+	namespaces []string
+	labels     labels.Selector
+	fields     fields.Selector
+	encoder    encoder
+	streams    []*stream
+	stop       context.CancelFunc
+
+	objects treap.Map[entry]
+	users   int
+	table   *table // nil when out of date
+}
+
+// table is one query's part of a snapshot.
+type table struct {
+	objects    treap.Map[entry]
+	status     Status
+	namespaces []string
+	refusals   map[string]error // by skipped namespace
+}
+
+// severity orders the states of a feed's streams; the worst one is the feed's.
+var severity = []State{Current, Stale, Loading, Forbidden, Failed, NotInstalled}
+
+func (f *feed) snapshot() *table {
+	if f.table != nil {
+		return f.table
+	}
+	t := &table{objects: f.objects, namespaces: f.namespaces, status: Status{State: Current, Kind: f.kind}}
+	allForbidden := !slices.ContainsFunc(f.streams, func(s *stream) bool { return s.state != Forbidden })
+	for _, s := range f.streams {
+		state, err := s.state, s.err
+		if state == Current && s.doubt != nil {
+			state, err = Stale, s.doubt
+		}
+		if state == Forbidden && !allForbidden {
+			if t.refusals == nil {
+				t.refusals = map[string]error{}
+			}
+			t.refusals[s.Namespace], t.status.Skipped = err, append(t.status.Skipped, s.Namespace)
+			if !s.everLoaded {
+				continue
+			}
+			state = Stale // Its objects stay as they were last seen.
+		}
+		if slices.Index(severity, state) > slices.Index(severity, t.status.State) {
+			t.status.State, t.status.Err = state, err
+		}
+	}
+	f.table = t
+	return t
+}
+
+// stream keeps one namespace of a feed, or the whole cluster. It is its watcher's sink.
+type stream struct {
+	watcher.Watcher
+	feed *feed
+
+	// Only the watcher's goroutine uses these.
+	before  treap.Map[entry]
+	pending []*entry
+
+	overlay    overlay
+	state      State
+	err        error
+	everLoaded bool
+	recording  bool  // replies are wanted: a list has begun, and none has been refused since
+	listing    bool  // a list is in progress or has been asked for
+	covered    epoch // of the last finished list, or refusal
+	doubt      error // why a reply could not be settled
+	doubtEpoch epoch
+	overlooked bool // a reply was judged by the old watermark during a list
+	// openLists holds the last key before each continue token of direct lists.
+	openLists map[string]string
+}
+
+// update runs change under the view's lock, and tells readers what came of it.
+func (s *stream) update(change func()) {
+	v := s.feed.view
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	objects, state, doubted := s.feed.objects, s.state, s.doubt != nil
+	change()
+	visible := s.overlay.changed || s.state != state || doubted != (s.doubt != nil)
+	s.overlay.changed = false
+	if visible || objects != s.feed.objects {
+		s.feed.table, v.snapshot = nil, nil
+	}
+	if visible {
+		v.touch()
+	}
+	if !s.listing && s.overlay.piledUp() {
+		s.relist()
+	}
+}
+
+func (s *stream) relist() {
+	s.listing = true
+	s.Relist()
+}
+
+// distrust marks the stream stale until a list that begins later has finished.
+func (s *stream) distrust(reason error) {
+	s.doubt, s.doubtEpoch = reason, s.overlay.epoch
+	s.relist()
+}
+
+func (s *stream) Listing() {
+	s.pending = nil
+	s.update(func() {
+		s.overlay.epoch++
+		s.before, s.recording, s.listing, s.overlooked = s.feed.objects, true, true, false
+	})
+}
+
+func (s *stream) Item(o wire.Object) {
+	e := s.before.Get(o.Key())
+	if !e.is(o.Meta) {
+		e = s.feed.encoder.entry(o)
+	}
+	s.pending = append(s.pending, e)
+}
+
+func (s *stream) Listed(version string) {
+	list := s.pending
+	s.pending, s.before = nil, treap.Map[entry]{}
+	// Should a server name an object twice, its later word counts.
+	slices.Reverse(list)
+	slices.SortStableFunc(list, func(a, b *entry) int { return strings.Compare(a.key(), b.key()) })
+	list = slices.CompactFunc(list, func(a, b *entry) bool { return a.key() == b.key() })
+	s.update(func() {
+		s.state, s.err, s.everLoaded, s.listing, s.covered = Current, nil, true, false, s.overlay.epoch
+		if s.doubtEpoch < s.overlay.epoch {
+			s.doubt = nil
+		}
+		if s.overlooked && newer(s.overlay.watermark, version) {
+			s.distrust(errors.New("the cluster's history was rewound during a write"))
+		}
+		s.overlay.swap(list, version)
+		s.feed.view.wake()
+	})
+}
+
+func (s *stream) Changed(o wire.Object, gone bool) {
+	var e *entry
+	if !gone {
+		e = s.feed.encoder.entry(o)
+	}
+	s.update(func() { s.overlay.event(o.Key(), o.UID, o.Version, e) })
+}
+
+func (s *stream) Advanced(version string) { s.update(func() { s.overlay.advance(version) }) }
+
+func (s *stream) Watching() { s.update(func() { s.state, s.err = Current, nil }) }
+
+func (s *stream) Failed(err error) {
+	s.pending, s.before = nil, treap.Map[entry]{}
+	s.update(func() {
+		s.feed.table, s.feed.view.snapshot = nil, nil
+		switch {
+		case apierrors.IsForbidden(err), errors.Is(err, thole.ErrNotAllowed):
+			// The objects stay, unreadable: to report them as removed would be a lie.
+			s.refuse(Forbidden, err)
+		case apierrors.IsNotFound(err):
+			s.refuse(NotInstalled, notInstalled(s.Kind, err))
+			s.overlay.swap(nil, "")
+			s.feed.view.resolveAgain(s.feed)
+		case watcher.Final(err, true):
+			s.refuse(Failed, err)
+		case s.state == Current || s.state == Stale:
+			s.state, s.err = Stale, err
+		case s.state == Loading:
+			s.err = err
+		}
+	})
+}
+
+// refuse stops keeping track until a new list succeeds.
+func (s *stream) refuse(state State, err error) {
+	s.state, s.err, s.doubt, s.recording, s.covered = state, err, nil, false, s.overlay.epoch
+	s.overlay.forget()
+	s.relist()
+	s.feed.view.wake()
+}

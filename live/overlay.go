@@ -1,0 +1,285 @@
+package live
+
+import (
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	"github.com/thole-dev/thole/internal/treap"
+)
+
+// overlay merges what a stream has delivered with what replies have shown. It
+// does no I/O and no locking.
+//
+// The stream is right up to its watermark. A reply that is newer becomes a
+// claim, which hides the stream's events for that object until the stream has
+// caught up with it. The reply to a delete has no version, so it marks a UID as
+// dead instead.
+type overlay struct {
+	// objects is what readers see. The overlays of one feed share it, each keeping to its prefix.
+	objects *treap.Map[entry]
+	prefix  string
+	// selective says that objects can leave the stream, and return, without being deleted.
+	selective bool
+
+	watermark string
+	claims    map[string]*claim
+	due       []dueClaim // by version; may name claims that have gone or moved on
+	dead      map[string]epoch
+	fences    []fence
+	// departed holds the UIDs that left the stream lately, in two generations. It only saves
+	// requests, in the usual case that a delete's event overtakes its reply.
+	departed [2]map[string]bool
+
+	epoch   epoch
+	changed bool // in a way that readers can tell; the owner resets it
+}
+
+// epoch counts the lists that were begun. A list covers what was noted in earlier epochs.
+type epoch uint64
+
+type claim struct {
+	version string
+	beneath *entry // the stream's own state
+	epoch   epoch
+}
+
+type dueClaim struct{ version, key string }
+
+// fence remembers a direct list: whatever was in its scope at its version has
+// either a claim or no event still to come before that version.
+type fence struct {
+	scope
+	version string
+	epoch   epoch
+}
+
+const departedGeneration = 512
+
+func ordered(version string) bool {
+	_, err := resourceversion.CompareResourceVersion(version, version)
+	return err == nil
+}
+
+// newer says whether a is known to come after b. Any version comes after none.
+func newer(a, b string) bool {
+	if b == "" {
+		return a != ""
+	}
+	order, err := resourceversion.CompareResourceVersion(a, b)
+	return err == nil && order > 0
+}
+
+func (o *overlay) show(key string, e *entry) {
+	if e != nil {
+		if _, dead := o.dead[e.uid()]; dead {
+			e = nil
+		} else {
+			key = e.key() // The tree then holds no string of its own.
+		}
+	}
+	if old := o.objects.Get(key); old != e {
+		o.changed = o.changed || !sameVersion(old, e)
+		*o.objects = o.objects.Set(key, e)
+	}
+}
+
+// event takes one event of the stream; e is nil if the object has left it.
+func (o *overlay) event(key, uid, version string, e *entry) {
+	if e == nil {
+		o.depart(uid)
+	}
+	switch c := o.claims[key]; {
+	case c != nil && newer(c.version, version) && (e == nil || !sameVersion(e, o.objects.Get(key))):
+		c.beneath = e
+	case c != nil:
+		delete(o.claims, key)
+		o.show(key, e)
+	case e == nil || o.fenceAround(e) == nil:
+		o.show(key, e)
+	default:
+		// A list has shown that this state did not last, so another event follows.
+	}
+	o.advance(version)
+}
+
+func (o *overlay) depart(uid string) {
+	if !o.selective {
+		delete(o.dead, uid)
+	}
+	if o.departed[0] == nil || len(o.departed[0]) >= departedGeneration {
+		o.departed = [2]map[string]bool{{}, o.departed[0]}
+	}
+	o.departed[0][uid] = true
+}
+
+// fenceAround returns a fence by which e is out of date, provided that e has no claim.
+func (o *overlay) fenceAround(e *entry) *fence {
+	for i := range o.fences {
+		if f := &o.fences[i]; !newer(e.version(), f.version) && f.contains(e) {
+			return f
+		}
+	}
+	return nil
+}
+
+// advance moves the watermark and drops what it has overtaken.
+func (o *overlay) advance(version string) {
+	o.watermark = version
+	for len(o.due) > 0 && !newer(o.due[0].version, version) {
+		key := o.due[0].key
+		o.due[0], o.due = dueClaim{}, o.due[1:]
+		if c := o.claims[key]; c != nil && !newer(c.version, version) {
+			delete(o.claims, key)
+			o.show(key, c.beneath)
+		}
+	}
+	o.fences = slices.DeleteFunc(o.fences, func(f fence) bool { return !newer(f.version, version) })
+}
+
+// knows says whether readers already see key as it was at version, or later.
+func (o *overlay) knows(key, version string) bool {
+	c := o.claims[key]
+	return !newer(version, o.watermark) || c != nil && !newer(version, c.version)
+}
+
+// reply takes the state of key at version; nil is absent from the query.
+func (o *overlay) reply(key, version string, e *entry) {
+	if o.knows(key, version) {
+		return
+	}
+	c := o.claims[key]
+	if c == nil {
+		if e != nil {
+			if f := o.fenceAround(e); f != nil && f.labels == nil {
+				e, version = nil, f.version
+			}
+		}
+		c = &claim{beneath: o.objects.Get(key)}
+		if o.claims == nil {
+			o.claims = map[string]*claim{}
+		}
+		o.claims[key] = c
+	}
+	c.version, c.epoch = version, o.epoch
+	at := len(o.due)
+	for at > 0 && newer(o.due[at-1].version, version) {
+		at--
+	}
+	o.due = slices.Insert(o.due, at, dueClaim{version, key})
+	o.show(key, e)
+}
+
+// bury notes that the object with this UID has been deleted. It returns false if
+// the stream may still hold or deliver an earlier object of the same name.
+func (o *overlay) bury(key, uid string) (settled bool) {
+	departed := o.departed[0][uid] || o.departed[1][uid]
+	if departed && !o.selective {
+		return true
+	}
+	if o.dead == nil {
+		o.dead = map[string]epoch{}
+	}
+	o.dead[uid] = o.epoch
+	if e := o.objects.Get(key); e != nil && e.uid() == uid {
+		o.show(key, nil)
+		return true
+	}
+	return departed
+}
+
+// listed takes the absences that a direct list proves, after its items have
+// been given to reply. It returns the keys that the list contradicts without
+// saying what became of them.
+func (o *overlay) listed(s scope, version string, items map[string]bool) (doubtful []string) {
+	if !newer(version, o.watermark) {
+		return nil
+	}
+	missing := func(e *entry) {
+		switch {
+		case e == nil || items[e.key()] || !s.contains(e) || o.knows(e.key(), version):
+		case s.labels == nil:
+			o.reply(e.key(), version, nil)
+		default:
+			doubtful = append(doubtful, e.key())
+		}
+	}
+	for key, e := range o.objects.From(max(s.after, s.prefix)) {
+		if s.endsBefore(key) {
+			break
+		}
+		missing(e)
+	}
+	if s.labels == nil {
+		// A claim that runs out before the list's version would let through what the list rules out.
+		for key := range o.claims {
+			if !items[key] && s.containsKey(key) {
+				o.reply(key, version, nil)
+			}
+		}
+	}
+	same := func(f fence) bool { return f.equal(s) }
+	if at := slices.IndexFunc(o.fences, same); at < 0 {
+		o.fences = append(o.fences, fence{s, version, o.epoch})
+	} else if newer(version, o.fences[at].version) {
+		o.fences[at] = fence{s, version, o.epoch}
+	}
+	return doubtful
+}
+
+// piledUp says whether a relist would now cost little more than what is being kept.
+func (o *overlay) piledUp() bool {
+	return max(len(o.claims), len(o.due)/4)+len(o.dead)+len(o.fences) > 1000+o.objects.Len()/2
+}
+
+// swap replaces the stream's state by a list, in order of keys, that was begun in the current epoch.
+func (o *overlay) swap(list []*entry, version string) {
+	maps.DeleteFunc(o.claims, func(_ string, c *claim) bool { return c.epoch < o.epoch || !newer(c.version, version) })
+	maps.DeleteFunc(o.dead, func(_ string, noted epoch) bool { return noted < o.epoch })
+	o.fences = slices.DeleteFunc(o.fences, func(f fence) bool { return f.epoch < o.epoch || !newer(f.version, version) })
+	o.due = slices.DeleteFunc(o.due, func(d dueClaim) bool { return o.claims[d.key] == nil || o.claims[d.key].version != d.version })
+	if len(o.claims) == 0 {
+		o.claims, o.due = nil, nil // A map never shrinks.
+	}
+	if newer(o.watermark, version) {
+		o.departed = [2]map[string]bool{} // History has been rewound.
+	}
+	o.watermark = version
+
+	if o.objects.Len()+len(o.claims)+len(o.dead)+len(o.fences) == 0 {
+		*o.objects, o.changed = treap.FromSorted(list, (*entry).key), o.changed || len(list) > 0
+		return
+	}
+	for _, c := range o.claims {
+		c.beneath = nil
+	}
+	put := func(key string, e *entry) {
+		if c := o.claims[key]; c != nil {
+			c.beneath = e
+		} else if e == nil || o.fenceAround(e) == nil {
+			o.show(key, e)
+		}
+	}
+	for key, old := range o.objects.WithPrefix(o.prefix) {
+		for ; len(list) > 0 && list[0].key() < key; list = list[1:] {
+			put(list[0].key(), list[0])
+		}
+		if len(list) == 0 || list[0].key() != key {
+			put(key, nil)
+			continue
+		}
+		if list[0] != old || len(o.claims) > 0 {
+			put(key, list[0])
+		}
+		list = list[1:]
+	}
+	for _, e := range list {
+		put(e.key(), e)
+	}
+}
+
+// forget drops everything but what readers see.
+func (o *overlay) forget() {
+	*o = overlay{objects: o.objects, prefix: o.prefix, selective: o.selective, epoch: o.epoch}
+}
