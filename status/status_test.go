@@ -1,0 +1,134 @@
+package status
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"pgregory.net/rapid"
+	"sigs.k8s.io/yaml"
+)
+
+func parse(t testing.TB, text string) *unstructured.Unstructured {
+	t.Helper()
+	data, err := yaml.YAMLToJSON([]byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	obj := &unstructured.Unstructured{}
+	if err := obj.UnmarshalJSON(data); err != nil {
+		t.Fatal(err)
+	}
+	return obj
+}
+
+const (
+	aWidget     = "apiVersion: example.com/v1, kind: Widget, metadata: {generation: 2}, "
+	aJob        = "apiVersion: batch/v1, kind: Job, "
+	aPod        = "apiVersion: v1, kind: Pod, spec: {restartPolicy: Always, containers: [{name: app, image: 'Bad'}]}, "
+	aDeployment = "apiVersion: apps/v1, kind: Deployment, metadata: {generation: 2}, spec: {replicas: 2, progressDeadlineSeconds: 60}, "
+	deleted     = "deletionTimestamp: '2026-01-01T00:00:00Z'"
+)
+
+func TestOf(t *testing.T) {
+	for _, c := range []struct {
+		name, object string
+		state        State
+		reason       string
+	}{
+		{"an object that reports nothing", aWidget, Ready, ""},
+		{"a current condition", aWidget + "status: {conditions: [{type: Ready, status: 'True', observedGeneration: 2}]}", Ready, ""},
+		{"an older Ready", aWidget + "status: {observedGeneration: 2, conditions: [{type: Ready, status: 'True', observedGeneration: 1}]}", Updating, "generation 2"},
+		{"only older conditions", aWidget + "status: {conditions: [{type: Available, status: 'True', observedGeneration: 1}]}", Updating, "generation 2"},
+		{"an older Stalled", aWidget + "status: {conditions: [{type: Stalled, status: 'True', observedGeneration: 1}, {type: Ready, status: 'False', reason: Busy, observedGeneration: 2}]}", Updating, "Busy"},
+		{"a current Stalled", aWidget + "status: {conditions: [{type: Stalled, status: 'True', message: no licence}]}", Failed, "no licence"},
+		{"a generation stored as text", aWidget + "status: {observedGeneration: '1'}", Updating, "generation 2"},
+		{"a hash for a generation", aWidget + "status: {observedGeneration: abc}", Ready, ""},
+		{"a boolean for a status", aWidget + "status: {conditions: [7, {type: Ready, status: false}]}", Updating, "not ready"},
+		{"conditions that are no list", aWidget + "status: {conditions: fine}", Unknown, "cannot be read"},
+		{"a running Job", aJob + "status: {startTime: '2026-01-01T00:00:00Z', active: 1, failed: 2}", Updating, "0 of 1 completed, 2 failed"},
+		{"a failed Job", aJob + "status: {conditions: [{type: Failed, status: 'True', reason: DeadlineExceeded}]}", Failed, "DeadlineExceeded"},
+		{"a Job that deletes itself", aJob + "metadata: {" + deleted + "}, spec: {ttlSecondsAfterFinished: 0}, status: {conditions: [{type: Complete, status: 'True'}]}", Ready, "completed"},
+		{"a Job that someone deletes", aJob + "metadata: {" + deleted + "}, status: {conditions: [{type: Complete, status: 'True'}]}", Terminating, ""},
+		{"a finalizer", "apiVersion: v1, kind: ConfigMap, metadata: {finalizers: [a.example/b], " + deleted + "}", Terminating, "a.example/b"},
+		{"a stuck Namespace", "apiVersion: v1, kind: Namespace, metadata: {" + deleted + "}, status: {conditions: [{type: NamespaceDeletionDiscoveryFailure, status: 'True', message: metrics}]}", Terminating, "NamespaceDeletionDiscoveryFailure: metrics"},
+		{"a dead APIService", "apiVersion: apiregistration.k8s.io/v1, kind: APIService, status: {conditions: [{type: Available, status: 'False', message: no endpoints}]}", Updating, "no endpoints"},
+		{"an evicted Pod", aPod + "status: {phase: Failed, reason: Evicted, message: low on memory}", Failed, "Evicted: low on memory"},
+		{"a crash loop", aPod + "status: {phase: Running, containerStatuses: [{name: app, restartCount: 4, state: {waiting: {reason: CrashLoopBackOff}}, lastState: {terminated: {exitCode: 137, reason: OOMKilled}}}]}", Updating, "crash loop: container app exited with code 137 (OOMKilled) (restarts: 4)"},
+		{"a crashing init container", aPod + "status: {phase: Pending, initContainerStatuses: [{name: a, state: {terminated: {exitCode: 0}}}, {name: b, state: {terminated: {exitCode: 2}}}]}", Updating, "init container b exited with code 2"},
+		{"an impossible image", aPod + "status: {phase: Pending, containerStatuses: [{name: app, image: Bad, state: {waiting: {reason: InvalidImageName}}}]}", Failed, "not a valid image name"},
+		{"an image that was corrected", aPod + "status: {phase: Pending, containerStatuses: [{name: app, image: Old, state: {waiting: {reason: InvalidImageName}}}]}", Updating, "starting"},
+		{"no node", aPod + "status: {phase: Pending, conditions: [{type: PodScheduled, status: 'False', reason: Unschedulable, message: no room}]}", Updating, "unschedulable: no room"},
+		{"a rollout half way", aDeployment + "status: {observedGeneration: 2, replicas: 3, updatedReplicas: 1, readyReplicas: 2}", Updating, "1 of 2 updated"},
+		{"old pods left", aDeployment + "status: {observedGeneration: 2, replicas: 3, updatedReplicas: 2, readyReplicas: 2}", Updating, "1 old still running"},
+		{"a quota", aDeployment + "status: {observedGeneration: 2, conditions: [{type: ReplicaFailure, status: 'True', message: exceeded quota}]}", Updating, "0 of 2 ready: exceeded quota"},
+		{"a missed deadline", aDeployment + "status: {observedGeneration: 2, conditions: [{type: Progressing, status: 'False', reason: ProgressDeadlineExceeded}]}", Failed, "deadline"},
+		{"the previous rollout's deadline", aDeployment + "status: {observedGeneration: 1, conditions: [{type: Progressing, status: 'False', reason: ProgressDeadlineExceeded}]}", Updating, "generation 2"},
+		{"a new StatefulSet of no replicas", "apiVersion: apps/v1, kind: StatefulSet, spec: {replicas: 0}", Ready, "0 of 0 ready"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			got := Of(parse(t, "{"+c.object+"}"))
+			if got.State != c.state || !strings.Contains(got.Reason, c.reason) {
+				t.Errorf("got %q, want %s with %q", got, c.state, c.reason)
+			}
+		})
+	}
+}
+
+func TestGoals(t *testing.T) {
+	widget := parse(t, "{"+aWidget+`status: {phase: "a=b", count: 3, on_: true, items: [{ok: true}, {ok: false}], conditions: [
+		{type: Synced, status: 'True', observedGeneration: 2}, {type: Old, status: 'True', observedGeneration: 1}, {type: Degraded, status: 'False'}]}}`)
+	for text, met := range map[string]bool{
+		"ready": true, "create": true, "delete": false,
+		"condition=synced": true, "condition=Old": false, "condition=Degraded": false, "condition=Degraded=false": true, "condition=None": false,
+		"jsonpath={.status.phase}=a=b": true, "jsonpath='{.status.count}'=3": true, "jsonpath=.status.on_=true": true, "jsonpath={.status.count}=4": false,
+		"jsonpath={.status.count}": true, "jsonpath={.status.none}": false, "jsonpath={.status.items[*].ok}=true": false, "jsonpath={.status.items[5].ok}": false,
+		`jsonpath={.status.conditions[?(@.type=="Synced")].status}=True`: true,
+	} {
+		goal, err := ParseGoal(text)
+		if err != nil {
+			t.Errorf("%s: %v", text, err)
+			continue
+		}
+		if v := goal.judge(widget); v.met != met || (!met && v.Reason == "") {
+			t.Errorf("%s: got %+v, want met: %t", text, v, met)
+		}
+		if again, err := ParseGoal(goal.String()); err != nil || again != goal {
+			t.Errorf("%s reads back as %v, %v", goal, again, err)
+		}
+	}
+	for _, text := range []string{"", "done", "condition=", "condition=A=", "jsonpath=", "jsonpath={.a", "jsonpath={.a[}", "jsonpath={.a}{.b}", "jsonpath={.a}=", "jsonpath={.a}==b"} {
+		if _, err := ParseGoal(text); err == nil {
+			t.Errorf("%q was accepted", text)
+		}
+	}
+}
+
+func TestGoalDoesNotQuoteASecret(t *testing.T) {
+	goal, _ := ParseGoal("jsonpath={.data.key}=other")
+	if v := goal.judge(parse(t, "{apiVersion: v1, kind: Secret, data: {key: aHVudGVyMg==}}")); v.met || strings.Contains(v.Reason, "aHVudGVyMg") {
+		t.Errorf("got %+v", v)
+	}
+}
+
+func TestMergedSelectorsMissNoPod(t *testing.T) {
+	set := rapid.MapOfN(rapid.SampledFrom([]string{"a", "b", "c"}), rapid.SampledFrom([]string{"1", "2", "3"}), 1, 3)
+	rapid.Check(t, func(t *rapid.T) {
+		sets := rapid.SliceOfN(set, 1, 12).Draw(t, "selectors")
+		var selectors []labels.Selector
+		for _, s := range sets {
+			selectors = append(selectors, labels.SelectorFromSet(s))
+		}
+		few := merged(selectors)
+		if len(few) > 3 {
+			t.Fatalf("three labels need %d selectors: %v", len(few), few)
+		}
+		for _, pod := range sets {
+			if !slices.ContainsFunc(few, func(s labels.Selector) bool { return s.Matches(labels.Set(pod)) }) {
+				t.Fatalf("%v miss %v", few, pod)
+			}
+		}
+	})
+}
