@@ -46,7 +46,7 @@ func (f folder) start(path string, args []string, group int) error {
 	}
 	defer func() { _ = log.Close() }()
 
-	cmd := exec.Command(path, args...) //nolint:noctx // It outlives the call that starts it.
+	cmd := exec.Command(path, args...)
 	cmd.Dir = string(f)
 	// Nothing of the user's reaches the programs: no kubeconfig, proxy or ETCD_ setting.
 	cmd.Env = []string{"HOME=" + string(f), "TMPDIR=" + string(f)}
@@ -105,15 +105,17 @@ func (f folder) lastWords(program string) string {
 
 // A keeper is a shell that leads the cluster's process group and reads a pipe
 // from this process. However this process ends, the pipe closes, and the
-// keeper removes the folder and kills the group.
+// keeper kills the group and removes the folder.
 type keeper struct {
 	cmd  *exec.Cmd
 	pipe io.WriteCloser
 }
 
 func startKeeper(f folder) (*keeper, error) {
-	const script = `read -r word; [ "$word" = leave ] && exit; rm -rf -- "$1"; kill -s KILL 0`
-	cmd := exec.Command("/bin/sh", "-c", script, "thole-sandbox-keeper", string(f)) //nolint:noctx // It outlives the call that starts it.
+	// The programs would put files back, so they end first, by a signal that the keeper can ignore.
+	const script = `read -r word; [ "$word" = leave ] && exit
+		trap '' ABRT; kill -s ABRT 0; rm -rf -- "$1" || rm -rf -- "$1"; kill -s KILL 0`
+	cmd := exec.Command("/bin/sh", "-c", script, "thole-sandbox-keeper", string(f))
 	cmd.Env = []string{"PATH=/usr/bin:/bin:" + os.Getenv("PATH")}
 	pipe, err := cmd.StdinPipe()
 	if err != nil {

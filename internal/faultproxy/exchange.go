@@ -30,7 +30,7 @@ type exchange struct {
 	record *Request // Only its Status changes, under the proxy's lock.
 	conn   *conn
 
-	ctx    context.Context //nolint:containedctx // An exchange is one request.
+	ctx    context.Context
 	cancel context.CancelCauseFunc
 	gate   atomic.Pointer[chan struct{}] // The reply waits until it is closed.
 

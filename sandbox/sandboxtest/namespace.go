@@ -2,25 +2,30 @@ package sandboxtest
 
 import (
 	"context"
-	"net"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/thole-dev/thole/sandbox"
+	"github.com/thole-dev/thole"
 )
+
+// Client returns a new administrator's client for the test's cluster, with the
+// test's [Namespace] as its default.
+func Client(t testing.TB, opts ...Option) *thole.Client {
+	t.Helper()
+	c, err := thole.Connect(thole.Config{REST: RESTConfig(t, opts...), Namespace: Namespace(t, opts...)})
+	if err != nil {
+		t.Fatalf("sandboxtest: %v", err)
+	}
+	return c
+}
 
 // Namespace returns the test's own namespace, which is named after it and in
 // which pods can be created at once. A subtest has another than its parent.
@@ -28,8 +33,12 @@ import (
 func Namespace(t testing.TB, opts ...Option) string {
 	t.Helper()
 	c, running := clusterFor(t, opts)
-	create, known := c.namespaces.LoadOrStore(t, sync.OnceValues(func() (string, error) {
-		return createNamespace(running, t.Name())
+	create, known := c.namespaces.LoadOrStore(t, sync.OnceValues(func() (name string, err error) {
+		err = setUp(running, func(ctx context.Context, c *thole.Client) error {
+			name, err = createNamespace(ctx, c, t.Name())
+			return err
+		})
+		return name, err
 	}))
 	if lacks := running.Lacks(); !known && len(lacks) > 0 {
 		t.Cleanup(func() {
@@ -71,46 +80,19 @@ func namespacePrefix(testName string) string {
 	return strings.TrimRight(name[:min(len(name), 30)], "-") + "-"
 }
 
-func createNamespace(c *sandbox.Cluster, testName string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), setUpTimeout)
-	defer cancel()
-	client, closeIdle, err := dial(c)
-	if err != nil {
-		return "", err
-	}
-	defer closeIdle()
-
-	var namespace, account unstructured.Unstructured
-	namespace.SetGroupVersionKind(schema.GroupVersionKind{Version: "v1", Kind: "Namespace"})
-	namespace.SetGenerateName(namespacePrefix(testName))
-	created, err := client.Resource(schema.GroupVersionResource{Version: "v1", Resource: "namespaces"}).
-		Create(ctx, &namespace, metav1.CreateOptions{})
+func createNamespace(ctx context.Context, c *thole.Client, testName string) (string, error) {
+	namespace, err := thole.For[corev1.Namespace](c).Create(ctx, &corev1.Namespace{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: namespacePrefix(testName)},
+	})
 	if err != nil {
 		return "", err
 	}
 	// Pods are refused until this exists, and the controller manager takes a moment to make it.
-	account.SetGroupVersionKind(schema.GroupVersionKind{Version: "v1", Kind: "ServiceAccount"})
-	account.SetName("default")
-	_, err = client.Resource(schema.GroupVersionResource{Version: "v1", Resource: "serviceaccounts"}).
-		Namespace(created.GetName()).Create(ctx, &account, metav1.CreateOptions{})
+	_, err = thole.For[corev1.ServiceAccount](c).In(namespace.Name).Create(ctx, &corev1.ServiceAccount{
+		ObjectMeta: metav1.ObjectMeta{Name: "default"},
+	})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return "", err
 	}
-	return created.GetName(), nil
-}
-
-const setUpTimeout = 2 * time.Minute
-
-// dial returns a client on connections of its own, so that closing them
-// leaves no goroutine for a test's leak check to find.
-func dial(c *sandbox.Cluster) (client *dynamic.DynamicClient, closeIdle func(), err error) {
-	config := c.RESTConfig()
-	config.UserAgent = "sandboxtest"
-	config.Dial = new(net.Dialer).DialContext // Keeps the transport out of client-go's cache.
-	httpClient, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return nil, nil, err
-	}
-	client, err = dynamic.NewForConfigAndClient(config, httpClient)
-	return client, func() { utilnet.CloseIdleConnectionsFor(httpClient.Transport) }, err
+	return namespace.Name, nil
 }

@@ -8,20 +8,23 @@
 // Nothing is built during a test. Run this once, or name prebuilt programs in
 // THOLE_ASSETS or KUBEBUILDER_ASSETS:
 //
-//	go run github.com/thole-dev/thole/cmd/thole sandbox install
+//	go run github.com/thole-dev/thole/sandbox/install
 package sandboxtest
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"k8s.io/client-go/rest"
 
+	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/sandbox"
 )
 
@@ -120,12 +123,14 @@ func clusterFor(t testing.TB, opts []Option) (*cluster, *sandbox.Cluster) {
 	c, n := lookUp(t, opts)
 	running, err := c.start()
 	if errors.Is(err, sandbox.ErrNotInstalled) {
-		t.Fatalf("sandboxtest: %v. Build it once, in about 10 minutes:\n\n\tgo run github.com/thole-dev/thole/cmd/thole sandbox install\n\nor name prebuilt programs in THOLE_ASSETS.", err)
+		t.Fatalf("sandboxtest: %v. Build it once, in about 10 minutes:\n\n\tgo run github.com/thole-dev/thole/sandbox/install\n\nor name prebuilt programs in THOLE_ASSETS.", err)
 	} else if err != nil {
 		t.Fatalf("sandboxtest: %v", err)
 	}
 	for _, path := range n.crds {
-		install, _ := c.crds.LoadOrStore(path, sync.OnceValue(func() error { return installCRDs(running, path) }))
+		install, _ := c.crds.LoadOrStore(path, sync.OnceValue(func() error {
+			return setUp(running, func(ctx context.Context, c *thole.Client) error { return installCRDs(ctx, c, path) })
+		}))
 		if err := install.(func() error)(); err != nil {
 			t.Fatalf("sandboxtest: CRDs of %s: %v", path, err)
 		}
@@ -171,4 +176,24 @@ func (c *cluster) stop() error {
 		return running.Stop()
 	}
 	return nil
+}
+
+// setUp runs a step on connections of its own, which it then closes, so that
+// no goroutine is left for a test's leak check to find.
+func setUp(running *sandbox.Cluster, step func(context.Context, *thole.Client) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	defer cancel()
+	config := running.RESTConfig()
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return err
+	}
+	transport := &http.Transport{TLSClientConfig: tlsConfig}
+	defer transport.CloseIdleConnections()
+	config.Transport, config.TLSClientConfig = transport, rest.TLSClientConfig{}
+	c, err := thole.Connect(thole.Config{REST: config, FieldManager: "sandboxtest"})
+	if err != nil {
+		return err
+	}
+	return step(ctx, c)
 }
