@@ -1,0 +1,48 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+STAMP := -X github.com/thole-dev/thole/internal/cli.version=$(VERSION)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+GOTEST ?= go test
+TESTFLAGS ?=
+BENCHFLAGS ?=
+
+.PHONY: build install sandbox demo test lint bench dist api check-api check-install clean
+
+build: ## bin/thole
+	go build -ldflags '$(STAMP)' -o bin/thole ./cmd/thole
+
+install: ## thole, in Go's folder for programs
+	go install -ldflags '$(STAMP)' ./cmd/thole
+
+sandbox: ## Build the sandbox's control plane, once.
+	go run ./sandbox/install
+
+demo: build ## Apply examples/shop to the sandbox and wait until it is ready.
+	bin/thole apply --sandbox -f examples/shop --wait
+
+test: sandbox ## Both modules' tests. TESTFLAGS=-race adds the race detector to the library's.
+	$(GOTEST) -timeout 20m $(TESTFLAGS) ./...
+	cd bench && $(GOTEST) -timeout 20m ./...
+
+lint: ## Needs golangci-lint 2.
+	go vet ./...
+	golangci-lint run ./...
+	cd bench && go vet ./... && golangci-lint run ./...
+
+bench: build sandbox ## The apply benchmark. BENCHFLAGS=-help lists its options.
+	cd bench && go build -o ../bin/ ./applybench/...
+	bin/applybench $(BENCHFLAGS)
+
+dist: ## Static archives and their checksums, in dist/.
+	scripts/dist '$(VERSION)' '$(STAMP)' $(PLATFORMS)
+
+api: ## Record the exported API.
+	scripts/api record
+
+check-api: ## Fail if the exported API has changed incompatibly since it was recorded.
+	scripts/api check
+
+check-install: sandbox ## Install and use the last commit from outside the checkout.
+	scripts/check-install
+
+clean:
+	rm -rf bin dist
