@@ -1,0 +1,144 @@
+// Package workload lists what runs containers in a cluster, with images and
+// readiness, and exports objects in a form that applies to another cluster.
+package workload
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/thole-dev/thole/status"
+)
+
+// Workload is an object that runs containers.
+type Workload struct {
+	ID ID `json:"id"`
+	// Containers lists the init containers first.
+	Containers []Container `json:"containers"`
+	// Status is Ready, Updating, Failed or Unknown. A workload that is being deleted is Updating.
+	Status status.Status `json:"status"`
+	// Rollout is nil for kinds that keep no count of pods, such as CronJobs.
+	Rollout *Rollout `json:"rollout,omitempty"`
+	// Addon marks a workload that the cluster's provider manages.
+	Addon bool `json:"addon,omitempty"`
+	// Object is the workload as the server returned it.
+	Object *unstructured.Unstructured `json:"-"`
+}
+
+// Container is one image that a workload runs.
+type Container struct {
+	// Name is the container's name or, for a HelmRelease, the image's path in its values.
+	Name  string `json:"name"`
+	Image string `json:"image"`
+	Init  bool   `json:"init,omitempty"`
+}
+
+// Rollout counts a workload's pods.
+type Rollout struct {
+	Desired   int64 `json:"desired"`
+	Updated   int64 `json:"updated"`
+	Ready     int64 `json:"ready"`
+	Available int64 `json:"available"`
+	// Outdated counts the pods of an earlier spec.
+	Outdated int64 `json:"outdated"`
+}
+
+// Kind describes a kind of workload.
+type Kind struct {
+	GroupKind schema.GroupKind
+	// Containers finds an object's containers. If it is nil, they are those of the pod template at spec.template.
+	Containers func(*unstructured.Unstructured) []Container
+}
+
+// kindsWith returns the built-in kinds and the caller's, which replace built-in ones of the same group and kind.
+func kindsWith(further []Kind) []Kind {
+	kinds := []Kind{
+		{GroupKind: schema.GroupKind{Group: "apps", Kind: "Deployment"}},
+		{GroupKind: schema.GroupKind{Group: "apps", Kind: "DaemonSet"}},
+		{GroupKind: schema.GroupKind{Group: "apps", Kind: "StatefulSet"}},
+		{schema.GroupKind{Group: "batch", Kind: "CronJob"}, func(obj *unstructured.Unstructured) []Container {
+			return podContainers(obj, "spec", "jobTemplate", "spec", "template", "spec")
+		}},
+		{schema.GroupKind{Group: "helm.toolkit.fluxcd.io", Kind: "HelmRelease"}, releaseImages},
+		{schema.GroupKind{Group: "helm.fluxcd.io", Kind: "HelmRelease"}, releaseImages},
+	}
+	for _, kind := range further {
+		kinds = append(slices.DeleteFunc(kinds, func(k Kind) bool { return k.GroupKind == kind.GroupKind }), kind)
+	}
+	return kinds
+}
+
+func (k Kind) describe(obj *unstructured.Unstructured) Workload {
+	w := Workload{
+		ID:     ID{Namespace: obj.GetNamespace(), Kind: strings.ToLower(k.GroupKind.Kind), Name: obj.GetName()},
+		Status: status.Of(obj), Rollout: rolloutOf(obj), Addon: isAddon(obj), Object: obj,
+	}
+	if w.Status.State == status.Terminating {
+		w.Status.State = status.Updating
+	}
+	if k.Containers != nil {
+		w.Containers = k.Containers(obj)
+	} else {
+		w.Containers = podContainers(obj, "spec", "template", "spec")
+	}
+	if w.Containers == nil {
+		w.Containers = []Container{}
+	}
+	return w
+}
+
+func podContainers(obj *unstructured.Unstructured, podSpec ...string) []Container {
+	var containers []Container
+	for _, list := range []string{"initContainers", "containers"} {
+		for _, fields := range mapsAt(obj.Object, append(slices.Clip(podSpec), list)...) {
+			name, _ := fields["name"].(string)
+			image, _ := fields["image"].(string)
+			containers = append(containers, Container{Name: name, Image: image, Init: list == "initContainers"})
+		}
+	}
+	return containers
+}
+
+// mapsAt returns the items of a list of maps, not copies of them.
+func mapsAt(fields map[string]any, path ...string) []map[string]any {
+	value, _, _ := unstructured.NestedFieldNoCopy(fields, path...)
+	list, _ := value.([]any)
+	var items []map[string]any
+	for _, item := range list {
+		if item, ok := item.(map[string]any); ok {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+func rolloutOf(obj *unstructured.Unstructured) *Rollout {
+	count := func(field string) int64 {
+		n, _, _ := unstructured.NestedInt64(obj.Object, "status", field)
+		return n
+	}
+	if obj.GetKind() == "DaemonSet" {
+		updated := count("updatedNumberScheduled")
+		return &Rollout{
+			Desired: count("desiredNumberScheduled"), Updated: updated, Ready: count("numberReady"),
+			Available: count("numberAvailable"), Outdated: max(count("currentNumberScheduled")-updated, 0),
+		}
+	}
+	desired, scales, _ := unstructured.NestedInt64(obj.Object, "spec", "replicas")
+	if !scales {
+		return nil
+	}
+	updated := count("updatedReplicas")
+	return &Rollout{
+		Desired: desired, Updated: updated, Ready: count("readyReplicas"),
+		Available: count("availableReplicas"), Outdated: max(count("replicas")-updated, 0),
+	}
+}
+
+func isAddon(obj *unstructured.Unstructured) bool {
+	labels := obj.GetLabels()
+	mode := labels["addonmanager.kubernetes.io/mode"]
+	return obj.GetNamespace() == "kube-system" && (labels["kubernetes.io/cluster-service"] == "true" || mode == "EnsureExists" || mode == "Reconcile")
+}
