@@ -15,12 +15,12 @@ const (
 )
 
 // Event reports progress on one object. While a run waits for its turn at a
-// set, the object is the set's record.
+// set, the object is the set's record, which is Ready when the turn has come.
 type Event struct {
 	ID    ID
 	Phase Phase
 	// Reason says what is being waited for, or why the object is not ready.
 	Reason string
-	// Change is the object's outcome so far, in PhaseDone, PhaseReady and PhaseNotReady.
+	// Change is the object's outcome so far, once it is Done. The record has none.
 	Change *Change
 }

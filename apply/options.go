@@ -57,14 +57,14 @@ type Options struct {
 	// RecreateIf says so per object. The annotation thole.dev/recreate does too,
 	// and the most permissive of the three holds.
 	RecreateIf func(*unstructured.Unstructured) Recreate
-	// Ignore is asked about each object that exists, with its metadata on the
-	// server. An object that it picks is neither written nor pruned.
-	Ignore func(id ID, live metav1.Object) bool
+	// Ignore is asked about each object as the input has it, and again with its
+	// metadata on the server. One that it picks is neither written nor pruned.
+	Ignore func(id ID, object metav1.Object) bool
 
 	// Verify asks the server about every object, also those whose metadata
 	// proves them unchanged.
 	Verify bool
-	// VerifyIf does so for the objects that it picks.
+	// VerifyIf does so for the objects that it picks, by their metadata on the server.
 	VerifyIf func(id ID, live metav1.Object) bool
 	// ReadBack fetches the objects that were not sent, so that [Change.Object] is
 	// whole for them too.

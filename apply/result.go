@@ -1,9 +1,13 @@
 package apply
 
 import (
+	"encoding/json"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/thole-dev/thole/apply/internal/secret"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -59,17 +63,35 @@ type Change struct {
 	// After was computed here.
 	Local bool
 
-	stored []byte
+	// stored is the server's JSON. Metadata stands in for it if the object was not sent.
+	stored   sealed
+	metadata *metav1.ObjectMeta
 }
+
+// sealed holds bytes where printing a Change with %v does not reach them.
+type sealed func() []byte
+
+func seal(data []byte) sealed { return func() []byte { return data } }
 
 // Object returns the object as the server stored it, or nil if the run left
 // none. Of an object that was not sent only the metadata is known, unless
 // [Options.ReadBack] is set. A Secret's values are replaced by a placeholder
 // that the server does not accept. Each call returns a new copy.
 func (c *Change) Object() *unstructured.Unstructured {
+	var data []byte
+	if c.stored != nil {
+		data = c.stored()
+	}
+	if data == nil && c.metadata != nil {
+		kind := metav1.TypeMeta{APIVersion: c.APIVersion, Kind: c.Kind}
+		data, _ = json.Marshal(metav1.PartialObjectMetadata{TypeMeta: kind, ObjectMeta: *c.metadata}) // it came from the server
+	}
 	u := &unstructured.Unstructured{}
-	if c.stored == nil || u.UnmarshalJSON(c.stored) != nil {
+	if data == nil || u.UnmarshalJSON(data) != nil {
 		return nil
+	}
+	if c.GroupKind() == secretKind {
+		u.Object, _ = secret.Redact(withoutAnnotations(u.Object, isDigestKey), nil)
 	}
 	return u
 }

@@ -2,4 +2,6 @@ package cli
 
 import "github.com/spf13/cobra"
 
-func applyCommands(*app) []*cobra.Command { return nil }
+func applyCommands(a *app) []*cobra.Command {
+	return []*cobra.Command{applyCommand(a), diffCommand(a), deleteCommand(a)}
+}

@@ -1,0 +1,79 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/rogpeppe/go-internal/diff"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/manifest"
+)
+
+// Plan is what a run would do, with each changed object before and after.
+type Plan struct {
+	Result
+
+	client   *thole.Client
+	objects  []manifest.Object
+	opts     Options
+	approved map[types.UID]bool
+}
+
+// NewPlan works out a run by the server's dry run, and writes nothing. With
+// [DryRunClient] in the options it only reads. An object that would fail is in
+// the plan as Failed, and in the error; the plan is nil only as a result of
+// [Run] would be. It keeps the objects, which must not change before [Plan.Run].
+func NewPlan(ctx context.Context, c *thole.Client, objects []manifest.Object, opts Options) (*Plan, error) {
+	dry := opts
+	dry.DryRun, dry.Progress = max(opts.DryRun, DryRunServer), nil
+	result, err := Run(ctx, c, objects, dry)
+	if result == nil {
+		return nil, err
+	}
+	opts.DryRun = DryRunNone
+	p := &Plan{Result: *result, client: c, objects: objects, opts: opts, approved: map[types.UID]bool{}}
+	for i := range p.Changes {
+		if action := p.Changes[i].Action; action == Recreated || action == Pruned || action == Deleted {
+			p.approved[p.Changes[i].UID] = true
+		}
+	}
+	return p, err
+}
+
+// Run carries the plan out, and calls the options' Progress. It looks at the
+// cluster again, so it repairs what has changed since, but it deletes or
+// recreates no object other than the very ones that the plan showed.
+func (p *Plan) Run(ctx context.Context) (*Result, error) {
+	r, err := newRun(p.client, p.opts)
+	if err != nil {
+		return nil, err
+	}
+	r.approved = p.approved
+	return r.apply(ctx, p.objects)
+}
+
+// Diff returns the hunks of a unified diff from Before to After, as YAML and
+// without file headers. It is empty if they are the same.
+func (c *Change) Diff() string {
+	text := string(diff.Diff("", asYAML(c.Before), "", asYAML(c.After)))
+	if _, hunks, found := strings.Cut(text, "\n@@"); found {
+		return "@@" + hunks
+	}
+	return ""
+}
+
+func asYAML(u *unstructured.Unstructured) []byte {
+	if u == nil {
+		return nil
+	}
+	text, err := yaml.Marshal(u.Object)
+	if err != nil {
+		return fmt.Appendf(nil, "# cannot be shown: %v\n", err)
+	}
+	return text
+}

@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/manifest"
+)
+
+// runFlags are shared by apply, diff and delete.
+type runFlags struct {
+	inputs
+	options apply.Options
+	dryRun  string
+	output  string
+}
+
+func (f *runFlags) addRunFlags(cmd *cobra.Command, setUsage string) {
+	f.addFlags(cmd)
+	flags, o := cmd.Flags(), &f.options
+	flags.StringVar(&o.Set, "applyset", "", setUsage)
+	flags.BoolVar(&o.AllowDataLoss, "allow-data-loss", false, "Let a set's volumes and claims be deleted, and its definitions and namespaces with what they hold")
+	flags.StringVar(&o.FieldManager, "field-manager", "thole", "Name under which the server records the fields that are applied")
+	flags.DurationVar(&o.Timeout, "timeout", apply.DefaultTimeout, "Give up after this long; 0 never does")
+	flags.IntVar(&o.Concurrency, "concurrency", apply.DefaultConcurrency, "Most requests in flight; fewer while the server answers 429")
+	flags.DurationVar(&o.LeaseDuration, "lease-duration", apply.DefaultLeaseDuration, "How long this run, if it dies, keeps others from writing the set")
+	flags.Var(choice{&f.dryRun, []string{"none", "server", "client", "true", "false"}}, "dry-run", "Write nothing: ask the server what would happen, or with =client only read")
+	flags.Lookup("dry-run").NoOptDefVal = "server"
+	_ = cmd.RegisterFlagCompletionFunc("dry-run", cobra.FixedCompletions([]string{"none", "server", "client"}, cobra.ShellCompDirectiveNoFileComp))
+	addOutputFlag(cmd, &f.output, "json", "yaml")
+}
+
+// check refuses bad values, and completes the options.
+func (f *runFlags) check(a *app) error {
+	o := &f.options
+	switch {
+	case o.Timeout < 0:
+		return usagef("--timeout cannot be negative")
+	case o.Concurrency < 1:
+		return usagef("--concurrency must be at least 1")
+	case o.LeaseDuration < 100*time.Millisecond:
+		return usagef("--lease-duration must be at least 100ms")
+	case o.FieldManager == "":
+		return usagef("--field-manager cannot be empty")
+	case o.Timeout == 0:
+		o.Timeout = -1
+	}
+	o.Namespace = a.config.Namespace
+	o.DryRun = map[string]apply.DryRun{"server": apply.DryRunServer, "true": apply.DryRunServer, "client": apply.DryRunClient}[f.dryRun]
+	return nil
+}
+
+// applyFlags are the same for apply and diff, so that one command line serves both.
+type applyFlags struct {
+	runFlags
+	force, recreate bool
+}
+
+func (f *applyFlags) addApplyFlags(cmd *cobra.Command) {
+	f.addRunFlags(cmd, "Track the objects as the set of this name, whose record is kept in the namespace")
+	flags, o := cmd.Flags(), &f.options
+	flags.BoolVar(&o.Prune, "prune", false, "Delete the set's members that are no longer in the input")
+	flags.BoolVar(&o.AllowEmpty, "allow-empty", false, "Accept an input without objects")
+	flags.BoolVar(&o.Wait, "wait", false, "Wait until every object is ready")
+	flags.BoolVar(&f.force, "force-conflicts", false, "Take fields from other managers, and objects from other sets")
+	flags.StringSliceVar(&o.TakeOver, "take-over", nil, "Make all fields of this manager ours, such as helm or kubectl; may be repeated")
+	flags.BoolVar(&f.recreate, "recreate", false, "Delete and create objects that cannot be changed in place, and changed Jobs and Pods")
+	flags.BoolVar(&o.Verify, "verify", false, "Ask the server about every object, also those that look unchanged")
+	flags.Bool("server-side", true, "Accepted for kubectl's sake: every apply is server-side")
+}
+
+// prepare checks the flags, and reads the input before it connects.
+func (f *applyFlags) prepare(ctx context.Context, a *app) (*thole.Client, []manifest.Object, error) {
+	o := &f.options
+	switch {
+	case o.Prune && o.Set == "":
+		return nil, nil, usagef("--prune needs --applyset NAME, which says what may be deleted")
+	case o.Prune && f.selector != "":
+		return nil, nil, usagef("--prune excludes -l: every member that the selector leaves out would be deleted")
+	}
+	if err := f.check(a); err != nil {
+		return nil, nil, err
+	}
+	if f.force {
+		o.Force = apply.ForceAlways
+	}
+	if f.recreate {
+		o.Recreate = apply.RecreateOnChange
+	}
+	objects, err := f.load(ctx, a)
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := a.client(ctx)
+	return c, objects, err
+}

@@ -1,0 +1,191 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/progress"
+	"github.com/thole-dev/thole/manifest"
+)
+
+// runReport prints a run: a line per object on stdout as it is done, and all else on stderr.
+type runReport struct {
+	a         *app
+	display   progressDisplay
+	lines     io.Writer
+	namespace string
+	format    string
+	dry       bool
+}
+
+func (a *app) startReport(title string, total int, namespace string, f *runFlags) *runReport {
+	r := &runReport{a: a, display: a.startProgress(title, total), namespace: namespace, format: f.output, dry: f.options.DryRun != apply.DryRunNone}
+	r.lines = r.display.Writer(a.out)
+	return r
+}
+
+func (r *runReport) event(e apply.Event) {
+	shown := progress.Event{Namespace: e.ID.Namespace, Object: e.ID.KindName(), Action: string(e.Phase), Reason: e.Reason}
+	switch e.Phase {
+	case apply.PhaseApplying, apply.PhaseDeleting:
+		shown.Phase = progress.Running
+	case apply.PhaseWaiting:
+		shown.Phase = progress.Waiting
+	case apply.PhaseReady:
+		shown.Phase = progress.Done
+	case apply.PhaseNotReady:
+		shown.Phase, shown.Log = progress.Failed, e.Change.Log
+	case apply.PhaseDone:
+		shown.Phase, shown.Action = progress.Done, string(e.Change.Action)
+		if e.Change.Err != nil {
+			shown.Phase, shown.Reason = progress.Failed, errors.Unwrap(e.Change.Err).Error()
+		}
+		if r.format == "" {
+			_, _ = io.WriteString(r.lines, r.line(e.Change)) // A closed stdout is reported when the command ends.
+		}
+	}
+	r.display.Update(shown)
+}
+
+func (r *runReport) line(c *apply.Change) string {
+	text := c.KindName() + " " + string(c.Action)
+	if c.Namespace != "" && c.Namespace != r.namespace {
+		text += " in " + c.Namespace
+	}
+	if r.dry {
+		text += " (dry run)"
+	}
+	if c.Note != "" {
+		text += ": " + c.Note
+	}
+	return printable(text) + "\n"
+}
+
+func (r *runReport) end(result *apply.Result, err error) error {
+	r.display.Stop()
+	if result == nil {
+		return errorsByLine(r.a, err)
+	}
+	if r.format != "" {
+		if err := printData(r.a.out, r.format, runDocumentOf(result, r.dry, err)); err != nil {
+			return err
+		}
+	}
+	r.a.notef("%s", runSummary(result, r.dry))
+	for i := range result.Changes {
+		if c := &result.Changes[i]; len(c.Log) > 0 {
+			r.a.notef("the last lines of a container of %s:", c.ID)
+			for _, line := range c.Log {
+				r.a.notef("  | %s", progress.Clean(line))
+			}
+		}
+	}
+	return errorsByLine(r.a, err)
+}
+
+func runSummary(result *apply.Result, dry bool) string {
+	var parts []string
+	for _, action := range []apply.Action{
+		apply.Created, apply.Updated, apply.Recreated, apply.Unchanged, apply.Pruned, apply.Deleted,
+		apply.Absent, apply.Kept, apply.Ignored, apply.Skipped, apply.Failed,
+	} {
+		if n := result.Count(action); n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", n, action))
+		}
+	}
+	if len(parts) == 0 {
+		return "no objects"
+	}
+	text, ready := strings.Join(parts, ", "), 0
+	for i := range result.Changes {
+		if result.Changes[i].Ready {
+			ready++
+		}
+	}
+	if ready > 0 {
+		text += fmt.Sprintf("; %d ready", ready)
+	}
+	if dry {
+		text += " (dry run)"
+	}
+	return text
+}
+
+// errorsByLine prints all but the last of a run's errors as the last will be, and returns that one.
+func errorsByLine(a *app, err error) error {
+	errs := splitErrors(err)
+	if len(errs) == 0 {
+		return nil
+	}
+	for _, err := range errs[:len(errs)-1] {
+		a.notef("error: %v", err)
+	}
+	return errs[len(errs)-1]
+}
+
+// splitErrors undoes errors.Join, and no other wrapping of several errors.
+func splitErrors(err error) []error {
+	if err == nil {
+		return nil
+	}
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok || len(joined.Unwrap()) == 0 || errors.Join(joined.Unwrap()...).Error() != err.Error() {
+		return []error{err}
+	}
+	var errs []error
+	for _, part := range joined.Unwrap() {
+		errs = append(errs, splitErrors(part)...)
+	}
+	return errs
+}
+
+// runDocument is the output of -o, for apply, diff and delete.
+type runDocument struct {
+	DryRun  bool                 `json:"dryRun"`
+	Objects []objectDocument     `json:"objects"`
+	Counts  map[apply.Action]int `json:"counts"`
+	Errors  []string             `json:"errors,omitempty"`
+}
+
+type objectDocument struct {
+	apply.ID
+	APIVersion string           `json:"apiVersion,omitempty"`
+	UID        types.UID        `json:"uid,omitempty"`
+	Source     manifest.Source  `json:"source,omitzero"`
+	Action     apply.Action     `json:"action"`
+	Note       string           `json:"note,omitempty"`
+	Ready      bool             `json:"ready,omitempty"`
+	Error      string           `json:"error,omitempty"`
+	Conflicts  []apply.Conflict `json:"conflicts,omitempty"`
+	Log        []string         `json:"log,omitempty"`
+	Diff       string           `json:"diff,omitempty"`
+	Local      bool             `json:"computedLocally,omitempty"`
+}
+
+func runDocumentOf(result *apply.Result, dry bool, err error) runDocument {
+	doc := runDocument{DryRun: dry, Objects: []objectDocument{}, Counts: map[apply.Action]int{}}
+	for i := range result.Changes {
+		c := &result.Changes[i]
+		object := objectDocument{
+			ID: c.ID, APIVersion: c.APIVersion, UID: c.UID, Source: c.Source, Action: c.Action,
+			Note: c.Note, Ready: c.Ready, Log: c.Log, Diff: c.Diff(), Local: c.Local,
+		}
+		if c.Err != nil {
+			object.Error = errors.Unwrap(c.Err).Error()
+		}
+		if conflict, ok := errors.AsType[*apply.ConflictError](c.Err); ok {
+			object.Conflicts = conflict.Conflicts
+		}
+		doc.Objects = append(doc.Objects, object)
+		doc.Counts[c.Action]++
+	}
+	for _, err := range splitErrors(err) {
+		doc.Errors = append(doc.Errors, err.Error())
+	}
+	return doc
+}
