@@ -1,5 +1,60 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
 
-func validateCommand(*app) *cobra.Command { return &cobra.Command{Use: "validate"} }
+	"github.com/spf13/cobra"
+
+	"github.com/thole-dev/thole/validate"
+)
+
+func validateCommand(a *app) *cobra.Command {
+	var in inputs
+	var output string
+	cmd := &cobra.Command{
+		Use:   "validate -f FILE|DIR|URL|- | -k DIR",
+		Short: "Check manifests against the cluster's schemas, writing nothing",
+		Long: `Check manifests against the cluster's schemas and against the CRDs among them,
+and report every fault with its file, line and field. Nothing is written, and no
+right is needed beyond a login.
+
+CEL rules, admission and the server's built-in rules are not in a schema;
+'thole apply --dry-run' has the server try those too.`,
+		Example: `  thole validate -R -f deploy
+  thole validate --sandbox -k overlays/prod -o json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx := cmd.Context()
+			objects, err := in.load(ctx, a)
+			if err != nil {
+				return err
+			}
+			c, err := a.client(ctx)
+			if err != nil {
+				return err
+			}
+			faults, err := validate.Objects(ctx, c, objects)
+			if err != nil {
+				return err
+			}
+			if output != "" {
+				err = printData(a.out, output, struct {
+					Objects int              `json:"objects"`
+					Faults  []validate.Fault `json:"faults"`
+				}{len(objects), append([]validate.Fault{}, faults...)})
+			} else {
+				for _, fault := range faults {
+					_, _ = fmt.Fprintln(a.out, printable(fault.String()))
+				}
+			}
+			a.notef("objects checked: %d, faults: %d", len(objects), len(faults))
+			if err == nil && len(faults) > 0 {
+				return exitWith(1, nil)
+			}
+			return err
+		},
+	}
+	in.addFlags(cmd)
+	addOutputFlag(cmd, &output, "json", "yaml")
+	return cmd
+}
