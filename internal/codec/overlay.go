@@ -58,7 +58,7 @@ func overlayList(whole, before, after []any) []any {
 			}
 		}
 	}
-	inPlace := len(before) == len(after)
+	inPlace := len(after) >= len(before) // After a removal, places say nothing.
 	pair(func(old, now int) bool { return old == now && reflect.DeepEqual(before[old], after[now]) })
 	pair(func(old, now int) bool { return reflect.DeepEqual(before[old], after[now]) })
 	pair(func(old, now int) bool {

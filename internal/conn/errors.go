@@ -99,6 +99,7 @@ func (c *Conn) refused(r Request, resp *http.Response) error {
 	var err *apierrors.StatusError
 	if status, ok := codec.DecodeStatus(resp.Header.Get("Content-Type"), body); ok {
 		status.Code = cmp.Or(status.Code, int32(resp.StatusCode)) //nolint:gosec // Three digits.
+		hideSecretValues(r, status)
 		err = &apierrors.StatusError{ErrStatus: *status}
 	} else {
 		text := strings.TrimSpace(string(body[:min(len(body), 512)]))

@@ -1,0 +1,220 @@
+package thole_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/cli-runtime/pkg/resource"
+	"k8s.io/client-go/restmapper"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/faultproxy"
+	"github.com/thole-dev/thole/interop"
+	"github.com/thole-dev/thole/sandbox/sandboxtest"
+)
+
+// kubectlMapper is put together as kubectl's is, but for its cache on disk.
+type kubectlMapper struct {
+	*interop.Getter
+	mapper meta.RESTMapper
+}
+
+func (k kubectlMapper) ToRESTMapper() (meta.RESTMapper, error) { return k.mapper, nil }
+
+// kubectl resolves its arguments with cli-runtime's builder, which stands in for it here.
+func TestEveryServedNameResolvesAsForKubectl(t *testing.T) {
+	c := sandboxtest.Client(t)
+	must(c.WaitForKind(ctx, schema.GroupVersionKind{Group: "other.thole.dev", Kind: "Widget"}))
+	cached := must(interop.Discovery(c))
+	kubectl := kubectlMapper{interop.RESTClientGetter(c), restmapper.NewShortcutExpander(restmapper.NewDeferredDiscoveryRESTMapper(cached), cached, nil)}
+	var names []string
+	for _, k := range must(c.Kinds(ctx)) {
+		for _, name := range append([]string{k.Plural, k.Singular, k.Kind}, k.ShortNames...) {
+			first, _, _ := strings.Cut(k.Group, ".")
+			names = append(names, name, strings.ToUpper(name), name+"."+k.Group, name+"."+first, name+"."+k.Version+"."+k.Group)
+		}
+	}
+	compared := 0
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		ours, err := c.Resolve(ctx, name)
+		if err != nil {
+			t.Errorf("%s: %v", name, err)
+			continue
+		}
+		infos, err := resource.NewBuilder(kubectl).Unstructured().NamespaceParam("a").ResourceTypeOrNameArgs(false, name+"/x").RequireObject(false).Do().Infos()
+		if err != nil && name != strings.ToLower(name) {
+			continue // kubectl takes short names in lower case only.
+		}
+		check(t, err)
+		want := infos[0].Mapping.GroupVersionKind
+		if parts := strings.Split(name, "."); len(parts) > 2 && slices.Contains(ours.ShortNames, parts[0]) && strings.HasPrefix(parts[1], "v1") {
+			want.Version = parts[1] // After a short name, kubectl ignores the version that was asked for.
+		}
+		equal(t, name, ours.GroupVersionKind(), want)
+		compared++
+	}
+	if compared < 600 {
+		t.Errorf("only %d names were compared", compared)
+	}
+	t.Logf("compared %d names", compared)
+}
+
+func TestANearMissSuggestsTheName(t *testing.T) {
+	t.Parallel()
+	c := sandboxtest.Client(t)
+	byGVK := func(apiVersion, kind string) error {
+		_, err := c.ResolveGVK(ctx, schema.FromAPIVersionAndKind(apiVersion, kind))
+		return err
+	}
+	_, byName := c.Resolve(ctx, "deplyoment")
+	for hint, err := range map[string]error{
+		`did you mean "deployments.apps"?`: byName,
+		`did you mean "ConfigMap"?`:        byGVK("v1", "ConfigMaps"),
+		"did you mean apiVersion apps/v1?": byGVK("extensions/v1beta1", "Deployment"),
+	} {
+		if !errors.Is(err, thole.ErrUnknownKind) || !meta.IsNoMatchError(err) || !strings.HasSuffix(err.Error(), hint) {
+			t.Errorf("got %v, want %s", err, hint)
+		}
+	}
+	check(t, byGVK("Apps/V1", "deployment"))
+}
+
+func TestPreferredKindsHoldOneVersionEach(t *testing.T) {
+	t.Parallel()
+	c := sandboxtest.Client(t)
+	versions := func(kinds []thole.Kind, _ error) (text string) {
+		for _, k := range kinds {
+			if k.Kind == "HorizontalPodAutoscaler" {
+				text += k.Version + " "
+			}
+		}
+		return text
+	}
+	equal(t, "all", versions(c.Kinds(ctx)), "v2 v1 ")
+	equal(t, "preferred", versions(c.PreferredKinds(ctx)), "v2 ")
+}
+
+func loads(p *faultproxy.Proxy) int {
+	return p.Count(func(r faultproxy.Request) bool { return r.Path == "/apis" })
+}
+
+func TestMissesShareAReload(t *testing.T) {
+	t.Parallel()
+	c, p := proxied(t, thole.Config{})
+	together(50, func(int) { must(c.Resolve(ctx, "pods")) })
+	equal(t, "requests of the first load", p.Count(), 2)
+
+	p.Forget()
+	p.Inject(faultproxy.Delay(time.Second))
+	together(50, func(int) {
+		_, err := c.Resolve(ctx, "absent")
+		failsWith(t, err, is(thole.ErrUnknownKind))
+	})
+	if n := loads(p); n < 1 || n > 3 {
+		t.Errorf("50 misses caused %d loads", n)
+	}
+}
+
+func TestKindsOnDiskAndByAge(t *testing.T) {
+	t.Parallel()
+	p := faultproxy.Start(t, sandboxtest.RESTConfig(t))
+	config := thole.Config{REST: p.RESTConfig(), CacheDir: t.TempDir()}
+	resolve := func(config thole.Config) { must(must(thole.Connect(config)).Resolve(ctx, "pods")) }
+	resolve(config)
+	resolve(config)
+	equal(t, "loads by two processes", loads(p), 1)
+
+	file := config.CacheDir + "/" + must(os.ReadDir(config.CacheDir))[0].Name()
+	check(t, os.WriteFile(file, []byte("{damaged"), 0o600))
+	resolve(config)
+	equal(t, "loads after damage", loads(p), 2)
+
+	resolve(thole.Config{REST: sandboxtest.RESTConfig(t), CacheDir: config.CacheDir})
+	equal(t, "files for two servers", len(must(os.ReadDir(config.CacheDir))), 2)
+
+	aging := must(thole.Connect(thole.Config{REST: p.RESTConfig(), KindsMaxAge: time.Nanosecond}))
+	must(aging.Resolve(ctx, "pods"))
+	must(aging.Resolve(ctx, "pods"))
+	equal(t, "loads with a short age", loads(p), 4)
+}
+
+func TestKindsFromAServerWithoutAggregatedDiscovery(t *testing.T) {
+	config := sandboxtest.RESTConfig(t)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			r.Header.Set("Accept", "application/json")
+			return next.RoundTrip(r)
+		})
+	})
+	got, want := must(must(thole.Connect(thole.Config{REST: config})).Resolve(ctx, "deploy")), must(sandboxtest.Client(t).Resolve(ctx, "deploy"))
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %#v, want %#v", got, want)
+	}
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func TestAKindComesAndGoes(t *testing.T) {
+	t.Parallel()
+	c := sandboxtest.Client(t)
+	gvk := schema.GroupVersionKind{Group: c.Namespace() + ".example", Version: "v1", Kind: "Latecomer"}
+	short, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+	defer cancel()
+	_, err := c.WaitForKind(short, gvk)
+	failsWith(t, err, is(context.DeadlineExceeded))
+
+	crds := thole.ForKind[unstructured.Unstructured](sandboxtest.Client(t), "crd")
+	crd := must(crds.Create(ctx, fromYAML[unstructured.Unstructured](fmt.Sprintf(`
+kind: CustomResourceDefinition
+metadata: {name: latecomers.%s}
+spec:
+  group: %[1]s
+  scope: Namespaced
+  names: {kind: Latecomer, plural: latecomers}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]`, gvk.Group))))
+	equal(t, "plural", must(c.WaitForKind(ctx, gvk)).Plural, "latecomers")
+
+	check(t, crds.Delete(ctx, crd.GetName()))
+	eventually(t, "the client notices that the kind is gone", func() bool {
+		_, err := thole.ForGVK[ownPod](c, gvk).List(ctx)
+		return errors.Is(err, thole.ErrUnknownKind)
+	})
+}
+
+func TestABrokenGroupFailsOnlyItself(t *testing.T) {
+	c := sandboxtest.Client(t)
+	services := thole.ForKind[unstructured.Unstructured](c, "apiservices")
+	must(services.Create(ctx, fromYAML[unstructured.Unstructured](`
+kind: APIService
+metadata: {name: v1.dead.example}
+spec: {group: dead.example, version: v1, groupPriorityMinimum: 1, versionPriority: 1, insecureSkipTLSVerify: true, service: {namespace: default, name: absent}}`)))
+	await := func(broken bool) {
+		eventually(t, "discovery follows the APIService", func() bool {
+			check(t, c.ReloadKinds(ctx))
+			kinds, err := c.Kinds(ctx)
+			return len(kinds) > 50 && broken == (err != nil && strings.Contains(err.Error(), "dead.example/v1"))
+		})
+	}
+	await(true)
+	must(thole.ForKind[ownPod](c, "pods").List(ctx))
+	_, err := c.Resolve(ctx, "things.dead.example")
+	failsWith(t, err, apierrors.IsServiceUnavailable)
+	_, err = c.ResolveGVK(ctx, schema.GroupVersionKind{Group: "dead.example", Version: "v1", Kind: "Thing"})
+	failsWith(t, err, apierrors.IsServiceUnavailable)
+	check(t, services.Delete(ctx, "v1.dead.example"))
+	await(false)
+}

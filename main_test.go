@@ -1,0 +1,141 @@
+package thole_test
+
+import (
+	"context"
+	"encoding/json"
+	"log"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/faultproxy"
+	"github.com/thole-dev/thole/sandbox"
+	"github.com/thole-dev/thole/sandbox/sandboxtest"
+)
+
+// The examples use these, on a cluster that KUBECONFIG names.
+var (
+	ctx    = context.Background()
+	client *thole.Client
+)
+
+func TestMain(m *testing.M) {
+	cluster, err := sandbox.Start(ctx, sandbox.Options{APIServerOnly: true})
+	if err == nil {
+		err = os.Setenv("KUBECONFIG", cluster.Kubeconfig())
+	}
+	if err == nil {
+		client, err = thole.Connect(thole.Config{})
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+	sandboxtest.Main(m, sandboxtest.APIServerOnly(), sandboxtest.CRDs("testdata/widgets.yaml"))
+	if err := cluster.Stop(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// must stops the test binary, with a trace to the call, if a step of set-up fails.
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func failsWith(t *testing.T, err error, is func(error) bool) {
+	t.Helper()
+	if !is(err) {
+		t.Errorf("got the wrong outcome: %v", err)
+	}
+}
+
+// proxied returns a client in the test's namespace whose requests pass a fault proxy.
+func proxied(t *testing.T, config thole.Config) (*thole.Client, *faultproxy.Proxy) {
+	t.Helper()
+	p := faultproxy.Start(t, sandboxtest.RESTConfig(t))
+	config.REST, config.Namespace = p.RESTConfig(), sandboxtest.Namespace(t)
+	return must(thole.Connect(config)), p
+}
+
+// fromYAML builds a T, dropping the fields that T does not name.
+func fromYAML[T any](text string) *T {
+	object := new(T)
+	if err := json.Unmarshal(must(yaml.YAMLToJSON([]byte(text))), object); err != nil {
+		panic(err)
+	}
+	return object
+}
+
+func configMap(name string, data ...string) *corev1.ConfigMap {
+	cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{}}
+	for i := 0; i < len(data); i += 2 {
+		cm.Data[data[i]] = data[i+1]
+	}
+	return cm
+}
+
+func newNamespace(c *thole.Client) string {
+	return must(thole.For[corev1.Namespace](c).Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "more-"}})).Name
+}
+
+// limitedTo returns the configuration of a user who may do anything in these namespaces and nothing elsewhere.
+func limitedTo(t *testing.T, namespaces ...string) *rest.Config {
+	t.Helper()
+	admin, user := sandboxtest.Client(t), "user-"+sandboxtest.Namespace(t)
+	config := sandboxtest.RESTConfig(t)
+	config.Impersonate = rest.ImpersonationConfig{UserName: user}
+	limited := must(thole.Connect(thole.Config{REST: config}))
+	for _, namespace := range namespaces {
+		must(thole.For[rbacv1.RoleBinding](admin).In(namespace).Create(ctx, &rbacv1.RoleBinding{
+			ObjectMeta: metav1.ObjectMeta{Name: user},
+			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
+			Subjects:   []rbacv1.Subject{{Kind: "User", Name: user}},
+		}))
+		eventually(t, "the binding takes effect", func() bool {
+			_, err := thole.For[corev1.Pod](limited).In(namespace).List(ctx)
+			return err == nil
+		})
+	}
+	return config
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func together(n int, do func(i int)) {
+	var group sync.WaitGroup
+	for i := range n {
+		group.Go(func() { do(i) })
+	}
+	group.Wait()
+}
