@@ -86,7 +86,8 @@ func (w *waiter) watchWarnings(namespace string) {
 	events := live.Watch(ctx, thole.For[corev1.Event](w.client).In(namespace), thole.Fields("type=Warning"))
 	follow(ctx, w, events, func(event live.Event[corev1.Event], _ error) {
 		e := event.Object
-		if e == nil || event.Type == live.Removed {
+		// These warnings about DNS settings come with every pod of some clusters, and hold none back.
+		if e == nil || event.Type == live.Removed || e.Reason == "DNSConfigForming" || e.Reason == "MissingClusterDNS" {
 			return
 		}
 		if last := b.warnings[e.InvolvedObject.UID]; last == nil || !lastSeen(e).Before(lastSeen(last)) {

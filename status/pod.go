@@ -2,7 +2,9 @@ package status
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -42,7 +44,9 @@ func troubleOf(pod *corev1.Pod) trouble {
 	}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-			return trouble{severity: blocked, text: joined("unschedulable", c.Message)}
+			// The scheduler goes on to list the remedies that it tried.
+			message, _, _ := strings.Cut(c.Message, " preemption: ")
+			return trouble{severity: blocked, text: joined("unschedulable", strings.TrimSuffix(message, " no new claims to deallocate,"))}
 		}
 	}
 	var worst trouble
@@ -80,7 +84,7 @@ func containerTrouble(pod *corev1.Pod, c corev1.ContainerStatus, isInit bool) tr
 			text = fmt.Sprintf("crash loop: %s (restarts: %d)", text, c.RestartCount)
 		}
 		if end.Reason == "StartError" || end.Reason == "ContainerCannotRun" {
-			text = joined(text, end.Message)
+			text = joined(text, rootCause(end.Message))
 		}
 		return trouble{severity: crashing, text: text, crashed: c.Name, previous: previous, restarts: c.RestartCount}
 	}
@@ -109,15 +113,21 @@ func containerTrouble(pod *corev1.Pod, c corev1.ContainerStatus, isInit bool) tr
 			}
 			return trouble{severity: crashing, text: fmt.Sprintf("%s: %q is not a valid image name", name, image), badImage: image}
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull":
-			return trouble{severity: blocked, text: joined(name, "cannot pull image "+image, waiting.Message)}
+			return trouble{severity: blocked, text: joined(name, "cannot pull image "+image, rootCause(waiting.Message))}
 		case "CrashLoopBackOff":
 			if last != nil {
 				return crash(last, true)
 			}
 		}
-		return trouble{severity: blocked, text: joined(name, waiting.Reason, waiting.Message)}
+		return trouble{severity: blocked, text: joined(name, waiting.Reason, rootCause(waiting.Message))}
 	}
 }
+
+// layers matches what the kubelet and the runtime put before a cause on its way up.
+var layers = regexp.MustCompile(`^(?:(?:(?:Back-off pulling image|failed to pull and unpack image|failed to resolve (?:reference|image))(?: "[^"]*")?|` +
+	`ErrImagePull|failed to create (?:containerd|shim) task|(?:OCI runtime|runc) create failed)(?:: |$)|rpc error: code = \w+ desc = )+`)
+
+func rootCause(message string) string { return layers.ReplaceAllString(message, "") }
 
 // imageOf prefers the spec's spelling of an image to the runtime's.
 func imageOf(pod *corev1.Pod, status corev1.ContainerStatus) string {

@@ -60,6 +60,7 @@ func TestOf(t *testing.T) {
 		{"a crashing init container", aPod + "status: {phase: Pending, initContainerStatuses: [{name: a, state: {terminated: {exitCode: 0}}}, {name: b, state: {terminated: {exitCode: 2}}}]}", Updating, "init container b exited with code 2"},
 		{"an impossible image", aPod + "status: {phase: Pending, containerStatuses: [{name: app, image: Bad, state: {waiting: {reason: InvalidImageName}}}]}", Failed, "not a valid image name"},
 		{"an image that was corrected", aPod + "status: {phase: Pending, containerStatuses: [{name: app, image: Old, state: {waiting: {reason: InvalidImageName}}}]}", Updating, "starting"},
+		{"a failing pull", aPod + `status: {containerStatuses: [{name: app, state: {waiting: {reason: ImagePullBackOff, message: 'Back-off pulling image "a:1": ErrImagePull: rpc error: code = NotFound desc = failed to pull and unpack image "a:1": denied'}}}]}`, Updating, "container app: cannot pull image Bad: denied"},
 		{"no node", aPod + "status: {phase: Pending, conditions: [{type: PodScheduled, status: 'False', reason: Unschedulable, message: no room}]}", Updating, "unschedulable: no room"},
 		{"a rollout half way", aDeployment + "status: {observedGeneration: 2, replicas: 3, updatedReplicas: 1, readyReplicas: 2}", Updating, "1 of 2 updated"},
 		{"old pods left", aDeployment + "status: {observedGeneration: 2, replicas: 3, updatedReplicas: 2, readyReplicas: 2}", Updating, "1 old still running"},

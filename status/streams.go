@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
-	"maps"
 	"net/url"
 	"strconv"
 	"sync"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/owners"
 	"github.com/thole-dev/thole/live"
 )
 
@@ -108,18 +108,11 @@ func (w *waiter) watchNames(items []*item) {
 }
 
 func sharedLabels(items []*item) labels.Set {
-	var shared labels.Set
+	objects := make([]*unstructured.Unstructured, len(items))
 	for i, it := range items {
-		if it.result.Target.Object == nil {
-			return nil
-		}
-		own := it.result.Target.Object.GetLabels()
-		if i == 0 {
-			shared = own
-		}
-		maps.DeleteFunc(shared, func(key, value string) bool { return !labels.Set(own).Has(key) || own[key] != value })
+		objects[i] = it.result.Target.Object
 	}
-	return shared
+	return owners.SharedLabels(objects)
 }
 
 // holdsAtMost asks the server about the size of a scope. Without a selector,

@@ -10,11 +10,9 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
@@ -193,55 +191,3 @@ func fill(ctx context.Context, c *thole.Client, nodes []*Node) (map[*Node]bool, 
 	return gone, nil
 }
 
-// Fetch returns the whole objects for ones of which the kind, namespace and name are known, in their
-// order, with nil for those that are gone. Secrets are returned as given, and their values never read.
-func Fetch(ctx context.Context, c *thole.Client, known []*unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
-	type place struct {
-		kind      schema.GroupVersionKind
-		namespace string
-	}
-	whole := make([]*unstructured.Unstructured, len(known))
-	places := map[place]map[string]int{}
-	for i, obj := range known {
-		p := place{obj.GroupVersionKind(), obj.GetNamespace()}
-		if p.kind.GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
-			whole[i] = obj
-			continue
-		}
-		if places[p] == nil {
-			places[p] = map[string]int{}
-		}
-		places[p][obj.GetName()] = i
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallel)
-	for p, indexes := range places {
-		r := thole.ForGVK[unstructured.Unstructured](c, p.kind).In(p.namespace)
-		if len(indexes) > few {
-			group.Go(func() error {
-				for obj, err := range r.All(ctx) {
-					if err != nil {
-						return err
-					}
-					if i, ok := indexes[obj.GetName()]; ok {
-						whole[i] = obj
-					}
-				}
-				return nil
-			})
-			continue
-		}
-		for name, i := range indexes {
-			group.Go(func() error {
-				obj, err := r.Get(ctx, name)
-				if err == nil {
-					whole[i] = obj
-				} else if !apierrors.IsNotFound(err) {
-					return err
-				}
-				return nil
-			})
-		}
-	}
-	return whole, group.Wait()
-}

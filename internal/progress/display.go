@@ -16,6 +16,9 @@ const (
 	patience = time.Second
 	// maxPlainLines bounds the lines of one round, which comes once per patience.
 	maxPlainLines = 20
+	// eraseBelow starts from the second column: erasing from the top left corner
+	// makes tmux and others copy the screen into their history, frame after frame.
+	eraseBelow = "\r \x1b[J\r"
 )
 
 // Options describe a display.
@@ -106,13 +109,13 @@ func (d *Display) show() {
 	lines := d.board.frame(width, height, time.Now())
 	// The cursor rests above the frame, so that erasing needs no count of lines,
 	// which a terminal that was made narrower would have changed by wrapping them.
-	_, _ = fmt.Fprintf(d.out, "\x1b[?2026h\r\x1b[J\n%s\x1b[%dA\r\x1b[?2026l", strings.Join(lines, "\n"), len(lines))
+	_, _ = fmt.Fprintf(d.out, "\x1b[?2026h%s\n%s\x1b[%dA\r\x1b[?2026l", eraseBelow, strings.Join(lines, "\n"), len(lines))
 	d.drawn = true
 }
 
 func (d *Display) erase() {
 	if d.drawn {
-		_, _ = io.WriteString(d.out, "\r\x1b[J")
+		_, _ = io.WriteString(d.out, eraseBelow)
 		d.drawn = false
 	}
 }

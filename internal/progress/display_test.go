@@ -111,7 +111,7 @@ func TestWritesGoAboveTheFrameAndStopErasesIt(t *testing.T) {
 		d.Stop()
 		d.Stop()
 		got := out.String()
-		if !strings.Contains(got, "\r\x1b[JWarning: deprecated\n") || !strings.HasSuffix(got, "\r\x1b[Jrest") || strings.Count(got, "Applying") != 2 {
+		if !strings.Contains(got, eraseBelow+"Warning: deprecated\n") || !strings.HasSuffix(got, eraseBelow+"rest") || strings.Count(got, "Applying") != 2 {
 			t.Errorf("got %q", got)
 		}
 	})

@@ -190,12 +190,21 @@ func shorten(name string, width int) string {
 	return ansi.Truncate(name, head, "") + "…" + ansi.Truncate(ansi.TruncateLeft(name, head+over+1, ""), width-head-1, "")
 }
 
+// wrap breaks text between words. Of too long a text it keeps both ends: a chain of errors ends with the root cause.
 func wrap(text string, width int) []string {
-	lines := strings.Split(ansi.Wrap(text, width, ""), "\n")
+	lines := []string{""}
+	for word := range strings.FieldsSeq(text) {
+		for piece := range strings.SplitSeq(ansi.Hardwrap(word, width, false), "\n") {
+			if longer := strings.TrimLeft(lines[len(lines)-1]+" "+piece, " "); ansi.StringWidth(longer) <= width {
+				lines[len(lines)-1] = longer
+			} else {
+				lines = append(lines, piece)
+			}
+		}
+	}
 	if len(lines) > maxReasonLines {
-		// Too long for its place, so that the frame cuts it with an ellipsis.
-		lines[maxReasonLines-1] = strings.Join(lines[maxReasonLines-1:], " ")
-		lines = lines[:maxReasonLines]
+		rest := strings.Join(lines[maxReasonLines-1:], " ")
+		lines = append(lines[:maxReasonLines-1], ansi.TruncateLeft(rest, ansi.StringWidth(rest)-width+1, "…"))
 	}
 	return lines
 }
