@@ -2,4 +2,6 @@ package cli
 
 import "github.com/spf13/cobra"
 
-func statusCommands(*app) []*cobra.Command { return nil }
+func statusCommands(a *app) []*cobra.Command {
+	return []*cobra.Command{waitCommand(a), workloadsCommand(a), treeCommand(a), exportCommand(a)}
+}

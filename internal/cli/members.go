@@ -1,0 +1,34 @@
+package cli
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/owners"
+)
+
+// setMembers returns a set's members whole, but Secrets with only their metadata.
+func setMembers(ctx context.Context, c *thole.Client, name string) ([]*unstructured.Unstructured, error) {
+	set, err := apply.ReadSet(ctx, c, c.Namespace(), name)
+	if err != nil {
+		return nil, err
+	}
+	members, err := set.Members(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	known := make([]*unstructured.Unstructured, len(members))
+	for i, member := range members {
+		known[i] = &unstructured.Unstructured{}
+		if known[i].Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(member); err != nil {
+			return nil, err
+		}
+	}
+	whole, err := owners.Fetch(ctx, c, known)
+	return slices.DeleteFunc(whole, func(obj *unstructured.Unstructured) bool { return obj == nil }), err
+}
