@@ -80,6 +80,25 @@ func ofPod(obj *unstructured.Unstructured) Status {
 	return Status{Updating, "starting"}
 }
 
+// ofUpdatedOnDelete judges a workload whose pods are updated only when someone deletes them: they need only be ready.
+func ofUpdatedOnDelete(obj *unstructured.Unstructured) (Status, bool) {
+	kind := obj.GroupVersionKind().GroupKind()
+	if (kind != statefulSetKind && kind != daemonSetKind) || text(obj.Object, "spec", "updateStrategy", "type") != "OnDelete" {
+		return Status{}, false
+	}
+	wanted, _ := integer(obj.Object, "spec", "replicas")
+	ready, _ := integer(obj.Object, "status", "readyReplicas")
+	if kind == daemonSetKind {
+		wanted, _ = integer(obj.Object, "status", "desiredNumberScheduled")
+		ready, _ = integer(obj.Object, "status", "numberReady")
+	}
+	s := Status{Ready, rolloutReason(obj, "")}
+	if _, seen := integer(obj.Object, "status", "observedGeneration"); !seen || ready < wanted {
+		s.State = Updating
+	}
+	return s, true
+}
+
 // rolloutReason words the counts of a built-in workload. Other kinds keep the reason given.
 func rolloutReason(obj *unstructured.Unstructured, otherwise string) string {
 	count := func(field string) int64 {

@@ -79,6 +79,16 @@ func Of(obj *unstructured.Unstructured) Status {
 	if behind, ok := unobserved(obj); ok {
 		return behind
 	}
+	if s, ok := ofUpdatedOnDelete(obj); ok {
+		return s
+	}
+	if c, _ := findCondition(obj, "Released"); obj.GroupVersionKind().Group == "helm.fluxcd.io" && c.status != "True" {
+		// Flux v1's HelmRelease is older than the convention of a Ready condition.
+		if c.status == "False" {
+			return Status{Failed, c.text()}
+		}
+		return Status{Updating, joined("not released", c.text())}
+	}
 	result, err := kstatus.Compute(withCurrentConditions(obj))
 	if err != nil {
 		return Status{Unknown, "its status cannot be read: " + err.Error()}

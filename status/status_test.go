@@ -67,6 +67,9 @@ func TestOf(t *testing.T) {
 		{"a quota", aDeployment + "status: {observedGeneration: 2, conditions: [{type: ReplicaFailure, status: 'True', message: exceeded quota}]}", Updating, "0 of 2 ready: exceeded quota"},
 		{"a missed deadline", aDeployment + "status: {observedGeneration: 2, conditions: [{type: Progressing, status: 'False', reason: ProgressDeadlineExceeded}]}", Failed, "deadline"},
 		{"the previous rollout's deadline", aDeployment + "status: {observedGeneration: 1, conditions: [{type: Progressing, status: 'False', reason: ProgressDeadlineExceeded}]}", Updating, "generation 2"},
+		{"pods to be updated by hand", "apiVersion: apps/v1, kind: DaemonSet, spec: {updateStrategy: {type: OnDelete}}, status: {observedGeneration: 1, desiredNumberScheduled: 2, numberReady: 2}", Ready, "2 of 2 ready"},
+		{"such pods not ready", "apiVersion: apps/v1, kind: StatefulSet, spec: {replicas: 2, updateStrategy: {type: OnDelete}}, status: {observedGeneration: 1, readyReplicas: 1}", Updating, "1 of 2 ready"},
+		{"a failed release of Flux v1", "apiVersion: helm.fluxcd.io/v1, kind: HelmRelease, status: {conditions: [{type: Released, status: 'False', message: no chart}]}", Failed, "no chart"},
 		{"a new StatefulSet of no replicas", "apiVersion: apps/v1, kind: StatefulSet, spec: {replicas: 0}", Ready, "0 of 0 ready"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

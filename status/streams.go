@@ -182,6 +182,11 @@ func (w *waiter) watch(items []*item, over scope, forbidden func()) {
 		switch {
 		case live.IsPassing(err):
 			w.fault = err
+			all(func(it *item) {
+				if it.result.State == Unknown {
+					w.record(it, verdict{Status: Status{Unknown, err.Error()}})
+				}
+			})
 		case apierrors.IsForbidden(err):
 			forbidden()
 		case err != nil:

@@ -362,7 +362,7 @@ func (w *waiter) err(ctx context.Context) error {
 	if len(listed) > named {
 		lines = append(lines, fmt.Sprintf("and %d more", len(listed)-named))
 	}
-	if w.fault != nil && len(pending) > 0 {
+	if w.fault != nil && len(pending) > 0 && pending[0].result.State != Unknown {
 		lines = append(lines, "the watch was last interrupted by: "+w.fault.Error())
 	}
 	e.text += strings.Join(lines, "; ")

@@ -39,6 +39,15 @@ func TestWaitSurvivesCutWatchesAndLeavesASpan(t *testing.T) {
 	}
 }
 
+func TestWaitSaysWhyItCannotRead(t *testing.T) {
+	l := newLab(t)
+	outage := l.proxy.Inject(faultproxy.Refuse(503, 0), faultproxy.Resource("configmaps"))
+	w := l.start(l.client, WaitOptions{}, byName(l.create(configMap("a", ""))))
+	w.says("configmap/a: unknown: ")
+	outage.Remove()
+	w.succeeds()
+}
+
 func TestWaitNeedsNoRequestForWhatIsSettled(t *testing.T) {
 	l := newLab(t)
 	config := l.create(configMap("a", ""))

@@ -190,4 +190,3 @@ func fill(ctx context.Context, c *thole.Client, nodes []*Node) (map[*Node]bool, 
 	}
 	return gone, nil
 }
-
