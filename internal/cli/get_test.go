@@ -52,13 +52,14 @@ spec:
 	// Other tests change the cluster's rows meanwhile, so of the other kinds only the headings are compared.
 	kinds, _ := sandboxtest.Client(t).PreferredKinds(t.Context())
 	kinds = slices.DeleteFunc(kinds, func(k thole.Kind) bool {
-		return !k.Supports("list") || !slices.Contains([]string{"rbac.authorization.k8s.io", "scheduling.k8s.io", "flowcontrol.apiserver.k8s.io", "apiregistration.k8s.io"}, k.Group)
+		return k.Namespaced || !k.Supports("list") || !slices.Contains([]string{"rbac.authorization.k8s.io", "scheduling.k8s.io", "flowcontrol.apiserver.k8s.io", "apiregistration.k8s.io"}, k.Group)
 	})
 	var names []string
 	for _, kind := range kinds {
 		names = append(names, kind.GroupResource().String())
 	}
-	ours, theirs := both(strings.Join(names, ",")+",ns,sa,cm,leases,events", "-A", "-o", "wide")
+	// Namespaced kinds go last: after one, kubectl gives every kind a NAMESPACE column.
+	ours, theirs := both(strings.Join(names, ",")+",ns,roles,rolebindings,sa,cm,leases,events", "-A", "-o", "wide")
 	got, want := headings.FindAllString(spaceRuns.ReplaceAllString(ours, " "), -1), headings.FindAllString(spaceRuns.ReplaceAllString(theirs, " "), -1)
 	if !slices.Equal(got, want) || len(got) < 10 {
 		t.Errorf("headings:\n%s\nkubectl's:\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
