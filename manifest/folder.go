@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/thole-dev/thole/internal/fslink"
 )
 
 // maxFolderDepth ends a loop of links on a file system that cannot tell whether two paths are one folder.
@@ -21,6 +23,8 @@ type tree interface {
 	readDir(name string) ([]fs.DirEntry, error)
 	open(name string) (io.ReadCloser, error)
 	join(dir, name string) string
+	// realPath returns the one name of a file that links may give several, or "" if os.SameFile must tell.
+	realPath(name string) string
 }
 
 type diskTree struct{}
@@ -28,6 +32,7 @@ type diskTree struct{}
 func (diskTree) stat(name string) (fs.FileInfo, error)      { return os.Stat(name) }
 func (diskTree) readDir(name string) ([]fs.DirEntry, error) { return os.ReadDir(name) }
 func (diskTree) open(name string) (io.ReadCloser, error)    { return os.Open(name) }
+func (diskTree) realPath(string) string                     { return "" }
 
 // join does not clean the path: after a link, ".." is not the folder that is written before it.
 func (diskTree) join(dir, name string) string {
@@ -44,6 +49,11 @@ func (t fsTree) readDir(name string) ([]fs.DirEntry, error) { return fs.ReadDir(
 func (t fsTree) open(name string) (io.ReadCloser, error)    { return t.fs.Open(name) }
 func (fsTree) join(dir, name string) string                 { return path.Join(dir, name) }
 
+func (t fsTree) realPath(name string) string {
+	resolved, _ := fslink.Resolve(t.fs, name) // A link may lead out of os.DirFS.
+	return resolved
+}
+
 func (l *loading) addTree(ctx context.Context, t tree, root string) error {
 	info, err := t.stat(root)
 	if err != nil {
@@ -51,8 +61,9 @@ func (l *loading) addTree(ctx context.Context, t tree, root string) error {
 	}
 	names := []string{root}
 	if info.IsDir() {
-		w := walker{tree: t, root: root, subfolders: l.Subfolders, skip: l.skip, seen: map[fingerprint][]fs.FileInfo{}}
-		w.firstVisit(info)
+		w := walker{tree: t, root: root, subfolders: l.Subfolders, skip: l.skip}
+		w.seen, w.seenPaths = map[fingerprint][]fs.FileInfo{}, map[string]bool{}
+		w.firstVisit(root, info)
 		if err := w.walk(ctx, root, 0); err != nil {
 			return err
 		}
@@ -77,13 +88,19 @@ type walker struct {
 	subfolders Subfolders
 	skip       func(path, reason string)
 	seen       map[fingerprint][]fs.FileInfo
+	seenPaths  map[string]bool
 	found      []string
 }
 
 // fingerprint narrows down which files os.SameFile has to be asked about.
 type fingerprint struct{ size, modified int64 }
 
-func (w *walker) firstVisit(info fs.FileInfo) bool {
+func (w *walker) firstVisit(name string, info fs.FileInfo) bool {
+	if resolved := w.tree.realPath(name); resolved != "" {
+		first := !w.seenPaths[resolved]
+		w.seenPaths[resolved] = true
+		return first
+	}
 	if info.Sys() == nil {
 		return true
 	}
@@ -142,7 +159,7 @@ func (w *walker) visit(ctx context.Context, name string, entry fs.DirEntry, dept
 	}
 	switch {
 	case info.IsDir():
-		if w.subfolders == SkipSubfolders || !w.firstVisit(info) {
+		if w.subfolders == SkipSubfolders || !w.firstVisit(name, info) {
 			return nil
 		}
 		return w.walk(ctx, name, depth+1)
@@ -152,7 +169,7 @@ func (w *walker) visit(ctx context.Context, name string, entry fs.DirEntry, dept
 		return errorAt(Source{File: name}, "not a regular file")
 	case depth > 0 && w.subfolders == RefuseSubfolders:
 		return errorAt(Source{File: w.root}, "%w, such as %s", ErrSubfolders, name)
-	case w.firstVisit(info):
+	case w.firstVisit(name, info):
 		w.found = append(w.found, name)
 	}
 	return nil

@@ -109,7 +109,11 @@ func TestFileSystems(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 	files["a/loop"] = &fstest.MapFile{Data: []byte("../a"), Mode: fs.ModeSymlink}
-	if _, err := manifest.Load(files); !errors.Is(err, manifest.ErrLimit) {
-		t.Errorf("got %v from a loop", err)
+	if got := places(mustLoad(t, files)); got != "a@a/a.yaml:1 b@b/b.yaml:1" {
+		t.Errorf("got %s from a loop", got)
+	}
+	withoutLinks := struct{ fs.FS }{files}
+	if _, err := manifest.Load(withoutLinks); !errors.Is(err, manifest.ErrLimit) {
+		t.Errorf("got %v from a loop that cannot be seen", err)
 	}
 }

@@ -5,16 +5,15 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
-	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/filesys"
+
+	"github.com/thole-dev/thole/internal/fslink"
 )
 
 // mountPoint is where an fs.FS appears to kustomize. At "/", a path that
 // climbs out would be cleaned into one that does not, and read another file.
 const mountPoint = string(filepath.Separator) + "<files>"
-
-var errOutside = errors.New("the path leads outside the files given")
 
 // mounted is an fs.FS as a read-only file system of kustomize's.
 type mounted struct{ fs fs.FS }
@@ -30,7 +29,7 @@ func unmount(name string) string {
 
 func (m mounted) stat(name string) (fs.FileInfo, error) {
 	if !fs.ValidPath(unmount(name)) {
-		return nil, errOutside
+		return nil, fslink.ErrOutside
 	}
 	return fs.Stat(m.fs, unmount(name))
 }
@@ -45,32 +44,10 @@ func (m mounted) CleanedAbs(name string) (filesys.ConfirmedDir, string, error) {
 	if !info.IsDir() {
 		dir, base = path.Dir(dir), path.Base(dir)
 	}
-	if dir, err = m.resolve(dir); err != nil {
+	if dir, err = fslink.Resolve(m.fs, dir); err != nil {
 		return "", "", err
 	}
 	return filesys.ConfirmedDir(filepath.Join(mountPoint, dir)), base, nil
-}
-
-func (m mounted) resolve(dir string) (string, error) {
-	const maxLinks = 40
-	resolved, rest := ".", strings.Split(dir, "/")
-	for links := 0; len(rest) > 0; {
-		next := path.Join(resolved, rest[0])
-		rest = rest[1:]
-		if !fs.ValidPath(next) {
-			return "", errOutside
-		}
-		target, err := fs.ReadLink(m.fs, next)
-		if err != nil {
-			resolved = next
-			continue
-		}
-		if links++; links > maxLinks || path.IsAbs(target) {
-			return "", errOutside
-		}
-		rest = append(strings.Split(target, "/"), rest...)
-	}
-	return resolved, nil
 }
 
 func (m mounted) Open(name string) (filesys.File, error) {
