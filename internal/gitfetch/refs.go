@@ -1,0 +1,149 @@
+package gitfetch
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/go-git/go-git/v5"
+	"github.com/go-git/go-git/v5/plumbing"
+	"github.com/go-git/go-git/v5/plumbing/object"
+	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
+	"github.com/go-git/go-git/v5/plumbing/storer"
+	"github.com/go-git/go-git/v5/plumbing/transport"
+)
+
+const fullID = 40
+
+var commitID = regexp.MustCompile(`^[0-9a-fA-F]{7,40}$`)
+
+// refs maps the full names of references, and HEAD, to commits.
+type refs map[string]plumbing.Hash
+
+func advertisedRefs(advertised *packp.AdvRefs) refs {
+	all := refs{}
+	for name, hash := range advertised.References {
+		if commit, annotated := advertised.Peeled[name]; annotated {
+			hash = commit
+		}
+		all[name] = hash
+	}
+	if advertised.Head != nil {
+		all["HEAD"] = *advertised.Head
+	}
+	return all
+}
+
+// resolve returns the ID that ref names, or the beginning of one if ref is just that.
+func (r refs) resolve(ref string) (string, error) {
+	if ref == "" {
+		ref = "HEAD"
+	}
+	// A branch named after a commit must not stand in for it.
+	if len(ref) == fullID && commitID.MatchString(ref) {
+		return strings.ToLower(ref), nil
+	}
+	exact, isExact := r[ref]
+	branch, isBranch := r["refs/heads/"+ref]
+	tag, isTag := r["refs/tags/"+ref]
+	switch {
+	case isExact:
+		return exact.String(), nil
+	case isBranch && isTag && branch != tag:
+		return "", fmt.Errorf("%q is both a branch and a tag; name refs/heads/%[1]s or refs/tags/%[1]s", ref)
+	case isBranch:
+		return branch.String(), nil
+	case isTag:
+		return tag.String(), nil
+	case commitID.MatchString(ref):
+		return strings.ToLower(ref), nil
+	case ref == "HEAD":
+		return "", errors.New("the repository has no default branch, or no commit on it; name a branch")
+	}
+	return "", fmt.Errorf("the repository has no branch or tag %q", ref)
+}
+
+// openLocal reads a repository on this machine in place.
+func openLocal(endpoint *transport.Endpoint, ref, have string) (*Commit, error) {
+	if endpoint.Host != "" && endpoint.Host != "localhost" {
+		return nil, errors.New("a file URL has three slashes and an absolute path, as in file:///srv/shop.git")
+	}
+	repository, err := git.PlainOpenWithOptions(endpoint.Path, &git.PlainOpenOptions{EnableDotGitCommonDir: true})
+	if err != nil {
+		return nil, err
+	}
+	store := repository.Storer
+	references, err := store.IterReferences()
+	if err != nil {
+		return nil, err
+	}
+	all := refs{}
+	err = references.ForEach(func(reference *plumbing.Reference) error {
+		// HEAD may name a branch that has no commit yet.
+		if target, err := storer.ResolveReference(store, reference.Name()); err == nil {
+			all[reference.Name().String()] = target.Hash()
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	id, err := all.resolve(ref)
+	if err != nil {
+		return nil, err
+	}
+	if have != "" && strings.HasPrefix(have, id) {
+		return &Commit{ID: have}, nil
+	}
+	commit, err := readCommit(store, id)
+	if err == nil && commit.ID == have {
+		commit.Files = nil
+	}
+	return commit, err
+}
+
+// readCommit takes the ID of a commit or a tag, or the beginning of a commit's.
+func readCommit(store storer.EncodedObjectStorer, id string) (*Commit, error) {
+	hash := plumbing.NewHash(id)
+	if len(id) < fullID {
+		var err error
+		if hash, err = completeID(store, id); err != nil {
+			return nil, err
+		}
+	}
+	for {
+		switch found, err := object.GetObject(store, hash); found := found.(type) {
+		case *object.Tag:
+			hash = found.Target
+		case *object.Commit:
+			return &Commit{ID: hash.String(), Files: &treeFS{store: store, root: found.TreeHash}}, nil
+		default:
+			if err != nil && !errors.Is(err, plumbing.ErrObjectNotFound) {
+				return nil, err
+			}
+			return nil, fmt.Errorf("the repository has no commit %s", id)
+		}
+	}
+}
+
+func completeID(store storer.EncodedObjectStorer, prefix string) (plumbing.Hash, error) {
+	commits, err := store.IterEncodedObjects(plumbing.CommitObject)
+	if err != nil {
+		return plumbing.ZeroHash, err
+	}
+	var found plumbing.Hash
+	err = commits.ForEach(func(commit plumbing.EncodedObject) error {
+		if hash := commit.Hash(); strings.HasPrefix(hash.String(), prefix) && hash != found {
+			if !found.IsZero() {
+				return fmt.Errorf("several commits begin with %s", prefix)
+			}
+			found = hash
+		}
+		return nil
+	})
+	if err == nil && found.IsZero() {
+		err = fmt.Errorf("the repository has no branch, tag or commit %q", prefix)
+	}
+	return found, err
+}

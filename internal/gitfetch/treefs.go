@@ -1,0 +1,244 @@
+package gitfetch
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-git/go-git/v5/plumbing"
+	"github.com/go-git/go-git/v5/plumbing/filemode"
+	"github.com/go-git/go-git/v5/plumbing/object"
+	"github.com/go-git/go-git/v5/plumbing/storer"
+)
+
+const (
+	maxLinks      = 40
+	maxLinkLength = 4096
+	// maxEntries bounds what is listed: a few small trees that name each other can stand for billions of files.
+	maxEntries = 1_000_000
+)
+
+var (
+	errLeaves    = errors.New("a link leads out of the repository")
+	errLoop      = errors.New("too many links")
+	errSubmodule = errors.New("this is a submodule, and submodules are not fetched")
+	errTooMany   = errors.New("the commit has more than a million files")
+	errNotFolder = errors.New("not a folder")
+)
+
+// treeFS is the tree of a commit. Links resolve within it.
+type treeFS struct {
+	store  storer.EncodedObjectStorer
+	root   plumbing.Hash
+	trees  map[plumbing.Hash]*object.Tree
+	listed int
+}
+
+var (
+	_ fs.StatFS     = (*treeFS)(nil)
+	_ fs.ReadLinkFS = (*treeFS)(nil)
+)
+
+func (t *treeFS) tree(entry object.TreeEntry) (*object.Tree, error) {
+	if entry.Mode == filemode.Submodule {
+		// Taking it for an empty folder would prune what it holds.
+		return nil, errSubmodule
+	}
+	if entry.Mode != filemode.Dir {
+		return nil, errNotFolder
+	}
+	if tree, ok := t.trees[entry.Hash]; ok {
+		return tree, nil
+	}
+	tree, err := object.GetTree(t.store, entry.Hash)
+	if err != nil {
+		return nil, err
+	}
+	if t.trees == nil {
+		t.trees = map[plumbing.Hash]*object.Tree{}
+	}
+	slices.SortFunc(tree.Entries, func(a, b object.TreeEntry) int { return strings.Compare(a.Name, b.Name) })
+	t.trees[entry.Hash] = tree
+	return tree, nil
+}
+
+func (t *treeFS) find(name string, followLast bool) (object.TreeEntry, error) {
+	var none object.TreeEntry
+	if !fs.ValidPath(name) {
+		return none, fs.ErrInvalid
+	}
+	trail := []object.TreeEntry{{Mode: filemode.Dir, Hash: t.root}}
+	for rest, links := strings.Split(name, "/"), 0; len(rest) > 0; {
+		step := rest[0]
+		rest = rest[1:]
+		switch {
+		case step == "." || step == "":
+			continue
+		case step == ".." && len(trail) == 1:
+			return none, errLeaves
+		case step == "..":
+			trail = trail[:len(trail)-1]
+			continue
+		}
+		tree, err := t.tree(trail[len(trail)-1])
+		if err != nil {
+			return none, err
+		}
+		i, ok := slices.BinarySearchFunc(tree.Entries, step, func(e object.TreeEntry, name string) int { return strings.Compare(e.Name, name) })
+		if !ok {
+			return none, fs.ErrNotExist
+		}
+		entry := tree.Entries[i]
+		if entry.Mode != filemode.Symlink || len(rest) == 0 && !followLast {
+			trail = append(trail, entry)
+			continue
+		}
+		target, err := t.target(entry)
+		switch links++; {
+		case err != nil:
+			return none, err
+		case path.IsAbs(target):
+			return none, errLeaves
+		case links > maxLinks:
+			return none, errLoop
+		}
+		rest = append(strings.Split(target, "/"), rest...)
+	}
+	entry := trail[len(trail)-1]
+	entry.Name = path.Base(name)
+	return entry, nil
+}
+
+func (t *treeFS) blob(entry object.TreeEntry) (io.ReadCloser, error) {
+	blob, err := t.store.EncodedObject(plumbing.BlobObject, entry.Hash)
+	if err != nil {
+		return nil, err
+	}
+	return blob.Reader()
+}
+
+func (t *treeFS) target(link object.TreeEntry) (string, error) {
+	if link.Mode != filemode.Symlink {
+		return "", fs.ErrInvalid
+	}
+	blob, err := t.blob(link)
+	if err != nil {
+		return "", err
+	}
+	target, err := io.ReadAll(io.LimitReader(blob, maxLinkLength))
+	return string(target), errors.Join(err, blob.Close())
+}
+
+func (t *treeFS) Stat(name string) (fs.FileInfo, error)  { return t.stat(name, true) }
+func (t *treeFS) Lstat(name string) (fs.FileInfo, error) { return t.stat(name, false) }
+
+func (t *treeFS) stat(name string, follow bool) (fs.FileInfo, error) {
+	entry, err := t.find(name, follow)
+	if err != nil {
+		return nil, &fs.PathError{Op: "stat", Path: name, Err: err}
+	}
+	return info{t, entry}, nil
+}
+
+func (t *treeFS) ReadLink(name string) (target string, err error) {
+	entry, err := t.find(name, false)
+	if err == nil {
+		target, err = t.target(entry)
+	}
+	if err != nil {
+		return "", &fs.PathError{Op: "readlink", Path: name, Err: err}
+	}
+	return target, nil
+}
+
+func (t *treeFS) Open(name string) (fs.File, error) {
+	file, err := t.open(name)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	return file, nil
+}
+
+func (t *treeFS) open(name string) (fs.File, error) {
+	entry, err := t.find(name, true)
+	if err != nil {
+		return nil, err
+	}
+	about := info{t, entry}
+	if !about.IsDir() {
+		blob, err := t.blob(entry)
+		return file{blob, about}, err
+	}
+	tree, err := t.tree(entry)
+	if err != nil {
+		return nil, err
+	}
+	if t.listed += len(tree.Entries); t.listed > maxEntries {
+		return nil, errTooMany
+	}
+	return &folder{about: about, unread: tree.Entries}, nil
+}
+
+type info struct {
+	files *treeFS
+	entry object.TreeEntry
+}
+
+func (i info) Name() string     { return i.entry.Name }
+func (i info) IsDir() bool      { return i.Mode().IsDir() }
+func (info) ModTime() time.Time { return time.Time{} }
+func (info) Sys() any           { return nil }
+
+func (i info) Size() int64 {
+	if i.IsDir() {
+		return 0
+	}
+	size, _ := i.files.store.EncodedObjectSize(i.entry.Hash) // Reading the file reports the fault.
+	return size
+}
+
+func (i info) Mode() fs.FileMode {
+	switch i.entry.Mode {
+	case filemode.Dir, filemode.Submodule:
+		return fs.ModeDir | 0o555
+	case filemode.Symlink:
+		return fs.ModeSymlink | 0o444
+	default:
+		return 0o444
+	}
+}
+
+type file struct {
+	io.ReadCloser
+	about info
+}
+
+func (f file) Stat() (fs.FileInfo, error) { return f.about, nil }
+
+type folder struct {
+	about  info
+	unread []object.TreeEntry
+}
+
+func (f *folder) Stat() (fs.FileInfo, error) { return f.about, nil }
+func (*folder) Read([]byte) (int, error)     { return 0, errors.New("is a folder") }
+func (*folder) Close() error                 { return nil }
+
+func (f *folder) ReadDir(n int) ([]fs.DirEntry, error) {
+	if n > 0 && len(f.unread) == 0 {
+		return nil, io.EOF
+	}
+	if n <= 0 || n > len(f.unread) {
+		n = len(f.unread)
+	}
+	entries := make([]fs.DirEntry, n)
+	for i, entry := range f.unread[:n] {
+		entries[i] = fs.FileInfoToDirEntry(info{f.about.files, entry})
+	}
+	f.unread = f.unread[n:]
+	return entries, nil
+}
