@@ -1,0 +1,116 @@
+package gitops
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// Handler serves three paths:
+//
+//   - /healthz fails if a round has outlasted its timeout;
+//   - /readyz succeeds while [Syncer.Run] runs and the API server answers, also on a replica that
+//     is not leading, and whatever is wrong with the source;
+//   - /metrics has the sync's and the process's metrics, for Prometheus.
+func (s *Syncer) Handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		if deadline := s.deadline.Load(); deadline != 0 && time.Now().UnixNano() > deadline {
+			http.Error(w, "a round is stuck", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), 3*time.Second)
+		defer cancel()
+		switch {
+		case !s.running.Load():
+			http.Error(w, "not running", http.StatusServiceUnavailable)
+		case s.client.Ping(ctx) != nil:
+			http.Error(w, "the API server does not answer, or refuses the credentials", http.StatusServiceUnavailable)
+		default:
+			fmt.Fprintln(w, "ok")
+		}
+	})
+	return mux
+}
+
+type metrics struct {
+	registry                                     *prometheus.Registry
+	rounds, changes                              *prometheus.CounterVec
+	revision                                     *prometheus.GaugeVec
+	duration                                     prometheus.Histogram
+	leader, synced, lastSuccess, failing, fights prometheus.Gauge
+	shown                                        string // the label of revision
+}
+
+func newMetrics(namespace, set string) *metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	with := promauto.With(prometheus.WrapRegistererWithPrefix("thole_sync_",
+		prometheus.WrapRegistererWith(prometheus.Labels{"set": namespace + "/" + set}, registry)))
+	gauge := func(name, help string) prometheus.Gauge {
+		return with.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
+	}
+	return &metrics{
+		registry: registry,
+		rounds:   with.NewCounterVec(prometheus.CounterOpts{Name: "rounds_total", Help: "Rounds, by what began them and how they ended."}, []string{"trigger", "result"}),
+		changes:  with.NewCounterVec(prometheus.CounterOpts{Name: "changes_total", Help: "Objects changed, by action."}, []string{"action"}),
+		revision: with.NewGaugeVec(prometheus.GaugeOpts{Name: "revision_info", Help: "The last revision applied without a failure."}, []string{"revision"}),
+		duration: with.NewHistogram(prometheus.HistogramOpts{
+			Name: "round_duration_seconds", Help: "The time of a round, with its fetch.", Buckets: prometheus.ExponentialBuckets(0.025, 2, 15),
+		}),
+		leader:      gauge("leader", "1 on the replica that is leading."),
+		synced:      gauge("in_sync", "1 if the set matched the source after this replica's last round."),
+		lastSuccess: gauge("last_success_timestamp_seconds", "When a fetch last ended with the set matching the source."),
+		failing:     gauge("failed_objects", "Objects that failed in the last round."),
+		fights:      gauge("contested_objects", "Objects that are left alone because another writer keeps changing them."),
+	}
+}
+
+func (m *metrics) record(round Round, status Status, fights int) {
+	trigger, result := "fetch", "success"
+	if round.Repair {
+		trigger = "drift"
+	}
+	if round.Err != nil {
+		result = "failure"
+	}
+	m.rounds.WithLabelValues(trigger, result).Inc()
+	m.duration.Observe(round.Duration.Seconds())
+	m.fights.Set(float64(fights))
+	if round.Err != nil || status.Error != "" {
+		m.synced.Set(0)
+	} else {
+		m.synced.Set(1)
+		if !round.Repair {
+			m.lastSuccess.SetToCurrentTime()
+		}
+	}
+	if status.Revision != m.shown {
+		m.revision.Reset()
+		m.revision.WithLabelValues(status.Revision).Set(1)
+		m.shown = status.Revision
+	}
+	if round.Result == nil {
+		return
+	}
+	failed := 0
+	for _, change := range round.Result.Changes {
+		if change.Err != nil {
+			failed++
+		}
+		if change.Action.Modifies() {
+			m.changes.WithLabelValues(string(change.Action)).Inc()
+		}
+	}
+	m.failing.Set(float64(failed))
+}

@@ -1,0 +1,169 @@
+package gitops
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply"
+)
+
+const (
+	reportTimeout = 30 * time.Second
+	// maxObjectEvents keeps a commit that breaks everything from flooding the namespace.
+	maxObjectEvents = 10
+)
+
+// finish makes a round known: in the status, Events, the log and the metrics.
+func (t *term) finish(ctx context.Context, round Round) Round {
+	if ctx.Err() != nil {
+		return round
+	}
+	fights := t.ledger.fights(time.Now())
+	status, err := t.store(ctx, round, t.status(round, fights))
+	if round.Err == nil {
+		round.Err = err
+	}
+	if ctx.Err() != nil {
+		return round
+	}
+	t.logRound(round, status)
+	t.reported = status
+	t.metrics.record(round, status, len(fights))
+	if t.opts.Report != nil {
+		t.opts.Report(round)
+	}
+	return round
+}
+
+func (t *term) store(ctx context.Context, round Round, status Status) (Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+	defer cancel()
+	set, err := apply.ReadSet(ctx, t.client, t.opts.Namespace, t.opts.Set)
+	if err != nil && !errors.Is(err, apply.ErrNoSet) {
+		return status, fmt.Errorf("read the status: %w", err)
+	}
+	before := storedStatus(set)
+	status.Revision = cmp.Or(status.Revision, before.Revision)
+	if status.Attempted == status.Revision {
+		status.Attempted = ""
+	}
+	if !status.sameAs(before) {
+		status.Since = time.Now().UTC().Truncate(time.Second)
+		data, err := json.Marshal(status)
+		if err == nil {
+			err = apply.WriteSetStatus(ctx, t.client, t.opts.Namespace, t.opts.Set, string(data))
+		}
+		if err != nil {
+			return status, fmt.Errorf("store the status: %w", err)
+		}
+	}
+	if err := t.raise(ctx, events(round, before, status)); err != nil && !errors.Is(err, context.Canceled) {
+		t.log.Warn("cannot raise an Event", "error", err.Error())
+	}
+	return status, nil
+}
+
+// events returns those that a round gives rise to. A state that lasts raises none after its first.
+func events(round Round, before, after Status) []thole.Event {
+	var all []thole.Event
+	changes := summary(round.Result)
+	switch {
+	case after.Error == "" && (after.Revision != before.Revision || before.Error != ""):
+		all = append(all, thole.Event{Reason: "Synced", Message: fmt.Sprintf("Revision %s: %s", after.Revision, cmp.Or(changes, "nothing to change"))})
+	case after.Error != "" && (after.Error != before.Error || after.Attempted != before.Attempted):
+		message := after.Error
+		if after.Attempted != "" {
+			message = fmt.Sprintf("Revision %s: %s", after.Attempted, message)
+		}
+		all = append(all, thole.Event{Warning: true, Reason: "SyncFailed", Message: message})
+	case changes != "" && round.Revision == after.Revision:
+		all = append(all, thole.Event{Reason: "DriftRepaired", Message: changes})
+	}
+	for _, object := range after.Objects {
+		if len(all) <= maxObjectEvents && !slices.Contains(before.Objects, object) {
+			message := strings.TrimPrefix(fmt.Sprintf("%s: %s: %s", object.Source, object.ID, object.Error), ": ")
+			all = append(all, thole.Event{Warning: true, Reason: "ObjectFailed", Message: message})
+		}
+	}
+	return all
+}
+
+// summary names the first few changes, and is empty if there were none.
+func summary(result *apply.Result) string {
+	if result == nil {
+		return ""
+	}
+	const named = 8
+	var parts []string
+	for _, change := range result.Changes {
+		if change.Action.Modifies() {
+			parts = append(parts, fmt.Sprintf("%s %s", change.Action, change.ID))
+		}
+	}
+	if len(parts) > named {
+		parts = append(parts[:named], fmt.Sprintf("and %d more", len(parts)-named))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// raise puts Events on the set's record, since a failed object may not exist.
+func (t *term) raise(ctx context.Context, events []thole.Event) error {
+	if len(events) == 0 {
+		return nil
+	}
+	record, err := thole.For[corev1.ConfigMap](t.client).In(t.opts.Namespace).Metadata().Get(ctx, "thole-set-"+t.opts.Set)
+	if err != nil {
+		return err
+	}
+	for _, event := range events {
+		event.Object = corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: record.Namespace, Name: record.Name, UID: record.UID}
+		if err := t.client.RecordEvent(ctx, event); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *term) logRound(round Round, status Status) {
+	log := t.log
+	if round.Revision != "" {
+		log = log.With("revision", round.Revision)
+	}
+	news := !status.sameAs(t.reported)
+	changed := 0
+	if round.Result != nil {
+		for _, change := range round.Result.Changes {
+			if change.Action.Modifies() {
+				changed++
+				log.Info(string(change.Action), "object", change.ID.String())
+			} else if change.Action == apply.Kept && news {
+				log.Warn("kept", "object", change.ID.String(), "reason", change.Note)
+			}
+		}
+	}
+	for _, object := range status.Objects {
+		if !slices.Contains(t.reported.Objects, object) {
+			log.Error("object failed", "object", object.ID.String(), "source", object.Source, "error", object.Error)
+		}
+	}
+	took := round.Duration.Round(time.Millisecond).String()
+	switch {
+	case round.Err != nil:
+		log.Error("sync failed", "error", cmp.Or(status.Error, round.Err.Error()))
+	case round.Repair && changed > 0:
+		log.Info("repaired drift", "changed", changed, "took", took)
+	case !round.Repair && (changed > 0 || news):
+		log.Info("synced", "changed", changed, "took", took)
+	default:
+		log.Debug("nothing to do", "took", took)
+	}
+}

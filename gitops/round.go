@@ -1,0 +1,168 @@
+package gitops
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/thole-dev/thole/apply"
+)
+
+// Round is the outcome of one attempt to match the set to the source.
+type Round struct {
+	// Revision is empty if the source could not be reached.
+	Revision string
+	// Repair reports that another writer's change began the round, and nothing was fetched.
+	Repair bool
+	// Result is nil if no object was tried.
+	Result   *apply.Result
+	Err      error
+	Duration time.Duration
+}
+
+// term is what a Syncer knows during one spell as leader.
+type term struct {
+	*Syncer
+	ledger *ledger
+	// current is the last revision that could be applied, if only in part. Repairs go back to it.
+	current Revision
+	// complete is the ID of the last revision that was applied without a failure.
+	complete string
+	// refused is the newest revision, if that could not be fetched, read or begun.
+	refused  *fetched
+	recalled bool
+	// reported is the status as last logged, which the server may not have taken.
+	reported Status
+}
+
+func (s *Syncer) newTerm() *term { return &term{Syncer: s, ledger: newLedger(s.opts.FieldManager)} }
+
+// update is a round on what a fetch brought.
+func (t *term) update(ctx context.Context, f fetched) Round {
+	defer t.busy()()
+	start := time.Now()
+	round := Round{Revision: f.ID, Err: f.err}
+	if f.err == nil && !t.recalled {
+		round.Err = t.recall(ctx)
+	}
+	if round.Err == nil {
+		if f.ID == t.current.ID {
+			f.Revision = t.current
+		}
+		round.Result, round.Err = t.apply(ctx, f.Revision, false)
+	}
+	t.refused = nil
+	if round.Result == nil {
+		t.refused = &fetched{Revision: Revision{ID: f.ID}, err: round.Err}
+	}
+	round.Duration = f.took + time.Since(start)
+	return t.finish(ctx, round)
+}
+
+// repair is a round on the current revision.
+func (t *term) repair(ctx context.Context) Round {
+	defer t.busy()()
+	start := time.Now()
+	round := Round{Revision: t.current.ID, Repair: true}
+	round.Result, round.Err = t.apply(ctx, t.current, true)
+	round.Duration = time.Since(start)
+	return t.finish(ctx, round)
+}
+
+func (t *term) busy() (done func()) {
+	t.deadline.Store(time.Now().Add(t.opts.Timeout + 3*reportTimeout).UnixNano())
+	return func() { t.deadline.Store(0) }
+}
+
+// recall takes up where the last leader, or the last run, left off.
+func (t *term) recall(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+	defer cancel()
+	set, err := apply.ReadSet(ctx, t.client, t.opts.Namespace, t.opts.Set)
+	if err != nil && !errors.Is(err, apply.ErrNoSet) {
+		return err
+	}
+	t.complete, t.recalled = storedStatus(set).Revision, true
+	return nil
+}
+
+func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*apply.Result, error) {
+	known := revision.ID == t.current.ID
+	applied := revision.ID == t.complete
+	suspects, held := t.ledger.begin(known, time.Now())
+	opts := apply.Options{
+		Set: t.opts.Set, Namespace: t.opts.Namespace, Prune: true, Force: apply.ForceMembers,
+		FieldManager: t.opts.FieldManager, Recreate: t.opts.Recreate, Timeout: t.opts.Timeout, Progress: t.opts.Progress,
+		AllowEmpty: t.opts.AllowEmpty, AllowDataLoss: t.opts.AllowDataLoss, Wait: t.opts.Wait && !repair && (!applied || !known),
+		TakeOver: slices.DeleteFunc(slices.Clone(t.opts.TakeOver), func(manager string) bool { return manager == t.opts.FieldManager }),
+		VerifyIf: func(id apply.ID, _ metav1.Object) bool { return suspects[id] != nil },
+	}
+	if t.opts.Force || len(opts.TakeOver) < len(t.opts.TakeOver) {
+		opts.Force = apply.ForceAlways
+	}
+	opts.Ignore = func(id apply.ID, object metav1.Object) bool {
+		switch ignoreMark(object) {
+		case ignoreAlways:
+			return true
+		case ignoreForPruning:
+			if !t.holds(revision, id) {
+				return true
+			}
+		case ignoreNever:
+		}
+		// Only what is on the server has a UID, so a missing object is still created.
+		recreatedAlready := object.GetUID() != "" && object.GetAnnotations()["thole.dev/recreate"] == "always" &&
+			(applied || known && t.ledger.settled(id))
+		return held[id] || recreatedAlready
+	}
+	result, err := apply.Run(ctx, t.client, revision.Objects, opts)
+	t.ledger.end(result, suspects, known, time.Now())
+	if result != nil {
+		t.current = revision
+	}
+	if err == nil && !(repair && t.opts.Wait) {
+		t.complete = revision.ID
+	}
+	return result, err
+}
+
+// holds reports whether the revision has the object.
+func (t *term) holds(revision Revision, id apply.ID) bool {
+	for _, o := range revision.Objects {
+		if o.GetName() == id.Name && o.GroupVersionKind().GroupKind() == id.GroupKind() {
+			if namespace := o.GetNamespace(); id.Namespace == "" || id.Namespace == namespace || namespace == "" && id.Namespace == t.opts.Namespace {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+type ignoring int
+
+const (
+	ignoreNever ignoring = iota
+	ignoreForPruning
+	ignoreAlways
+)
+
+// ignoreMark reads the marks as annotations or labels. A value that it does not know leaves the object alone.
+func ignoreMark(object metav1.Object) ignoring {
+	found := ignoreNever
+	for _, marks := range []map[string]string{object.GetAnnotations(), object.GetLabels()} {
+		for _, key := range []string{"thole.dev/ignore", "fluxcd.io/ignore", "flux.weave.works/ignore"} {
+			switch value, marked := marks[key]; {
+			case !marked || strings.EqualFold(value, "false"):
+			case value == "sync_only":
+				found = ignoreForPruning
+			default:
+				return ignoreAlways
+			}
+		}
+	}
+	return found
+}

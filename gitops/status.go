@@ -1,0 +1,123 @@
+package gitops
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply"
+)
+
+// Status is what came of the last round. It is stored as JSON with the set, whenever it changes.
+type Status struct {
+	Source string `json:"source"`
+	// Revision is the last one that was applied without a failure.
+	Revision string `json:"revision,omitempty"`
+	// Attempted is the newest revision, if that is another.
+	Attempted string `json:"attempted,omitempty"`
+	// Error says why the set does not match the source, and is empty if it does.
+	Error string `json:"error,omitempty"`
+	// Objects lists the first hundred objects that failed or are being fought over.
+	Objects []ObjectStatus `json:"objects,omitempty"`
+	// Since is when any of this last changed.
+	Since time.Time `json:"since"`
+}
+
+// ObjectStatus says why one object is not as the source has it.
+type ObjectStatus struct {
+	apply.ID
+	// Source is a file and line, where known.
+	Source string `json:"source,omitempty"`
+	Error  string `json:"error"`
+}
+
+// ReadStatus returns the status of a set's sync: the zero Status if it was never
+// synced, and [apply.ErrNoSet] if there is no such set. The namespace defaults to the client's.
+func ReadStatus(ctx context.Context, c *thole.Client, namespace, set string) (Status, error) {
+	record, err := apply.ReadSet(ctx, c, cmp.Or(namespace, c.Namespace()), set)
+	if err != nil || record.Status == "" {
+		return Status{}, err
+	}
+	var status Status
+	if err := json.Unmarshal([]byte(record.Status), &status); err != nil {
+		return Status{}, fmt.Errorf("the status of set %s is damaged: %w", set, err)
+	}
+	return status, nil
+}
+
+// storedStatus takes a damaged status for none, so that it is written anew.
+func storedStatus(set *apply.Set) Status {
+	var status Status
+	if set == nil || json.Unmarshal([]byte(set.Status), &status) != nil {
+		return Status{}
+	}
+	return status
+}
+
+func (s Status) sameAs(other Status) bool {
+	return s.Source == other.Source && s.Revision == other.Revision && s.Attempted == other.Attempted &&
+		s.Error == other.Error && slices.Equal(s.Objects, other.Objects)
+}
+
+// status describes the set after a round. A source that is failing stays in it through repairs.
+func (t *term) status(round Round, fights map[apply.ID]string) Status {
+	status := Status{Source: t.source.String(), Revision: t.complete, Attempted: round.Revision}
+	if round.Result != nil {
+		for _, change := range round.Result.Changes {
+			if change.Err != nil {
+				status.Objects = append(status.Objects, ObjectStatus{change.ID, change.Source.String(), clip(cause(change.Err))})
+			}
+		}
+	}
+	switch failed := len(status.Objects); {
+	case t.refused != nil:
+		status.Attempted, status.Error = t.refused.ID, clip(t.refused.err.Error())
+	case failed == 1:
+		status.Error = clip(status.Objects[0].ID.String() + ": " + status.Objects[0].Error)
+	case failed > 1:
+		status.Error = fmt.Sprintf("%d objects failed", failed)
+	case round.Err != nil:
+		status.Error = clip(round.Err.Error())
+	case len(fights) > 0:
+		status.Error = "another writer keeps changing some objects"
+	}
+	for id, rival := range fights {
+		status.Objects = append(status.Objects, ObjectStatus{ID: id, Error: fightMessage(rival)})
+	}
+	slices.SortStableFunc(status.Objects, func(a, b ObjectStatus) int { return cmp.Compare(a.ID.String(), b.ID.String()) })
+	status.Objects = status.Objects[:min(len(status.Objects), 100)]
+	if status.Attempted == status.Revision {
+		status.Attempted = ""
+	}
+	return status
+}
+
+func fightMessage(rival string) string {
+	who := "another writer"
+	if rival != "" {
+		who = fmt.Sprintf("the field manager %q", rival)
+	}
+	return who + " keeps undoing the repairs, so they are paused; stop it, or leave it the fields with the annotation thole.dev/yield"
+}
+
+func cause(err error) string {
+	if ofObject, ok := errors.AsType[*apply.ObjectError](err); ok {
+		return ofObject.Err.Error()
+	}
+	return err.Error()
+}
+
+// clip keeps a hundred messages well within the size of a ConfigMap.
+func clip(message string) string {
+	const longest = 2000
+	if len(message) > longest {
+		message = message[:longest] + "…"
+	}
+	return strings.ToValidUTF8(message, "")
+}

@@ -1,0 +1,246 @@
+package gitops
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/election"
+)
+
+// DefaultInterval is what zero stands for in [Options.Interval].
+const DefaultInterval = time.Minute
+
+// Options says how to sync. Only Set is needed.
+type Options struct {
+	// Set names the set, and Namespace holds its record, the Lease, the Events and the
+	// objects that name no namespace. It defaults to the client's.
+	Set, Namespace string
+	// Interval is the time from the end of one round to the next fetch.
+	Interval time.Duration
+	// Timeout bounds each fetch and each apply. It defaults to [apply.DefaultTimeout].
+	Timeout time.Duration
+
+	// TakeOver names the field managers of other tools whose objects may be taken into the
+	// set. Naming the client's own manager takes objects from thole's other sets, as Force does.
+	TakeOver []string
+	// Force settles conflicts in our favour also on objects that are not yet members.
+	Force bool
+	// These mean what they do in [apply.Options]. Wait holds only for the rounds that bring a
+	// revision, until one succeeds; an object that is always recreated is so once per revision.
+	FieldManager                    string
+	Recreate                        apply.Recreate
+	AllowEmpty, AllowDataLoss, Wait bool
+	Progress                        func(apply.Event)
+
+	// NoElection makes [Syncer.Run] start at once, without the Lease "thole-sync-SET".
+	NoElection bool
+	// LeaseDuration is how long the other replicas wait for a leader that has died: 15 s by default.
+	LeaseDuration time.Duration
+
+	// Logger is told what each round changed or failed to. Nothing is logged without one.
+	Logger *slog.Logger
+	// Report is called after each round, and holds up the next.
+	Report func(Round)
+}
+
+// Syncer keeps one set matched to one source. Its rounds never overlap.
+type Syncer struct {
+	client  *thole.Client
+	source  Source
+	opts    Options
+	log     *slog.Logger
+	metrics *metrics
+
+	// turn is held by the one call of Run or Once that is at work.
+	turn chan struct{}
+	// deadline is when the round in progress must have ended, in Unix nanoseconds, or 0.
+	deadline atomic.Int64
+	running  atomic.Bool
+}
+
+// New returns a Syncer, and sends no request.
+func New(c *thole.Client, source Source, opts Options) (*Syncer, error) {
+	switch problems := validation.IsDNS1123Subdomain(leaseName(opts.Set)); {
+	case opts.Set == "":
+		return nil, errors.New("a sync needs the name of its set")
+	case len(problems) > 0:
+		return nil, fmt.Errorf("%q cannot name a set: %s", opts.Set, strings.Join(problems, "; "))
+	case source == nil:
+		return nil, errors.New("a sync needs a source")
+	case opts.Interval < 0 || opts.Timeout < 0:
+		return nil, errors.New("the interval and the timeout must not be negative")
+	case opts.LeaseDuration != 0 && opts.LeaseDuration < time.Second:
+		return nil, errors.New("the lease must last at least a second")
+	}
+	opts.Namespace = cmp.Or(opts.Namespace, c.Namespace())
+	opts.Interval = cmp.Or(opts.Interval, DefaultInterval)
+	opts.Timeout = cmp.Or(opts.Timeout, apply.DefaultTimeout)
+	opts.FieldManager = cmp.Or(opts.FieldManager, (*conn.Conn)(c).FieldManager())
+	return &Syncer{
+		client: c, source: source, opts: opts,
+		log:     cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("set", opts.Namespace+"/"+opts.Set),
+		metrics: newMetrics(opts.Namespace, opts.Set),
+		turn:    make(chan struct{}, 1),
+	}, nil
+}
+
+func leaseName(set string) string { return "thole-sync-" + set }
+
+func (s *Syncer) takeTurn(ctx context.Context) (release func(), ok bool) {
+	select {
+	case s.turn <- struct{}{}:
+		return func() { <-s.turn }, true
+	case <-ctx.Done():
+		return nil, false
+	}
+}
+
+// Once fetches and applies one time, with no election and no watch. The error is the round's.
+func (s *Syncer) Once(ctx context.Context) (Round, error) {
+	release, ok := s.takeTurn(ctx)
+	if !ok {
+		return Round{Err: ctx.Err()}, ctx.Err()
+	}
+	defer release()
+	t := s.newTerm()
+	round := t.update(ctx, s.fetch(ctx, ""))
+	return round, round.Err
+}
+
+// Run syncs until ctx ends, and then returns nil. Among several replicas, only the holder of the Lease
+// works. A round that fails is reported and tried again; Run itself fails only if it may not use the Lease.
+func (s *Syncer) Run(ctx context.Context) error {
+	release, ok := s.takeTurn(ctx)
+	if !ok {
+		return nil
+	}
+	defer release()
+	s.running.Store(true)
+	defer s.running.Store(false)
+	s.log.Info("started", "source", s.source.String(), "interval", s.opts.Interval.String())
+	defer s.log.Info("stopped")
+	if s.opts.NoElection {
+		return s.lead(ctx)
+	}
+	lease := election.Options{Namespace: s.opts.Namespace, Name: leaseName(s.opts.Set), Duration: s.opts.LeaseDuration}
+	for failures := 0; ctx.Err() == nil; {
+		s.log.Info("waiting to lead", "lease", lease.Name)
+		switch err := election.Run(ctx, s.client, lease, s.lead); {
+		case errors.Is(err, election.ErrLost):
+			s.log.Warn("no longer leading: the lease could not be renewed")
+		case apierrors.IsNotFound(err):
+			// The Lease's namespace may be in the source. The set's own lock keeps replicas apart meanwhile.
+			if s.newTerm().update(ctx, s.fetch(ctx, "")).Err != nil {
+				failures++
+			}
+			_ = conn.Sleep(ctx, s.pause(max(failures, 1))) // The loop ends with ctx.
+		case err != nil && ctx.Err() == nil:
+			return err
+		}
+	}
+	return nil
+}
+
+// pause returns the time until the next fetch: after failures a second, doubling up to the interval or 10 s.
+func (s *Syncer) pause(failures int) time.Duration {
+	if failures == 0 {
+		return s.opts.Interval
+	}
+	return min(min(time.Second, s.opts.Interval)<<min(failures-1, 30), max(s.opts.Interval, 10*time.Second))
+}
+
+type fetched struct {
+	Revision
+	err  error
+	took time.Duration
+}
+
+func (s *Syncer) fetch(ctx context.Context, have string) fetched {
+	ctx, cancel := context.WithTimeoutCause(ctx, s.opts.Timeout, fmt.Errorf("no answer within %s", s.opts.Timeout))
+	defer cancel()
+	start := time.Now()
+	revision, err := s.source.Fetch(ctx, have)
+	if err == nil && revision.ID == "" {
+		err = fmt.Errorf("%s gave a revision without an ID", s.source)
+	}
+	return fetched{revision, err, time.Since(start)}
+}
+
+// lead runs rounds until ctx ends. Fetches run beside it, so that a slow remote holds up no repair.
+func (s *Syncer) lead(ctx context.Context) error {
+	s.log.Info("leading")
+	s.metrics.leader.Set(1)
+	defer s.metrics.leader.Set(0)
+	var background sync.WaitGroup
+	defer background.Wait()
+	t := s.newTerm()
+	set := apply.Set{Namespace: s.opts.Namespace, Name: s.opts.Set}
+	watches := &watches{client: s.client, members: set.Selector(), log: s.log, ledger: t.ledger, group: &background, running: map[watchKey]*watch{}}
+
+	// An edit is often several writes, and a busy rival must not keep the rounds back to back.
+	const gather, rest = 100 * time.Millisecond, 400 * time.Millisecond
+	results := make(chan fetched, 1)
+	fetchTimer, repairTimer := time.NewTimer(0), time.NewTimer(0)
+	defer fetchTimer.Stop()
+	defer repairTimer.Stop()
+	var fetching bool
+	var failures int
+	var repairAt, restUntil time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-fetchTimer.C:
+			fetching = true
+			have := t.current.ID
+			background.Go(func() { results <- s.fetch(ctx, have) })
+		case result := <-results:
+			fetching = false
+			if failures++; t.update(ctx, result).Err == nil {
+				failures = 0
+			}
+			fetchTimer.Reset(s.pause(failures))
+			watches.follow(ctx, true)
+		case <-t.ledger.changed:
+		case <-repairTimer.C:
+			repairAt = time.Time{}
+			if due, ok := t.ledger.nextRepair(); ok && !due.After(time.Now()) {
+				if t.repair(ctx).Err != nil && failures == 0 && !fetching {
+					failures = 1
+					fetchTimer.Reset(s.pause(failures))
+				}
+				watches.follow(ctx, false)
+				restUntil = time.Now().Add(rest)
+			}
+		}
+		if due, ok := t.ledger.nextRepair(); ok {
+			due = latest(due, restUntil, time.Now().Add(gather))
+			if repairAt.IsZero() || due.Before(repairAt) {
+				repairAt = due
+				repairTimer.Reset(time.Until(due))
+			}
+		}
+	}
+}
+
+func latest(first time.Time, others ...time.Time) time.Time {
+	for _, other := range others {
+		if other.After(first) {
+			first = other
+		}
+	}
+	return first
+}
