@@ -47,8 +47,8 @@ type claim struct {
 
 type dueClaim struct{ version, key string }
 
-// fence remembers a direct list: whatever was in its scope at its version has
-// either a claim or no event still to come before that version.
+// fence remembers a direct list that left out nothing by label: whatever it
+// held has either a claim or no event still to come before its version.
 type fence struct {
 	scope
 	version string
@@ -96,7 +96,7 @@ func (o *overlay) event(key, uid, version string, e *entry) {
 	case c != nil:
 		delete(o.claims, key)
 		o.show(key, e)
-	case e == nil || o.fenceAround(e) == nil:
+	case e == nil || !o.fenced(e):
 		o.show(key, e)
 	default:
 		// A list has shown that this state did not last, so another event follows.
@@ -114,14 +114,9 @@ func (o *overlay) depart(uid string) {
 	o.departed[0][uid] = true
 }
 
-// fenceAround returns a fence by which e is out of date, provided that e has no claim.
-func (o *overlay) fenceAround(e *entry) *fence {
-	for i := range o.fences {
-		if f := &o.fences[i]; !newer(e.version(), f.version) && f.contains(e) {
-			return f
-		}
-	}
-	return nil
+// fenced says whether a direct list has shown e to be out of date, provided that e has no claim.
+func (o *overlay) fenced(e *entry) bool {
+	return slices.ContainsFunc(o.fences, func(f fence) bool { return !newer(e.version(), f.version) && f.containsKey(e.key()) })
 }
 
 // advance moves the watermark and drops what it has overtaken.
@@ -141,7 +136,8 @@ func (o *overlay) advance(version string) {
 // knows says whether readers already see key as it was at version, or later.
 func (o *overlay) knows(key, version string) bool {
 	c := o.claims[key]
-	return !newer(version, o.watermark) || c != nil && !newer(version, c.version)
+	return !newer(version, o.watermark) || c != nil && !newer(version, c.version) ||
+		slices.ContainsFunc(o.fences, func(f fence) bool { return !newer(version, f.version) && f.containsKey(key) })
 }
 
 // reply takes the state of key at version; nil is absent from the query.
@@ -151,11 +147,6 @@ func (o *overlay) reply(key, version string, e *entry) {
 	}
 	c := o.claims[key]
 	if c == nil {
-		if e != nil {
-			if f := o.fenceAround(e); f != nil && f.labels == nil {
-				e, version = nil, f.version
-			}
-		}
 		c = &claim{beneath: o.objects.Get(key)}
 		if o.claims == nil {
 			o.claims = map[string]*claim{}
@@ -211,21 +202,22 @@ func (o *overlay) listed(s scope, version string, items map[string]bool) (doubtf
 		}
 		missing(e)
 	}
-	if s.labels == nil {
-		// A claim that runs out before the list's version would let through what the list rules out.
-		for key := range o.claims {
-			if !items[key] && s.containsKey(key) {
-				o.reply(key, version, nil)
-			}
+	if s.labels != nil {
+		return doubtful // Of any other object, the list does not say whether it is gone or has other labels.
+	}
+	// A claim that runs out before the list's version would let through what the list rules out.
+	for key := range o.claims {
+		if !items[key] && s.containsKey(key) {
+			o.reply(key, version, nil)
 		}
 	}
-	same := func(f fence) bool { return f.equal(s) }
+	same := func(f fence) bool { return f.sameKeys(s) }
 	if at := slices.IndexFunc(o.fences, same); at < 0 {
 		o.fences = append(o.fences, fence{s, version, o.epoch})
 	} else if newer(version, o.fences[at].version) {
 		o.fences[at] = fence{s, version, o.epoch}
 	}
-	return doubtful
+	return nil
 }
 
 // piledUp says whether a relist would now cost little more than what is being kept.
@@ -257,7 +249,7 @@ func (o *overlay) swap(list []*entry, version string) {
 	put := func(key string, e *entry) {
 		if c := o.claims[key]; c != nil {
 			c.beneath = e
-		} else if e == nil || o.fenceAround(e) == nil {
+		} else if e == nil || !o.fenced(e) {
 			o.show(key, e)
 		}
 	}

@@ -31,10 +31,9 @@ func (s scope) contains(e *entry) bool {
 	return s.containsKey(e.key()) && (s.labels == nil || s.labels.matches(e.labels.Value()))
 }
 
-func (s scope) equal(other scope) bool {
+func (s scope) sameKeys(other scope) bool {
 	return s.prefix == other.prefix && s.after == other.after && s.upTo == other.upTo &&
-		(s.fields == nil) == (other.fields == nil) && (s.fields == nil || s.fields.String() == other.fields.String()) &&
-		(s.labels == nil) == (other.labels == nil) && (s.labels == nil || s.labels.selector.String() == other.labels.selector.String())
+		(s.fields == nil) == (other.fields == nil) && (s.fields == nil || s.fields.String() == other.fields.String())
 }
 
 // labelMatcher remembers its last answer, since neighbours tend to have the same labels.
