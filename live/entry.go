@@ -128,7 +128,7 @@ var scratchPool = sync.Pool{New: func() any { return new([]byte) }}
 
 // decode returns a copy of the object that shares nothing with the entry.
 func decode[T any](e *entry, gvk schema.GroupVersionKind) (*T, error) {
-	scratch := scratchPool.Get().(*[]byte) //nolint:errcheck,forcetypeassert // the pool holds nothing else
+	scratch := scratchPool.Get().(*[]byte)
 	defer scratchPool.Put(scratch)
 	object, err := codec.DecodeItem[T](e.protobuf, e.data.Bytes(scratch), gvk)
 	if err != nil {

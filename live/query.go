@@ -178,7 +178,7 @@ func (c Change[T]) New() (*T, error) { return decodeIfAny[T](c.after, c.nowKind)
 
 func decodeIfAny[T any](e *entry, gvk schema.GroupVersionKind) (*T, error) {
 	if e == nil {
-		return nil, nil //nolint:nilnil // documented by Old and New
+		return nil, nil
 	}
 	return decode[T](e, gvk)
 }

@@ -29,7 +29,7 @@ type View struct {
 	ignoreReplies     bool // lets tests show that the overlay is what keeps the promise
 
 	mu         sync.Mutex
-	running    context.Context //nolint:containedctx // queries tracked later start under it
+	running    context.Context
 	stopped    bool
 	queries    map[*tracked]struct{}
 	feeds      map[feedKey]*feed

@@ -123,7 +123,7 @@ func (q Query) open(ctx context.Context, request conn.Request, silence time.Dura
 		}
 		return err
 	}
-	response, err := q.Conn.Stream(ctx, request) //nolint:bodyclose // body.close closes it
+	response, err := q.Conn.Stream(ctx, request)
 	b.timer.Stop()
 	if err = b.cause(err); err != nil {
 		cancel(nil)

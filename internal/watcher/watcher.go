@@ -125,7 +125,7 @@ func Backoff(failures int, err error) time.Duration {
 	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
 		pause = max(pause, min(time.Duration(seconds)*time.Second, time.Minute))
 	}
-	return pause + rand.N(pause/2) //nolint:gosec // jitter
+	return pause + rand.N(pause/2)
 }
 
 // settle decides how the next attempt starts, and tells the sink of real faults.
@@ -255,7 +255,7 @@ func (w *Watcher) rows(table []byte) ([]wire.Object, error) {
 func (w *Watcher) watch(ctx context.Context, initial bool) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	lifetime := 5*time.Minute + rand.N(5*time.Minute) //nolint:gosec // spreads reconnections
+	lifetime := 5*time.Minute + rand.N(5*time.Minute)
 	values := url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(lifetime.Seconds()))}}
 	silence := w.Silence
 	if initial {

@@ -1,0 +1,261 @@
+package live_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"net/http"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/faultproxy"
+	"github.com/thole-dev/thole/live"
+)
+
+// watching reads a watch step by step.
+type watching[T any] struct {
+	f      *fixture
+	next   func() (live.Event[T], error, bool)
+	last   live.Event[T]
+	faults []error
+}
+
+func (f *fixture) deadline() context.Context {
+	ctx, cancel := context.WithTimeout(f.Context(), patience)
+	f.Cleanup(cancel)
+	return ctx
+}
+
+func pull[T any](f *fixture, events iter.Seq2[live.Event[T], error]) *watching[T] {
+	next, stop := iter.Pull2(events)
+	f.Cleanup(stop)
+	return &watching[T]{f: f, next: next}
+}
+
+// expect reads as many events as it is given, collecting the faults between them.
+func (w *watching[T]) expect(want ...string) {
+	w.f.Helper()
+	var got []string
+	for len(got) < len(want) {
+		event, err, ok := w.next()
+		switch {
+		case live.IsPassing(err):
+			w.faults = append(w.faults, err)
+		case !ok || err != nil:
+			w.f.Fatalf("the watch ended with %v after %q, want %q", err, got, want)
+		case event.Type == live.Synced:
+			got = append(got, "synced")
+		default:
+			w.last, got = event, append(got, fmt.Sprint(event.Type, " ", event.Name))
+		}
+	}
+	if !slices.Equal(got, want) {
+		w.f.Fatalf("got %q, want %q", got, want)
+	}
+}
+
+func (w *watching[T]) final() error {
+	w.f.Helper()
+	_, err, _ := w.next()
+	if _, _, more := w.next(); err == nil || live.IsPassing(err) || more {
+		w.f.Fatalf("got %v and more=%v, want a final error", err, more)
+	}
+	return err
+}
+
+func streamingLists(r faultproxy.Request) bool { return r.Query.Has("sendInitialEvents") }
+
+func TestWatchFollowsASelector(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	f.create(f.other, "a", "on=yes")
+	f.create(f.other, "b", "on=no")
+	w := pull(f, live.Watch(f.deadline(), maps(f.c), thole.Labels("on=yes")))
+	w.expect("added a", "synced")
+	f.patch(f.other, "b", `{"metadata":{"labels":{"on":"yes"}},"data":{"k":"v"}}`)
+	f.patch(f.other, "a", `{"data":{"k":"v"}}`)
+	f.patch(f.other, "a", `{"metadata":{"labels":null}}`)
+	check(maps(f.other).Delete(f.Context(), "b"))
+	w.expect("added b", "updated a", "removed a", "removed b")
+	f.equal("last state", w.last.Object.Data["k"], "v")
+	f.equal("kind", w.last.Object.Kind, "ConfigMap")
+	f.equal("has managed fields", len(w.last.Object.ManagedFields) > 0, true)
+	f.equal("lists, on a server that streams them", f.proxy.Count(faultproxy.Verb("list")), 0)
+}
+
+func TestWatchResumesWithoutListingAgain(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	w := pull(f, live.Watch(f.deadline(), maps(f.c).Metadata()))
+	w.expect("synced")
+	for i, interrupt := range []func(...faultproxy.Match) int{f.proxy.CutOpen, f.proxy.EndOpen} {
+		f.stall(1)
+		f.create(f.other, fmt.Sprint("m", i))
+		interrupt(faultproxy.Watches)
+		w.expect(fmt.Sprint("added m", i))
+	}
+	f.equal("faults", len(w.faults), 1)
+	f.equal("streaming lists", f.proxy.Count(streamingLists), 1)
+}
+
+func TestWatchYieldsTheTrueDifferenceAfterExpiry(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	// Pages have an order, which streaming lists do not promise.
+	f.proxy.Inject(faultproxy.Refuse(http.StatusUnprocessableEntity, 0), streamingLists)
+	for _, name := range []string{"changed", "gone", "reborn", "same"} {
+		f.create(f.other, name)
+	}
+	w := pull(f, live.Watch(f.deadline(), maps(f.c), thole.PageSize(2)))
+	w.expect("added changed", "added gone", "added reborn", "added same", "synced")
+	f.stall(1)
+	f.patch(f.other, "changed", `{"data":{"k":"v"}}`)
+	check(maps(f.other).Delete(f.Context(), "gone"))
+	check(maps(f.other).Delete(f.Context(), "reborn"))
+	f.create(f.other, "reborn")
+	f.create(f.other, "new")
+	f.proxy.Inject(faultproxy.Expire(), func(r faultproxy.Request) bool { return r.Query.Has("continue") }, faultproxy.First(1))
+	f.proxy.ExpireOpen(faultproxy.Watches)
+	w.expect("updated changed", "added new", "removed reborn", "added reborn", "removed gone")
+	f.equal("the removed object", w.last.Object.Name, "gone")
+	f.equal("faults", len(w.faults), 0)
+	f.equal("streaming lists tried", f.proxy.Count(streamingLists), 1)
+}
+
+func TestWatchDoesNotWaitForEverForTheEndOfAStreamingList(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	f.create(f.other, "a")
+	f.proxy.Inject(faultproxy.StallAfter(10), streamingLists)
+	pull(f, live.Watch(f.deadline(), maps(f.c))).expect("added a", "synced")
+}
+
+func TestWatchObject(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	known := f.create(f.other, "a")
+	f.create(f.other, "b")
+	f.patch(f.other, "a", `{"data":{"k":"1"}}`)
+	check(maps(f.other).Delete(f.Context(), "a"))
+	pull(f, live.WatchObject(f.deadline(), maps(f.c), "a", known)).expect("synced", "updated a", "removed a")
+
+	f.proxy.Inject(faultproxy.Expire(), faultproxy.Watches, faultproxy.First(1))
+	expired := pull(f, live.WatchObject(f.deadline(), maps(f.c), "a", known))
+	expired.expect("synced", "removed a")
+	f.equal("the removed object", expired.last.Object.UID, known.UID)
+
+	absent := pull(f, live.WatchObject(f.deadline(), maps(f.c), "a", nil))
+	absent.expect("synced")
+	f.create(f.other, "a")
+	absent.expect("added a")
+
+	for _, bad := range []iter.Seq2[live.Event[corev1.ConfigMap], error]{
+		live.WatchObject(f.deadline(), maps(f.c), "", nil),
+		live.WatchObject(f.deadline(), maps(f.c), "b", known),
+		live.WatchObject(f.deadline(), maps(f.c).In("default"), "a", known),
+		live.WatchObject(f.deadline(), maps(f.c).AllNamespaces(), "a", nil),
+	} {
+		t.Log(pull(f, bad).final())
+	}
+}
+
+func TestWatchRelistsWhenTheServerIsBehindIt(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	// This is what a client knows after etcd has been restored from a backup.
+	fromTheFuture := f.create(f.other, "a")
+	fromTheFuture.ResourceVersion += "000000"
+	w := pull(f, live.WatchObject(f.deadline(), maps(f.c), "a", fromTheFuture))
+	w.expect("synced")
+	f.eventually("the watch is open", func() bool {
+		return f.proxy.Count(faultproxy.Watches, func(r faultproxy.Request) bool { return r.Status != 0 }) > 0
+	})
+	f.proxy.CutOpen(faultproxy.Watches)
+	w.expect("updated a")
+}
+
+func TestWatchEndsOnFinalErrors(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	nobody, _ := f.limited()
+	fenced := must(thole.Connect(thole.Config{REST: f.config, AllowNamespaces: []string{f.ns}}))
+	f.equal("forbidden", apierrors.IsForbidden(pull(f, live.Watch(f.deadline(), maps(nobody))).final()), true)
+	f.equal("not allowed", errors.Is(pull(f, live.Watch(f.deadline(), maps(fenced).In("default"))).final(), thole.ErrNotAllowed), true)
+	f.equal("bad field", apierrors.IsBadRequest(pull(f, live.Watch(f.deadline(), maps(f.c), thole.Fields("no.such=x"))).final()), true)
+	missing := thole.ForKind[metav1.PartialObjectMetadata](f.c, "nonesuch")
+	f.equal("unknown kind", errors.Is(pull(f, live.Watch(f.deadline(), missing)).final(), thole.ErrUnknownKind), true)
+	t.Log(pull(f, live.Watch(f.deadline(), maps(f.c), thole.Labels("a=("))).final())
+}
+
+func TestWatchOfNothingSendsNoRequest(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	f.create(f.other, "a")
+	pull(f, live.Watch(f.deadline(), maps(f.c), thole.LabelSelector(labels.Nothing()))).expect("synced")
+	f.equal("requests", f.proxy.Count(faultproxy.Resource("configmaps")), 0)
+}
+
+func TestWatchNarrowsToTheOwnNamespace(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	f.create(f.other, "a")
+	c, grant := f.limited()
+	grant(f.ns)
+	f.equal("forbidden", apierrors.IsForbidden(pull(f, live.Watch(f.deadline(), maps(c).AllNamespaces())).final()), true)
+	w := pull(f, live.Watch(f.deadline(), maps(c).AllNamespaces(), live.OrOwnNamespace()))
+	w.expect("added a", "synced")
+	f.equal("told", len(w.faults) == 1 && errors.Is(w.faults[0], live.ErrNarrowed), true)
+}
+
+func TestWatchSkipsAForbiddenAllowedNamespace(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	second, closed := f.namespace("second"), f.namespace("closed")
+	c, grant := f.limited(f.ns, second, closed)
+	grant(f.ns)
+	grant(second)
+	f.create(f.other, "a")
+	w := pull(f, live.Watch(f.deadline(), maps(c).AllNamespaces()))
+	w.expect("added a", "synced")
+	must(maps(f.other).In(second).Create(f.Context(), &corev1.ConfigMap{ObjectMeta: meta("b")}))
+	w.expect("added b")
+	var fault *live.Fault
+	if len(w.faults) != 1 || !errors.As(w.faults[0], &fault) || fault.Namespace != closed || !apierrors.IsForbidden(fault) {
+		t.Errorf("faults: %v", w.faults)
+	}
+}
+
+// sized is a widget whose size must be a number.
+type sized struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Size int `json:"size"`
+	} `json:"spec"`
+}
+
+func (f *fixture) sizedWidgets(sizes map[string]string) thole.Resource[sized] {
+	for name, size := range sizes {
+		must(widgets(f.other).Create(f.Context(), newWidget(name)))
+		must(widgets(f.other).Patch(f.Context(), name, types.MergePatchType, []byte(`{"spec":{"size":`+size+`}}`)))
+	}
+	return thole.ForKind[sized](f.c, "widgets.v1.live.example.com")
+}
+
+func TestWatchGoesOnAfterAnUndecodableObject(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	w := pull(f, live.Watch(f.deadline(), f.sizedWidgets(map[string]string{"bad": `"big"`, "good": "3"})))
+	w.expect("added good", "synced")
+	var bad *live.DecodeError
+	if len(w.faults) != 1 || !errors.As(w.faults[0], &bad) || bad.Name != "bad" {
+		t.Errorf("faults: %v", w.faults)
+	}
+}
