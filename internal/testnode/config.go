@@ -53,6 +53,7 @@ failSwapOn: false
 failCgroupV1: false
 oomScoreAdj: 0
 resolvConf: ""
+clusterDNS: [10.96.0.10]
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: "0%%", imagefs.available: "0%%"}
 featureGates: {KubeletInUserNamespace: true}

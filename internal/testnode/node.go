@@ -202,6 +202,9 @@ func await(ctx context.Context, what string, try func() error) error {
 // RESTConfig returns an administrator's configuration.
 func (n *Node) RESTConfig() *rest.Config { return n.cluster.RESTConfig() }
 
+// AdminKubeconfig returns the path of an administrator's kubeconfig, for callers that are no test.
+func (n *Node) AdminKubeconfig() string { return n.cluster.Kubeconfig() }
+
 // Logs returns the last lines that containerd and the kubelet wrote.
 func (n *Node) Logs() string {
 	var text strings.Builder
