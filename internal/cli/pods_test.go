@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"bufio"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/thole-dev/thole/internal/testnode"
+)
+
+func TestScriptsOnRealContainers(t *testing.T) {
+	t.Parallel()
+	node := testnode.Get(t)
+	runScripts(t, "testdata/pods", func(t testing.TB, env *testscript.Env) {
+		env.Setenv("KUBECONFIG", node.Kubeconfig(t))
+		env.Setenv("NS", node.Namespace(t))
+	})
+}
+
+// tholeWithPod starts a pod named web, and returns a way to run thole beside it.
+func tholeWithPod(t *testing.T, script string) func(args ...string) *exec.Cmd {
+	kubeconfig, home := testnode.Get(t).Kubeconfig(t), t.TempDir()
+	thole := func(args ...string) *exec.Cmd {
+		cmd := exec.CommandContext(t.Context(), "thole", args...)
+		cmd.Env = append(os.Environ(), "KUBECONFIG="+kubeconfig, "HOME="+home, "TERM=xterm", "NO_COLOR=")
+		return cmd
+	}
+	apply := thole("apply", "--wait", "-f", "-")
+	apply.Stdin = strings.NewReader(`{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": {"terminationGracePeriodSeconds": 1,
+		"containers": [{"name": "main", "image": "` + testnode.Busybox + `", "command": ["sh", "-c", "` + script + `"],
+			"ports": [{"name": "http", "containerPort": 80}], "readinessProbe": {"tcpSocket": {"port": 80}, "periodSeconds": 1}}]}}`)
+	if out, err := apply.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	return thole
+}
+
+func TestForwardServesUntilInterrupted(t *testing.T) {
+	t.Parallel()
+	forward := tholeWithPod(t, "echo hello >/tmp/index.html; httpd -f -h /tmp")("forward", "web", ":http")
+	out, err := forward.StdoutPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := forward.Start(); err != nil {
+		t.Fatal(err)
+	}
+	line, _ := bufio.NewReader(out).ReadString('\n')
+	address := regexp.MustCompile(`^Forwarding from (127\.0\.0\.1:\d+) -> http\n$`).FindStringSubmatch(line)
+	if address == nil {
+		t.Fatalf("it printed %q", line)
+	}
+	response, err := http.Get("http://" + address[1])
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if body, err := io.ReadAll(response.Body); string(body) != "hello\n" {
+		t.Errorf("got %q, %v", body, err)
+	}
+	if err := forward.Process.Signal(os.Interrupt); err != nil {
+		t.Fatal(err)
+	}
+	if err := forward.Wait(); err != nil {
+		t.Errorf("after an interrupt: %v", err)
+	}
+}
+
+func FuzzHarmlessLines(f *testing.F) {
+	for _, seed := range []string{"\x1b]52;c;AAAA\a", "\x1b[2J\x1b[31mred", "\u009b2J\x9b", "a\rb\b\r", "\x1b[>4;2m", "\x1b\x1b[0m[2J"} {
+		f.Add([]byte(seed))
+	}
+	colours := regexp.MustCompile(`\x1b\[[0-9;:]*m`)
+	drives := func(r rune) bool { return unicode.IsControl(r) && r != '\t' }
+	f.Fuzz(func(t *testing.T, text []byte) {
+		plain, coloured := string(appendHarmless(nil, text, false)), string(appendHarmless(nil, text, true))
+		if !utf8.ValidString(plain) || strings.ContainsFunc(plain, drives) || colours.ReplaceAllString(coloured, "") != plain {
+			t.Fatalf("%q became %q, or with colours %q", text, plain, coloured)
+		}
+		if coloured != plain && !strings.HasSuffix(coloured, "\x1b[0m") {
+			t.Fatalf("the colour of %q outlasts its line", coloured)
+		}
+		if utf8.Valid(text) && !strings.ContainsFunc(string(text), drives) && plain != string(text) {
+			t.Fatalf("the harmless %q became %q", text, plain)
+		}
+	})
+}
