@@ -2,4 +2,6 @@ package cli
 
 import "github.com/spf13/cobra"
 
-func manifestCommands(*app) []*cobra.Command { return nil }
+func manifestCommands(a *app) []*cobra.Command {
+	return []*cobra.Command{syncCommand(a), identityCommand(a)}
+}

@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/gitops"
+)
+
+type syncFlags struct {
+	source                syncSource
+	options               gitops.Options
+	once, recreate, elect bool
+	listen, output        string
+	logFormat, logLevel   string
+}
+
+func syncCommand(a *app) *cobra.Command {
+	f := syncFlags{logFormat: "text", logLevel: "info"}
+	cmd := &cobra.Command{
+		Use:   "sync --applyset NAME (-f FOLDER | --git URL)",
+		Short: "Keep a set matched to a folder or a git repository",
+		Long: `Keep a set matched to a folder or a git repository, of plain manifests or a kustomization.
+
+Each round reads the source, with its subfolders, applies it and prunes what left it.
+Between rounds, other writers' changes to the set are undone within seconds. A source
+that cannot be fetched or read changes nothing, and is tried again.`,
+		Example: `  thole sync --applyset shop -n shop -f examples/shop --once
+  thole sync --applyset shop --git https://git.invalid/shop.git --ref main --path deploy/prod
+  thole sync --applyset shop --git git@git.invalid:shop.git --interval 30s --listen :8080`,
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{finishesUnheard: "yes"},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := f.check(cmd); err != nil {
+				return err
+			}
+			return f.run(cmd.Context(), a)
+		},
+	}
+	f.source.addFlags(cmd)
+	flags, o := cmd.Flags(), &f.options
+	flags.StringVar(&o.Set, "applyset", "", "Name of the set")
+	flags.DurationVar(&o.Interval, "interval", gitops.DefaultInterval, "Time between fetches")
+	flags.BoolVar(&f.once, "once", false, "Sync one time, and exit with the outcome")
+	flags.DurationVar(&o.Timeout, "timeout", apply.DefaultTimeout, "Longest time for each fetch and each apply")
+	flags.BoolVar(&o.Wait, "wait", false, "Count a revision as applied only when its objects are ready")
+	flags.StringArrayVar(&o.TakeOver, "take-over", nil, "Take objects from this field manager, such as helm, or thole for another set; may be repeated")
+	flags.BoolVar(&o.Force, "force-conflicts", false, "Take fields also on objects that are not yet members")
+	flags.BoolVar(&f.recreate, "recreate", false, "Delete and create objects whose immutable fields changed")
+	flags.BoolVar(&o.AllowEmpty, "allow-empty", false, "Accept a source without objects, and prune everything")
+	flags.BoolVar(&o.AllowDataLoss, "allow-data-loss", false, "Let pruning and recreating delete volumes, and CRDs and namespaces that are in use")
+	flags.StringVar(&o.FieldManager, "field-manager", "", "Name under which fields are owned (default thole)")
+	flags.BoolVar(&f.elect, "leader-elect", true, "Work only while holding the set's Lease, so that several replicas can run")
+	flags.DurationVar(&o.LeaseDuration, "lease-duration", 15*time.Second, "How long replicas wait for a leader that has died")
+	flags.StringVar(&f.listen, "listen", "", "Serve /healthz, /readyz and /metrics at this address, such as :8080")
+	flags.Var(choice{&f.logFormat, []string{"text", "json"}}, "log-format", "Format of the log: text, json")
+	flags.Var(choice{&f.logLevel, []string{"debug", "info", "warn", "error"}}, "log-level", "Least level to log: debug, info, warn, error")
+	addOutputFlag(cmd, &f.output, "json", "yaml")
+	return cmd
+}
+
+func (f *syncFlags) check(cmd *cobra.Command) error {
+	switch {
+	case f.options.Set == "":
+		return usagef("sync prunes, so it needs --applyset NAME")
+	case f.output != "" && !f.once:
+		return usagef("-o needs --once; a running sync has --log-format json")
+	case f.options.Interval <= 0 || f.options.Timeout <= 0:
+		return usagef("--interval and --timeout must be more than zero")
+	}
+	for _, name := range []string{"interval", "listen", "leader-elect", "lease-duration", "log-format", "log-level"} {
+		if f.once && cmd.Flags().Changed(name) {
+			return usagef("--%s has no use with --once", name)
+		}
+	}
+	return f.source.check(cmd)
+}
+
+func (f *syncFlags) run(ctx context.Context, a *app) error {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(f.logLevel)); err != nil {
+		return err
+	}
+	log := slog.New(slog.NewTextHandler(a.errOut, &slog.HandlerOptions{Level: level}))
+	if f.logFormat == "json" {
+		log = slog.New(slog.NewJSONHandler(a.errOut, &slog.HandlerOptions{Level: level}))
+	}
+	if !f.once {
+		f.options.Logger = log
+		defer a.divertNotes(func(line string) { log.Warn(line) })()
+	}
+	c, err := a.client(ctx)
+	if err != nil {
+		return err
+	}
+	source, err := f.source.open(c)
+	if err != nil {
+		return err
+	}
+	f.options.NoElection = !f.elect
+	if f.recreate {
+		f.options.Recreate = apply.RecreateOnChange
+	}
+	if f.once {
+		return f.runOnce(ctx, a, c, source)
+	}
+	syncer, err := gitops.New(c, source, f.options)
+	if err != nil {
+		return usagef("%w", err)
+	}
+	if f.listen == "" {
+		return syncer.Run(ctx)
+	}
+	return serveWhile(ctx, f.listen, syncer.Handler(), log, syncer.Run)
+}
+
+func (f *syncFlags) runOnce(ctx context.Context, a *app, c *thole.Client, source gitops.Source) error {
+	report := a.startReport("Syncing", 0, c.Namespace(), &runFlags{output: f.output})
+	defer report.display.Stop()
+	f.options.Progress = report.event
+	syncer, err := gitops.New(c, source, f.options)
+	if err != nil {
+		return usagef("%w", err)
+	}
+	round, err := syncer.Once(ctx)
+	if err := report.end(round.Result, f.source.advise(err)); err != nil {
+		return err
+	}
+	a.notef("synced to revision %s", round.Revision)
+	return nil
+}
+
+// serveWhile serves for as long as run takes, so that probes are answered while it winds down.
+func serveWhile(ctx context.Context, address string, handler http.Handler, log *slog.Logger, run func(context.Context) error) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	log.Info("listening", "address", listener.Addr().String())
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
+	served := make(chan error, 1)
+	go func() {
+		served <- server.Serve(listener)
+		cancel()
+	}()
+	err = errors.Join(run(ctx), server.Close())
+	if serveErr := <-served; !errors.Is(serveErr, http.ErrServerClosed) {
+		return errors.Join(err, serveErr)
+	}
+	return err
+}

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/gitops"
+	"github.com/thole-dev/thole/internal/fslink"
+)
+
+// syncSource is the flags that say where a sync reads.
+type syncSource struct {
+	folders                      []string
+	git                          gitops.Git
+	tokenFile, caFile, keySecret string
+}
+
+func (s *syncSource) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&s.folders, "filename", "f", nil, "Folder to sync from; nothing outside it is read")
+	flags.StringVar(&s.git.URL, "git", "", "Repository to sync from: https://, ssh://, USER@HOST:PATH or file://")
+	flags.StringVar(&s.git.Ref, "ref", "", "Branch, tag or commit (default the repository's default branch)")
+	flags.StringVar(&s.git.Path, "path", "", "Folder of manifests or of a kustomization, within the repository or folder")
+	flags.StringVar(&s.tokenFile, "git-token-file", "", "File with a token for HTTPS, read before each fetch (default the variable THOLE_GIT_TOKEN)")
+	flags.StringVar(&s.caFile, "git-ca-file", "", "File with more certificate authorities to trust for HTTPS")
+	flags.StringArrayVar(&s.git.KnownHosts, "known-hosts", nil, "File of SSH host keys (default ~/.ssh/known_hosts and /etc/ssh/ssh_known_hosts)")
+	addKeySecretFlag(cmd, &s.keySecret)
+	_ = cmd.MarkFlagDirname("filename")
+}
+
+func (s *syncSource) check(cmd *cobra.Command) error {
+	switch {
+	case (len(s.folders) == 0) == (s.git.URL == ""):
+		return usagef("name the source with either -f FOLDER or --git URL")
+	case len(s.folders) == 0:
+		return nil
+	case len(s.folders) > 1:
+		return usagef("a set has one source, so -f may be given only once")
+	case s.folders[0] == "-" || s.folders[0] == "" || strings.Contains(s.folders[0], "://"):
+		return usagef("sync reads its source again and again, so -f must be a folder; for a repository use --git")
+	}
+	if info, err := os.Stat(s.folders[0]); err == nil && !info.IsDir() {
+		return usagef("%s is not a folder; name its folder with -f, and the file with --path", s.folders[0])
+	}
+	for _, name := range []string{"ref", "git-token-file", "git-ca-file", "known-hosts", "key-secret"} {
+		if cmd.Flags().Changed(name) {
+			return usagef("--%s needs --git", name)
+		}
+	}
+	return nil
+}
+
+func (s *syncSource) open(c *thole.Client) (gitops.Source, error) {
+	if len(s.folders) > 0 {
+		return gitops.Folder{Dir: s.folders[0], Path: s.git.Path}, nil
+	}
+	git := s.git
+	git.Key = gitops.NewDeployKey(c, "", s.keySecret)
+	if s.tokenFile != "" {
+		git.Token = func(context.Context) (string, error) {
+			token, err := os.ReadFile(s.tokenFile)
+			return string(token), err
+		}
+	} else if token := os.Getenv("THOLE_GIT_TOKEN"); token != "" {
+		git.Token = func(context.Context) (string, error) { return token, nil }
+	}
+	if s.caFile == "" {
+		return git, nil
+	}
+	certificates, err := os.ReadFile(s.caFile)
+	if err != nil {
+		return nil, err
+	}
+	trusted, err := x509.SystemCertPool()
+	if err != nil {
+		trusted = x509.NewCertPool()
+	}
+	if !trusted.AppendCertsFromPEM(certificates) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", s.caFile)
+	}
+	git.HTTPClient = &http.Client{Transport: &http.Transport{
+		Proxy:           http.ProxyFromEnvironment,
+		TLSClientConfig: &tls.Config{RootCAs: trusted, MinVersion: tls.VersionTLS12},
+	}}
+	return git, nil
+}
+
+func (s *syncSource) advise(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case len(s.folders) > 0 && strings.Contains(err.Error(), fslink.ErrOutside.Error()):
+		return fmt.Errorf("%w\nName a folder that holds it all with -f, and the part to sync with --path", err)
+	case errors.Is(err, gitops.ErrAccessDenied) && strings.HasPrefix(s.git.URL, "http"):
+		return fmt.Errorf("%w\nThe token comes from --git-token-file or THOLE_GIT_TOKEN", err)
+	}
+	return err
+}
