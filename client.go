@@ -25,6 +25,10 @@ func (c *Client) link() *conn.Conn { return (*conn.Conn)(c) }
 // Server returns the API server's address.
 func (c *Client) Server() string { return c.link().Server() }
 
+// Context returns the name of the kubeconfig context in use. It is empty in a
+// pod, and with [Config.REST].
+func (c *Client) Context() string { return c.link().Context() }
+
 // Namespace returns the default namespace, where new handles start.
 func (c *Client) Namespace() string { return c.link().Namespace() }
 

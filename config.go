@@ -75,13 +75,13 @@ func Connect(config Config) (*Client, error) {
 			return nil, fmt.Errorf("the allow-list holds %q, which is no namespace's name", name)
 		}
 	}
-	restConfig, namespace, err := config.load()
+	config, err := config.loaded()
 	if err != nil {
 		return nil, err
 	}
-	restConfig.UserAgent = cmp.Or(config.UserAgent, restConfig.UserAgent, rest.DefaultKubernetesUserAgent())
+	config.REST.UserAgent = cmp.Or(config.UserAgent, config.REST.UserAgent, rest.DefaultKubernetesUserAgent())
 	settings := conn.Settings{
-		REST: restConfig, Namespace: cmp.Or(config.Namespace, namespace, "default"),
+		REST: config.REST, Context: config.Context, Namespace: cmp.Or(config.Namespace, "default"),
 		AllowNamespaces: config.AllowNamespaces, AllowClusterWrites: config.AllowClusterWrites,
 		FieldManager: config.FieldManager, CacheDir: config.CacheDir, KindsMaxAge: config.KindsMaxAge,
 		Logger: config.Logger, TracerProvider: config.TracerProvider,
@@ -93,9 +93,11 @@ func Connect(config Config) (*Client, error) {
 	return (*Client)(c), err
 }
 
-func (config Config) load() (*rest.Config, string, error) {
+// loaded returns the configuration with a REST of its own, and the kubeconfig's context and namespace.
+func (config Config) loaded() (Config, error) {
 	if config.REST != nil {
-		return rest.CopyConfig(config.REST), "", nil
+		config.REST, config.Context = rest.CopyConfig(config.REST), ""
+		return config, nil
 	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = config.Kubeconfig
@@ -109,15 +111,15 @@ func (config Config) load() (*rest.Config, string, error) {
 	files := strings.Join(rules.GetLoadingPrecedence(), ", ")
 	switch {
 	case clientcmd.IsEmptyConfig(err):
-		return nil, "", fmt.Errorf("%w: no current context in %s, and this is not a pod", ErrNoConfig, files)
+		return config, fmt.Errorf("%w: no current context in %s, and this is not a pod", ErrNoConfig, files)
 	case os.IsNotExist(err) && config.Kubeconfig != "":
-		return nil, "", fmt.Errorf("%w: %w", ErrNoConfig, err)
+		return config, fmt.Errorf("%w: %w", ErrNoConfig, err)
 	case err != nil:
-		return nil, "", fmt.Errorf("kubeconfig %s: %w", files, err)
+		return config, fmt.Errorf("kubeconfig %s: %w", files, err)
 	}
 	namespace, _, err := loader.Namespace()
 	if err != nil {
-		return nil, "", fmt.Errorf("kubeconfig %s: %w", files, err)
+		return config, fmt.Errorf("kubeconfig %s: %w", files, err)
 	}
 	// client-go drops these overrides when it falls back to the pod's account,
 	// and a dropped --as would act with more rights than were asked for.
@@ -127,7 +129,10 @@ func (config Config) load() (*rest.Config, string, error) {
 	if overrides.Timeout != "" && restConfig.Timeout == 0 {
 		restConfig.Timeout, err = clientcmd.ParseTimeout(overrides.Timeout)
 	}
-	return restConfig, cmp.Or(overrides.Context.Namespace, namespace), err
+	raw, _ := loader.RawConfig() // It has loaded twice by now.
+	config.REST, config.Context = restConfig, cmp.Or(overrides.CurrentContext, raw.CurrentContext)
+	config.Namespace = cmp.Or(config.Namespace, overrides.Context.Namespace, namespace)
+	return config, err
 }
 
 // InCluster reports whether this process runs in a pod that has a service

@@ -42,12 +42,12 @@ func TestKubeconfigsAreMergedAsKubectlDoes(t *testing.T) {
 	second := writeFile(t, `{current-context: a, clusters: [{name: one, cluster: {server: "https://127.0.0.1:1"}}, {name: two, cluster: {server: "https://127.0.0.1:2"}}]}`)
 	t.Setenv("KUBECONFIG", first+string(filepath.ListSeparator)+second)
 	for want, config := range map[string]thole.Config{
-		"https://127.0.0.1:2 shop":    {},
-		"https://127.0.0.1:1 default": {Context: "a"},
-		"https://127.0.0.1:2 other":   {Namespace: "other"},
+		"b https://127.0.0.1:2 shop":    {},
+		"a https://127.0.0.1:1 default": {Context: "a"},
+		"b https://127.0.0.1:2 other":   {Namespace: "other"},
 	} {
 		c := must(thole.Connect(config))
-		equal(t, "server and namespace", c.Server()+" "+c.Namespace(), want)
+		equal(t, "context, server and namespace", c.Context()+" "+c.Server()+" "+c.Namespace(), want)
 	}
 	_, err := thole.Connect(thole.Config{Context: "typo"})
 	failsWith(t, err, func(err error) bool {

@@ -18,7 +18,7 @@ func (a *app) terminal(w io.Writer) bool {
 
 func isTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd())) //nolint:gosec // Descriptors are small.
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // notef prints a line of progress, warning or error, from any goroutine.

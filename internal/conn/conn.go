@@ -27,6 +27,7 @@ import (
 // Settings describes a connection; thole.Config documents the fields.
 type Settings struct {
 	REST               *rest.Config
+	Context            string
 	Namespace          string
 	AllowNamespaces    []string
 	AllowClusterWrites bool
@@ -97,6 +98,9 @@ func withTokenReload(config *rest.Config) *rest.Config {
 
 // Server returns the server's address, without any password in it.
 func (c *Conn) Server() string { return c.base.Redacted() }
+
+// Context returns the name of the kubeconfig context, if there is one.
+func (c *Conn) Context() string { return c.settings.Context }
 
 // Namespace returns the default namespace.
 func (c *Conn) Namespace() string { return c.settings.Namespace }

@@ -98,7 +98,7 @@ func (c *Conn) refused(r Request, resp *http.Response) error {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<20))
 	var err *apierrors.StatusError
 	if status, ok := codec.DecodeStatus(resp.Header.Get("Content-Type"), body); ok {
-		status.Code = cmp.Or(status.Code, int32(resp.StatusCode)) //nolint:gosec // Three digits.
+		status.Code = cmp.Or(status.Code, int32(resp.StatusCode))
 		hideSecretValues(r, status)
 		err = &apierrors.StatusError{ErrStatus: *status}
 	} else {

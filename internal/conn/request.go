@@ -68,6 +68,8 @@ type Request struct {
 	Repeatable bool
 	// Throttled, if set, is called each time that the server answers 429.
 	Throttled func()
+	// Censor, if set, rewrites the server's warnings, which can quote a Secret.
+	Censor func(string) string
 }
 
 // Response is a successful reply.

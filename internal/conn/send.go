@@ -44,7 +44,7 @@ func (c *Conn) Stream(ctx context.Context, r Request) (*http.Response, error) {
 	x := exchange{conn: c, request: r, url: c.URL(r)}
 	var reply *http.Response
 	err := x.retry(ctx, func() (err error) {
-		reply, err = x.attempt(ctx, false) //nolint:bodyclose // The caller closes it.
+		reply, err = x.attempt(ctx, false)
 		return err
 	})
 	if err != nil {

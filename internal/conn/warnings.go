@@ -31,6 +31,9 @@ func (c *Conn) passWarnings(r Request, header http.Header) {
 	warnings, _ := utilnet.ParseWarningHeaders(header["Warning"])
 	for _, w := range warnings {
 		if w.Code == warningCode && w.Text != "" {
+			if r.Censor != nil {
+				w.Text = r.Censor(w.Text)
+			}
 			c.warn(Warning{Text: w.Text, Kind: r.Kind.Kind, Namespace: r.Namespace, Name: r.Name})
 		}
 	}
