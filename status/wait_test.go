@@ -259,6 +259,24 @@ func TestWatchesFitTheInput(t *testing.T) {
 	}
 }
 
+func TestOneWatchServesManyNamespaces(t *testing.T) {
+	l := newLab(t)
+	var targets []Target
+	for i := range 6 {
+		name := fmt.Sprint(l.admin.Namespace(), i)
+		l.create("{apiVersion: v1, kind: Namespace, metadata: {name: " + name + "}}")
+		targets = append(targets, byName(l.create("{apiVersion: v1, kind: LimitRange, metadata: {name: a, namespace: "+name+"}}")))
+	}
+	l.start(l.client, WaitOptions{}, targets...).succeeds()
+	for _, r := range l.proxy.Requests(faultproxy.Resource("limitranges")) {
+		if r.Namespace != "" {
+			t.Errorf("needless request %s", r)
+		}
+	}
+	l.proxy.Inject(faultproxy.Refuse(403, 0), faultproxy.Watches, func(r faultproxy.Request) bool { return r.Namespace == "" })
+	l.start(l.client, WaitOptions{}, targets...).succeeds()
+}
+
 func TestWaitWithNarrowRights(t *testing.T) {
 	l := newLab(t)
 	var targets []Target

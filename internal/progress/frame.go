@@ -57,7 +57,10 @@ func (b *board) frame(width, height int, now time.Time) []string {
 	slices.SortFunc(recent, func(x, y *row) int { return cmp.Compare(x.updated, y.updated) })
 	recent = recent[len(recent)-min(len(recent), maxRecent):]
 	nameWidth := 0
-	for _, r := range slices.Concat(recent, shown) {
+	for _, r := range recent {
+		nameWidth = max(nameWidth, min(ansi.StringWidth(b.name(r)), width/4))
+	}
+	for _, r := range shown {
 		nameWidth = max(nameWidth, ansi.StringWidth(b.name(r)))
 	}
 	nameWidth = min(nameWidth, max(width/2, width-minReasonWidth-40))
@@ -155,6 +158,10 @@ func (b *board) draw(r *row, spin string, nameWidth, width int) []string {
 	if below {
 		indent, nameWidth = 6, width-4
 	}
+	if r.Phase == Done && !below {
+		// A long name that is done with must not take room from the others' reasons.
+		nameWidth = max(nameWidth, min(ansi.StringWidth(b.name(r)), width-6-len(note)))
+	}
 	name := shorten(b.name(r), nameWidth)
 	lines := []string{"  " + mark + " " + name}
 	if below && (r.Phase == Done || r.Reason == "") {
@@ -164,7 +171,7 @@ func (b *board) draw(r *row, spin string, nameWidth, width int) []string {
 		return lines
 	}
 	margin := strings.Repeat(" ", indent)
-	for i, part := range wrap(note, max(width-indent, 1)) {
+	for i, part := range wrap(note, max(width-indent, 2)) {
 		if i == 0 && !below {
 			lines[0] += strings.Repeat(" ", nameWidth-ansi.StringWidth(name)+2) + paint(style, part)
 		} else {
