@@ -190,13 +190,12 @@ func (s *stream) Failed(err error) {
 	s.pending, s.before = nil, treap.Map[entry]{}
 	s.update(func() {
 		s.feed.table, s.feed.view.snapshot = nil, nil
+		s.feed.view.wake()
 		switch {
 		case apierrors.IsForbidden(err), errors.Is(err, thole.ErrNotAllowed):
-			// The objects stay, unreadable: to report them as removed would be a lie.
 			s.refuse(Forbidden, err)
 		case apierrors.IsNotFound(err):
 			s.refuse(NotInstalled, notInstalled(s.Kind, err))
-			s.overlay.swap(nil, "")
 			s.feed.view.resolveAgain(s.feed)
 		case watcher.Final(err, true):
 			s.refuse(Failed, err)
@@ -208,10 +207,10 @@ func (s *stream) Failed(err error) {
 	})
 }
 
-// refuse stops keeping track until a new list succeeds.
+// refuse stops keeping track until a new list succeeds. The objects stay,
+// unreadable: a refusal is no proof that they have been removed.
 func (s *stream) refuse(state State, err error) {
 	s.state, s.err, s.doubt, s.recording, s.covered = state, err, nil, false, s.overlay.epoch
 	s.overlay.forget()
 	s.relist()
-	s.feed.view.wake()
 }

@@ -188,7 +188,8 @@ func decodeIfAny[T any](e *entry, gvk schema.GroupVersionKind) (*T, error) {
 //
 // Nothing is called removed just because it cannot be seen: the objects of a
 // query that becomes forbidden stay as they were until it heals, and a query that
-// has been dropped has no changes.
+// has been dropped has no changes. Objects do go with their kind, once discovery
+// confirms that it is no longer served in that version.
 func (q *Query[T]) Changes(prev, next *Snapshot) iter.Seq[Change[T]] {
 	return func(yield func(Change[T]) bool) {
 		from, to := q.table(prev), q.table(next)

@@ -138,6 +138,10 @@ func (v *View) unresolved(q *tracked, err error) {
 	switch {
 	case errors.Is(err, thole.ErrUnknownKind):
 		state = NotInstalled
+		if q.feed != nil {
+			v.unbind(q) // Discovery agrees with the stream's 404, so the objects are gone too.
+			v.touch()
+		}
 	case apierrors.IsForbidden(err):
 		state = Forbidden
 	case !isTransient(err):

@@ -66,9 +66,7 @@ func (v *View) Run(ctx context.Context) error {
 		return errors.New("a view runs only once")
 	}
 	v.running = ctx
-	v.mu.Unlock()
 	stopObserving := v.conn.Observe(v.observe)
-	v.mu.Lock()
 	for q := range v.queries {
 		v.start(q)
 	}

@@ -171,10 +171,13 @@ func TestForbiddenIsAStateThatHeals(t *testing.T) {
 	_, err = all.Get(before, second, "a")
 	f.equal("the skipped namespace", apierrors.IsForbidden(err), true)
 
-	f.proxy.Inject(faultproxy.Refuse(http.StatusForbidden, 0), faultproxy.Resource("configmaps"))
-	f.proxy.CutOpen(faultproxy.Watches)
-	f.eventually("the right has gone", func() bool { return own.Status(view.Snapshot()).State == live.Forbidden })
-	f.equal("changes on losing the right", changes(own, before, view.Snapshot()), "")
+	for code, state := range map[int]live.State{http.StatusForbidden: live.Forbidden, http.StatusNotFound: live.NotInstalled} {
+		refusal := f.proxy.Inject(faultproxy.Refuse(code, 0), faultproxy.Resource("configmaps"))
+		f.proxy.CutOpen(faultproxy.Watches)
+		f.eventually("the query is refused", func() bool { return own.Status(view.Snapshot()).State == state })
+		f.equal("changes on being refused", changes(own, before, view.Snapshot()), "")
+		refusal.Remove()
+	}
 }
 
 func TestNotInstalledIsAStateThatHeals(t *testing.T) {
@@ -235,6 +238,24 @@ func TestUpdatesCoalesce(t *testing.T) {
 		time.AfterFunc(300*time.Millisecond, cancel)
 	}
 	f.equal("updates within the interval", updates, 1)
+}
+
+func TestAnOutageIsVisibleAndPasses(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	f.create(f.other, "a")
+	view := live.NewView(f.c)
+	q := live.Track(view, maps(f.c))
+	f.run(view)
+	f.stall(1)
+	// A server that shuts down ends its watches properly, and then does not answer.
+	outage := f.proxy.Inject(faultproxy.Stall(), faultproxy.First(1))
+	f.proxy.Inject(faultproxy.Cut())
+	f.proxy.EndOpen(faultproxy.Watches)
+	f.eventually("the query is stale", func() bool { return outage.Hits() > 0 && q.Status(view.Snapshot()).State == live.Stale })
+	f.equal("objects meanwhile", names(q.All(view.Snapshot())), "a")
+	f.proxy.Heal()
+	f.eventually("the query is current", func() bool { return q.Status(view.Snapshot()).State == live.Current })
 }
 
 func TestASilentWatchIsReplaced(t *testing.T) {

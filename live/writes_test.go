@@ -2,9 +2,12 @@ package live_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -227,6 +230,40 @@ func TestALateReplyDoesNotUndoItsSuccessor(t *testing.T) {
 	f.equal("after a patch", must(q.Get(view.Snapshot(), f.ns, "a")).Data["k"], "")
 	check(maps(f.c).Delete(f.Context(), "a"))
 	f.equal("after a delete", must(q.Get(view.Snapshot(), f.ns, "a")).UID, must(maps(f.other).Get(f.Context(), "a")).UID)
+}
+
+func TestVersionsWithoutAnOrderAreSettledByARelist(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	// Extension servers may use any text as a version. This makes the real server's look like that.
+	config := f.proxy.RESTConfig()
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			if r.URL.Query().Has("watch") {
+				r = r.Clone(r.Context())
+				r.URL.RawQuery = strings.Replace(r.URL.RawQuery, "resourceVersion=v", "resourceVersion=", 1)
+				return next.RoundTrip(r)
+			}
+			response, err := next.RoundTrip(r)
+			if err == nil {
+				body := must(io.ReadAll(response.Body))
+				check(response.Body.Close())
+				response.Body = io.NopCloser(strings.NewReader(strings.ReplaceAll(string(body), `"resourceVersion":"`, `"resourceVersion":"v`)))
+			}
+			return response, err
+		})
+	})
+	f.proxy.Inject(faultproxy.Refuse(http.StatusUnprocessableEntity, 0), streamingLists)
+	f.proxy.Inject(faultproxy.DelayEvents(time.Hour), faultproxy.Watches, faultproxy.Not(streamingLists))
+	c := must(thole.Connect(thole.Config{REST: config, Namespace: f.ns}))
+	view := live.NewView(c)
+	q := live.Track(view, widgets(c))
+	f.run(view)
+	created := must(widgets(c).Create(f.Context(), newWidget("w")))
+	f.equal("version", must(q.Get(view.Snapshot(), f.ns, "w")).GetResourceVersion(), created.GetResourceVersion())
+	f.equal("it has no order", created.GetResourceVersion()[0], byte('v'))
+	check(widgets(c).Delete(f.Context(), "w"))
+	f.equal("after a delete", names(q.All(view.Snapshot())), "")
 }
 
 func TestPiledUpOverlaysCauseARelist(t *testing.T) {
