@@ -46,7 +46,7 @@ func (w *write) overtaken(ctx context.Context) bool {
 		return false
 	}
 	now, err := w.run.api.getMetadata(ctx, w.item.address)
-	return err == nil && now != nil && now.Generation != w.meta.Generation
+	return err == nil && now != nil && now.ResourceVersion != w.meta.ResourceVersion
 }
 
 func (w *write) staleIfConflict(err error) error {

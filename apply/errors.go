@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/thole-dev/thole/apply/internal/record"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -24,6 +25,8 @@ var (
 	// ErrGone means that the object was deleted to be recreated, and its
 	// replacement was then refused.
 	ErrGone = errors.New("the object is gone: it was deleted, and its replacement was not created")
+	// ErrLeaseLost means that the run stopped because another may be writing its set.
+	ErrLeaseLost = record.ErrLeaseLost
 	// ErrNoSet means that the set has no record.
 	ErrNoSet = errors.New("no such set")
 )

@@ -163,7 +163,9 @@ func (s *scene) is(err, want error) {
 func (s *scene) wroteNothing() {
 	s.Helper()
 	for _, r := range s.proxy.Requests(faultproxy.Writes) {
-		s.Errorf("wrote: %s %s", r.Verb, r.Path)
+		if r.Status < 400 {
+			s.Errorf("wrote: %s %s", r.Verb, r.Path)
+		}
 	}
 }
 

@@ -144,7 +144,7 @@ func holdsUp(live *stored) string {
 		}
 	}
 	if len(live.meta.Finalizers) > 0 {
-		reasons = append(reasons, "waiting for the finalizers "+strings.Join(live.meta.Finalizers, ", "))
+		reasons = append(reasons, "held by the finalizers "+strings.Join(live.meta.Finalizers, ", "))
 	}
 	if len(reasons) == 0 {
 		return "terminating"

@@ -168,6 +168,14 @@ func TestExplicitDeletions(t *testing.T) {
 	s.refused(apply.Options{Delete: []apply.ID{{Kind: "Namespace", Name: s.ns}}}, []string{"which is to be applied"}, configMapDoc("a", ""))
 }
 
+func TestContentsOfATerminatingNamespaceAreAppliedAgain(t *testing.T) {
+	s := newScene(t)
+	documents := []string{namespaceDoc("$NS-b"), configMapDoc("a, namespace: $NS-b", "")}
+	s.run(asSet(), documents...)
+	s.remove("namespace/$NS-b")
+	s.did(s.run(asSet(), documents...), "namespace/$NS-b created", "configmap/a created")
+}
+
 func TestObjectBeingDeletedIsNotTakenForApplied(t *testing.T) {
 	s := newScene(t)
 	s.run(asSet(), configMapDoc("a", ""))

@@ -23,7 +23,7 @@ func (r *run) act(ctx context.Context) {
 			rank.Wait()
 		}
 		for _, n := range it.needs {
-			if n.item != nil && !n.declared && n.id.Group != rbacGroup && n.item.replaced.Load() {
+			if n.item != nil && !n.declared && n.id.Group != rbacGroup && n.item.replaced.Load() && (it.outcome == nil || it.outcome.Action == Unchanged) {
 				it.live, it.outcome = nil, nil
 			}
 		}

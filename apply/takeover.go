@@ -29,6 +29,10 @@ func (r *run) absorbs(e metav1.ManagedFieldsEntry) bool {
 	return e.Manager == "kubectl-last-applied" && slices.Contains(r.opts.TakeOver, "kubectl")
 }
 
+func (w *write) keptByKubectl(e metav1.ManagedFieldsEntry) bool {
+	return e.Manager == "kubectl" && e.Operation == metav1.ManagedFieldsOperationApply && e.Subresource == "" && !w.run.absorbs(e)
+}
+
 // toolMark is how another tool says that an object is its own.
 type toolMark struct {
 	what, manager string

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -190,15 +191,19 @@ func TestConcurrencyIsBoundedAndShrinksOn429(t *testing.T) {
 	s.proxy.Heal()
 	var open atomic.Int32
 	seen := make(chan int32, 200)
-	retry := func(r faultproxy.Request) bool {
-		return r.Verb == "apply" && s.proxy.Count(func(other faultproxy.Request) bool { return other.Name == r.Name && other.Status != 0 }) > 0
+	firstTry := func() faultproxy.Match {
+		var tried sync.Map
+		return func(r faultproxy.Request) bool {
+			_, again := tried.LoadOrStore(r.Name, true)
+			return !again
+		}
 	}
 	s.proxy.Inject(faultproxy.Before(func(faultproxy.Request) {
 		seen <- open.Add(1)
 		time.Sleep(100 * time.Millisecond)
 		open.Add(-1)
-	}), faultproxy.Verb("apply"), faultproxy.Not(retry))
-	s.proxy.Inject(faultproxy.Refuse(http.StatusTooManyRequests, 0), faultproxy.Verb("apply"), faultproxy.Not(retry))
+	}), faultproxy.Verb("apply"), firstTry())
+	s.proxy.Inject(faultproxy.Refuse(http.StatusTooManyRequests, 0), faultproxy.Verb("apply"), firstTry())
 	if n := s.run(apply.Options{Concurrency: 16}, batch("b")...).Count(apply.Created); n != 40 {
 		t.Errorf("%d objects were created", n)
 	}

@@ -2,7 +2,6 @@ package apply
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -74,7 +73,7 @@ func (r *run) wait(ctx context.Context) error {
 	}
 	results, err := status.Wait(ctx, r.client, targets, status.WaitOptions{Progress: func(i int, result status.Result) {
 		c := items[i].outcome
-		if c.Ready = result.Met; c.Ready {
+		if c.Ready, c.Log = result.Met, result.Log; c.Ready {
 			r.tell(Event{ID: c.ID, Phase: PhaseReady, Change: c})
 		} else {
 			r.tell(Event{ID: c.ID, Phase: PhaseWaiting, Reason: result.Why(), Change: c})
@@ -88,7 +87,7 @@ func (r *run) wait(ctx context.Context) error {
 		if it.deletesItself() && (result.Met || result.State == status.Failed) {
 			r.jobEnds[it] = result.Met
 		}
-		if c.Ready = result.Met; c.Ready || failed && result.State != status.Failed || errors.Is(ctx.Err(), context.Canceled) {
+		if c.Ready, c.Log = result.Met, nil; c.Ready || failed && result.State != status.Failed {
 			continue
 		}
 		c.Err, c.Log, blamed = it.blame(&NotReadyError{State: result.State, Reason: result.Why()}), result.Log, true

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -126,6 +127,7 @@ func (w *write) look(ctx context.Context) error {
 		}
 		switch err := w.run.awaitGone(patient, at, live.meta); {
 		case err == nil:
+			w.item.replaced.Store(true)
 			return w.look(ctx)
 		case ctx.Err() != nil || patient.Err() == nil:
 			return err
@@ -247,6 +249,9 @@ func (w *write) merged() map[string]any {
 func (w *write) outcome(action Action, before map[string]any, after *stored) *Change {
 	if action == Updated && w.run.set == nil && w.meta.Annotations[record.MemberAnnotation] != "" {
 		w.note("it stays in the set %s, whose next run may undo this", w.meta.Annotations[record.MemberAnnotation])
+	}
+	if action != Created && action != Recreated && w.applied() == nil && slices.ContainsFunc(w.meta.ManagedFields, w.keptByKubectl) {
+		w.note("kubectl owns its fields too, so one dropped from the manifest will stay; --take-over kubectl ends that")
 	}
 	c := w.item.change(action, strings.Join(w.notes, "; "))
 	c.UID, c.metadata, c.Local = "", nil, w.local

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
@@ -17,12 +18,15 @@ type runFlags struct {
 	options apply.Options
 	dryRun  string
 	output  string
+
+	setFlag *pflag.Flag
 }
 
 func (f *runFlags) addRunFlags(cmd *cobra.Command, setUsage string) {
 	f.addFlags(cmd)
 	flags, o := cmd.Flags(), &f.options
 	flags.StringVar(&o.Set, "applyset", "", setUsage)
+	f.setFlag = flags.Lookup("applyset")
 	flags.BoolVar(&o.AllowDataLoss, "allow-data-loss", false, "Let a set's volumes and claims be deleted, and its definitions and namespaces with what they hold")
 	flags.StringVar(&o.FieldManager, "field-manager", "thole", "Name under which the server records the fields that are applied")
 	flags.DurationVar(&o.Timeout, "timeout", apply.DefaultTimeout, "Give up after this long; 0 never does")
@@ -38,6 +42,9 @@ func (f *runFlags) addRunFlags(cmd *cobra.Command, setUsage string) {
 func (f *runFlags) check(a *app) error {
 	o := &f.options
 	switch {
+	// An unset variable in a script must not apply outside the set.
+	case f.setFlag.Changed && o.Set == "":
+		return usagef("--applyset cannot be empty")
 	case o.Timeout < 0:
 		return usagef("--timeout cannot be negative")
 	case o.Concurrency < 1:

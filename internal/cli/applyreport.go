@@ -35,7 +35,9 @@ func (r *runReport) event(e apply.Event) {
 	case apply.PhaseApplying, apply.PhaseDeleting:
 		shown.Phase = progress.Running
 	case apply.PhaseWaiting:
-		shown.Phase = progress.Waiting
+		if shown.Phase = progress.Waiting; e.Change != nil {
+			shown.Log = e.Change.Log
+		}
 	case apply.PhaseReady:
 		shown.Phase = progress.Done
 	case apply.PhaseNotReady:

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/url"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -58,7 +57,8 @@ func (s Store) write(ctx context.Context, r *Record) (stored *Record, raced bool
 	if !r.Exists() {
 		req.Verb, req.Name = conn.Create, ""
 	}
-	req.ContentType, req.Query = "application/json", url.Values{"fieldManager": {s.Conn.FieldManager()}}
+	// The repeat of a write that did arrive counts as raced, and the caller then reads what is there.
+	req.Repeatable = true
 	if req.Body, err = json.Marshal(r.Encode()); err != nil {
 		return nil, false, err
 	}
@@ -85,7 +85,7 @@ func (s Store) Modify(ctx context.Context, change func(*Record) bool) error {
 
 func (s Store) remove(ctx context.Context, r *Record) error {
 	req := s.request(conn.Delete)
-	req.ContentType = "application/json"
+	req.Repeatable = true
 	req.Body, _ = json.Marshal(metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &r.stored.UID}}) // always encodes
 	if _, err := s.Conn.Do(ctx, req); err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("deleting the record of set %s: %w", s.Ref, err)
