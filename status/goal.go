@@ -178,7 +178,7 @@ func (g Goal) missingCondition(obj *unstructured.Unstructured) string {
 		return "has no condition " + g.name
 	}
 	seen, tracked := integer(obj.Object, "status", "observedGeneration")
-	if c.generation != 0 && !(tracked && isBuiltInGroup(obj.GroupVersionKind().Group)) {
+	if c.generation != 0 && (!tracked || !isBuiltInGroup(obj.GroupVersionKind().Group)) {
 		seen, tracked = c.generation, true
 	}
 	if tracked && seen < obj.GetGeneration() {
