@@ -226,7 +226,22 @@ func (q *waitQuery) print(a *app, results []status.Result, waitErr error) error 
 	if first := unmet[0]; first.State == status.Unknown && len(unmet) > 1 && !slices.ContainsFunc(unmet, func(r status.Result) bool { return r.Status != first.Status }) {
 		return waitErr
 	}
-	for _, r := range unmet {
+	const listed = 30
+	quiet := func(r status.Result) int {
+		switch {
+		case r.State == status.Failed:
+			return 0
+		case r.Cause != "" || r.State == status.Unknown:
+			return 1
+		}
+		return 2
+	}
+	slices.SortStableFunc(unmet, func(x, y status.Result) int { return quiet(x) - quiet(y) })
+	for i, r := range unmet {
+		if i == listed {
+			a.notef("and %d more; -o json lists them all", len(unmet)-i)
+			break
+		}
 		a.notef("%s %s: %s", name(r), r.State, progress.Clean(r.Why()))
 		for _, line := range r.Log {
 			a.notef("  | %s", progress.Clean(line))
