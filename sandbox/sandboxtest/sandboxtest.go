@@ -57,7 +57,8 @@ func CRDs(paths ...string) Option {
 }
 
 // Private gives a test a cluster that no other test uses, and that stops when
-// the test ends. It is for tests that restart the API server or break the cluster.
+// the test ends. It is for tests that restart the API server or break the
+// cluster. Each call that means this cluster must pass the option.
 func Private() Option {
 	return func(n *needs) { n.private = true }
 }
@@ -162,6 +163,9 @@ func lookUp(t testing.TB, opts []Option) (*cluster, needs) {
 	process.clusters[key] = c
 	if n.private {
 		t.Cleanup(func() {
+			process.Lock()
+			delete(process.clusters, key) // A benchmark may run again with the same t.
+			process.Unlock()
 			if err := c.stop(); err != nil {
 				t.Errorf("sandboxtest: %v", err)
 			}
