@@ -2,6 +2,7 @@ package apply_test
 
 import (
 	"context"
+	"embed"
 	"fmt"
 	"log"
 
@@ -10,13 +11,16 @@ import (
 	"github.com/thole-dev/thole/manifest"
 )
 
+//go:embed testdata/stored/input.yaml
+var embedded embed.FS
+
 func ExampleRun() {
 	ctx := context.Background()
 	c, err := thole.Connect(thole.Config{})
 	if err != nil {
 		log.Fatal(err)
 	}
-	objects, err := manifest.Load("deploy")
+	objects, err := manifest.Load(embedded)
 	if err != nil {
 		log.Fatal(err)
 	}

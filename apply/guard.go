@@ -2,7 +2,9 @@ package apply
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -55,12 +57,32 @@ func (r *run) guardTargets(ctx context.Context, targets []*target) *guard {
 			t.outcome = t.change(Kept, loss+allowHint)
 		}
 	})
-	for _, t := range targets {
-		if t.outcome != nil {
-			g.stays(t)
+	// The garbage collector would take what stays along with its owner.
+	dependants := maps.Clone(r.dependants)
+	for moved := true; moved; {
+		moved = false
+		for _, t := range targets {
+			if t.live == nil || !g.leaving[t.live.UID] {
+				continue
+			}
+			if dependant, owns := dependants[t.live.UID]; owns && t.pruning && t.outcome == nil {
+				t.outcome = t.change(Kept, "it owns "+dependant.String()+", which stays")
+			}
+			if t.outcome != nil {
+				g.stays(t)
+				moved = noteOwners(dependants, t.id, t.live) || moved
+			}
 		}
 	}
 	return g
+}
+
+// noteOwners enters the object under each of its owners, and reports if it has any.
+func noteOwners(dependants map[types.UID]ID, id ID, live *metav1.ObjectMeta) bool {
+	for _, ref := range live.OwnerReferences {
+		dependants[ref.UID] = id
+	}
+	return len(live.OwnerReferences) > 0
 }
 
 const allowHint = "; --allow-data-loss deletes it"
@@ -267,7 +289,7 @@ func (g *guard) claimsOf(ctx context.Context, f found) string {
 		return "its volume claim " + claim + " would be deleted with it"
 	}
 	// Without the right to see claims, only what is known to own them is held back.
-	if status, _ := refusalOf(owners.err); owners.err != nil && status.Code != 0 && !apierrors.IsForbidden(owners.err) {
+	if owners.err != nil && !apierrors.IsForbidden(owners.err) && !errors.Is(owners.err, thole.ErrNotAllowed) {
 		return "it cannot be shown to own no volume claim: " + owners.err.Error()
 	}
 	if owners.err == nil || kind != statefulSetKind {

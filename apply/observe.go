@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/thole-dev/thole"
@@ -73,6 +74,12 @@ func (r *run) observe(ctx context.Context) error {
 	}
 	for it, f := range asked {
 		it.live, it.unobserved = f.live, f.err
+	}
+	r.dependants = map[types.UID]ID{}
+	for _, it := range r.items {
+		if it.live != nil {
+			noteOwners(r.dependants, it.id, it.live)
+		}
 	}
 	return r.confirmKinds(ctx)
 }

@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/faultproxy"
 )
@@ -83,6 +84,21 @@ func TestPlanDeletesOnlyWhatItShowed(t *testing.T) {
 	s.run(apply.Options{}, withOtherSelector(deploymentDoc("", "")))
 	_, err = plan.Run(t.Context())
 	s.says(fmt.Sprint(err), "not in the plan")
+}
+
+func TestWarningsDoNotQuoteSecrets(t *testing.T) {
+	s := newScene(t)
+	var warned string
+	s.reconnect(thole.Config{Warn: func(w thole.Warning) { warned += w.Text }})
+	const admission = "apiVersion: admissionregistration.k8s.io/v1, metadata: {name: $NS}"
+	s.create("", `{`+admission+`, kind: ValidatingAdmissionPolicy, spec: {validations: [{expression: "false", messageExpression: "'weak: ' + string(object.data.k)"}],
+	  matchConstraints: {objectSelector: {matchLabels: {a: $NS}}, resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets]}]}}}`,
+		`{`+admission+`, kind: ValidatingAdmissionPolicyBinding, spec: {policyName: $NS, validationActions: [Warn]}}`)
+	s.eventually("the policy warns", func() bool {
+		s.plan(apply.Options{}, secretDoc("a, labels: {a: $NS}", "stringData: {k: s3cret}"))
+		return warned != ""
+	})
+	s.says(warned, "weak: (hidden)")
 }
 
 func TestSecretValuesAreNeverShown(t *testing.T) {

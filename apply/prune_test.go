@@ -65,7 +65,8 @@ func TestRightsInOneNamespaceAreEnough(t *testing.T) {
 	s.run(asSet(), deploymentDoc("", ""), configMapDoc("old", ""))
 	// A kind that was refused must not haunt later runs.
 	s.refused(asSet(), []string{"forbidden"}, deploymentDoc("", ""), accountDoc, namespaceDoc("$NS-b"))
-	s.did(s.planAndRun(asSet(), deploymentDoc("", "")), "deployment/web unchanged", "configmap/old pruned", "serviceaccount/new pruned")
+	s.refused(asSet(), []string{"forbidden"}, `{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: r}}`, namespaceDoc("$NS-b"))
+	s.did(s.planAndRun(asSet(), deploymentDoc("", "")), "deployment/web unchanged", "configmap/old pruned", "role/r pruned", "serviceaccount/new pruned")
 }
 
 func TestForbiddenClusterWideListFallsBackToNamespaces(t *testing.T) {
@@ -212,6 +213,23 @@ func TestVolumesAndTheirOwnersAreKept(t *testing.T) {
 	if n := s.planAndRun(asSet(losingData), stay).Count(apply.Pruned); n != 3 {
 		t.Errorf("%d objects were pruned, want 3", n)
 	}
+}
+
+func TestOwnersOfWhatStaysAreKept(t *testing.T) {
+	s := newScene(t)
+	s.run(asSet(), configMapDoc("a", ""), configMapDoc("b", ""), configMapDoc("wanted", ""))
+	for dependant, owner := range map[string]string{"wanted": "b", "b": "a"} {
+		s.patch("x", "configmap/"+dependant, fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"ConfigMap","name":%q,"uid":%q}]}}`, owner, s.uid("configmap/"+owner)))
+	}
+	s.did(s.planAndRun(asSet(losingData), configMapDoc("wanted", "")), "configmap/wanted unchanged", "configmap/a kept", "configmap/b kept")
+	s.refused(asSet(losingData), []string{"it owns configmap/wanted"}, configMapDoc("wanted", ""), configMapDoc("b, annotations: {thole.dev/recreate: always}", ""))
+}
+
+func TestNothingIsPrunedWhileClaimsCannotBeListed(t *testing.T) {
+	s := newScene(t)
+	s.run(asSet(), configMapDoc("a", ""), configMapDoc("old", ""))
+	s.proxy.Inject(faultproxy.Refuse(http.StatusInternalServerError, 0), faultproxy.Resource("persistentvolumeclaims"))
+	s.says(s.noteOn(s.run(asSet(), configMapDoc("a", "")), "old"), "cannot be shown")
 }
 
 func TestDefinitionIsKeptForInstancesThatStay(t *testing.T) {

@@ -20,6 +20,9 @@ func (w *write) recreate(ctx context.Context, why string) (*Change, error) {
 	if w.item.id == idOf(namespaceKind, "", r.namespace) && r.set != nil {
 		return nil, fmt.Errorf("%w: it holds the set's record", ErrDataLoss)
 	}
+	if dependant, owns := r.dependants[w.meta.UID]; owns {
+		return nil, fmt.Errorf("it would have to be recreated (%s), but %w: it owns %s, which is in the input", why, ErrDataLoss, dependant)
+	}
 	if !r.opts.AllowDataLoss {
 		self := found{address: w.item.address, live: w.meta}
 		if loss := r.newGuard(self).dataIn(ctx, self); loss != "" {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/url"
 	"strconv"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +15,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply/internal/secret"
 	"github.com/thole-dev/thole/internal/codec"
 	"github.com/thole-dev/thole/internal/conn"
 )
@@ -186,12 +188,31 @@ func (a *api) write(ctx context.Context, req conn.Request, body any, dry bool) (
 	if req.Query == nil {
 		req.Query = url.Values{}
 	}
+	if req.Kind.GroupKind() == secretKind {
+		req.Censor = secret.Scrubber(objectIn(body)).Text
+	}
 	req.Query.Set("fieldManager", a.manager)
 	req.Query.Set("fieldValidation", metav1.FieldValidationStrict)
 	if dry {
 		req.Query.Set("dryRun", metav1.DryRunAll)
 	}
 	return storedFrom(a.do(ctx, req))
+}
+
+// objectIn returns the fields that a body sets.
+func objectIn(body any) map[string]any {
+	steps, isPatch := body.([]patchStep)
+	if !isPatch {
+		object, _ := body.(map[string]any)
+		return object
+	}
+	object := map[string]any{}
+	for _, step := range steps {
+		if field := strings.TrimPrefix(step.Path, "/"); !strings.Contains(field, "/") {
+			object[field] = step.Value
+		}
+	}
+	return object
 }
 
 func (a *api) apply(ctx context.Context, at address, object map[string]any, force, dry bool) (*stored, error) {

@@ -56,8 +56,9 @@ type Change struct {
 	Log []string
 
 	// Before and After are set in a plan or dry run, for an object that would
-	// change. They lack what the server maintains, and thole's own marks. Before
-	// is nil for a creation, and After for a deletion.
+	// change, or that a conflict or an immutable field keeps from changing. They
+	// lack what the server maintains, and thole's own marks. Before is
+	// nil for a creation, and After for a deletion.
 	Before, After *unstructured.Unstructured
 	// Local reports that the server's dry run of an apply could not tell, so that
 	// After was computed here.

@@ -63,6 +63,8 @@ type run struct {
 	record *record.Record
 	hold   *record.Hold
 	roster roster
+	// dependants names, for each owner of objects in the input, one of them.
+	dependants map[types.UID]ID
 	// home is the record's Namespace, if it had to be applied before the record.
 	home *item
 	// jobEnds says of each self-deleting Job that was seen to end whether it completed. Telling guards it.

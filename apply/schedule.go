@@ -145,7 +145,7 @@ func (r *run) persist(ctx context.Context, it *item, stepAside func()) *Change {
 			r.waiting(it.id, reason)
 		default:
 			r.noticeOutage(err)
-			return it.failure(err)
+			return w.failure(err)
 		}
 		_ = conn.Sleep(ctx, min(conn.Backoff(tries), time.Second)) // the next attempt reports the end
 	}

@@ -40,7 +40,7 @@ func (r *run) inputScope() record.Scope {
 	scope := record.NewScope(*r.set)
 	for _, it := range r.items {
 		// A kind that we may not even read would make every later run fail to prune it.
-		hopeless := it.outcome != nil && it.outcome.Action == Failed && apierrors.IsForbidden(it.unobserved)
+		hopeless := it.outcome != nil && apierrors.IsForbidden(it.unobserved) && apierrors.IsForbidden(it.outcome.Err)
 		if !hopeless {
 			scope.Add(it.id.GroupKind(), it.id.Namespace)
 		}
@@ -137,7 +137,7 @@ func (r *run) release(ctx context.Context, pruning error) error {
 	}
 	err := r.hold.Release(tidy, func(rec *record.Record) {
 		rec.Jobs = r.rememberedJobs(rec.Jobs, pruned)
-		if pruned {
+		if rec.Scope = r.record.Scope.Union(r.inputScope()); pruned {
 			rec.Scope = r.finalScope(remaining)
 		}
 	})

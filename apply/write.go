@@ -246,6 +246,16 @@ func (w *write) merged() map[string]any {
 	return fields.Merge(w.live.object(), w.body, w.owners.Mine(), w.owners.Theirs())
 }
 
+// failure lets a plan show the change that a conflict or an immutable field stands in the way of.
+func (w *write) failure(err error) *Change {
+	c := w.item.failure(err)
+	if _, conflict := errors.AsType[*ConflictError](err); w.dry && (conflict || errors.Is(err, ErrImmutable)) {
+		c.Local = true
+		c.show(w.item.kind, w.live.object(), w.merged())
+	}
+	return c
+}
+
 func (w *write) outcome(action Action, before map[string]any, after *stored) *Change {
 	if action == Updated && w.run.set == nil && w.meta.Annotations[record.MemberAnnotation] != "" {
 		w.note("it stays in the set %s, whose next run may undo this", w.meta.Annotations[record.MemberAnnotation])

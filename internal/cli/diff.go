@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -71,7 +72,9 @@ func (a *app) printPlan(plan *apply.Plan) error {
 		}
 		_, _ = out.WriteString(text + "\n") // Flush reports it.
 	}
-	verbs := map[apply.Action]string{apply.Created: "create", apply.Updated: "update", apply.Recreated: "recreate", apply.Pruned: "prune", apply.Deleted: "delete"}
+	verbs := map[apply.Action]string{
+		apply.Created: "create", apply.Updated: "update", apply.Recreated: "recreate", apply.Pruned: "prune", apply.Failed: "cannot update",
+	}
 	shown := false
 	for i := range plan.Changes {
 		c := &plan.Changes[i]
@@ -79,7 +82,10 @@ func (a *app) printPlan(plan *apply.Plan) error {
 		if c.Note != "" {
 			remark = ": " + c.Note
 		}
-		if !c.Action.Modifies() {
+		if c.Err != nil {
+			remark = ": " + errors.Unwrap(c.Err).Error()
+		}
+		if c.Before == nil && c.After == nil {
 			// What differs in nothing stays out of the diff itself, which scripts test for emptiness.
 			if c.Note != "" {
 				a.notef("%s %s%s", c.ID, c.Action, remark)
