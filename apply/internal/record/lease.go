@@ -151,7 +151,9 @@ func (h *Hold) update(ctx context.Context, change func(*Record)) error {
 		}
 		switch {
 		case h.holds(stored):
-			h.record = stored
+			if h.record = stored; next.Lease != nil && stored.Lease.Renewed.Equal(next.Lease.Renewed) {
+				return nil // It was our own write, whose reply was lost.
+			}
 		case next.Lease == nil && stored.Exists():
 			// Our own release may have come first. If not, the record stays wider than it need be.
 			return nil
