@@ -57,9 +57,6 @@ func (b *board) frame(width, height int, now time.Time) []string {
 	slices.SortFunc(recent, func(x, y *row) int { return cmp.Compare(x.updated, y.updated) })
 	recent = recent[len(recent)-min(len(recent), maxRecent):]
 	nameWidth := 0
-	for _, r := range recent {
-		nameWidth = max(nameWidth, min(ansi.StringWidth(b.name(r)), width/4))
-	}
 	for _, r := range shown {
 		nameWidth = max(nameWidth, ansi.StringWidth(b.name(r)))
 	}
@@ -146,7 +143,8 @@ func (b *board) draw(r *row, spin string, nameWidth, width int) []string {
 	mark, style, note := paint(cyan, spin), faint, cmp.Or(r.Reason, r.Action)
 	switch r.Phase {
 	case Done:
-		mark, note = paint(green, "✓"), r.Action
+		// Outside the columns, so that a long name that is done with takes no room from the reasons.
+		return []string{"  " + paint(green, "✓") + " " + shorten(b.name(r), width-5-len(r.Action)) + " " + paint(faint, r.Action)}
 	case Failed:
 		mark, style = paint(red, "✗"), red
 	case Waiting:
@@ -158,13 +156,9 @@ func (b *board) draw(r *row, spin string, nameWidth, width int) []string {
 	if below {
 		indent, nameWidth = 6, width-4
 	}
-	if r.Phase == Done && !below {
-		// A long name that is done with must not take room from the others' reasons.
-		nameWidth = max(nameWidth, min(ansi.StringWidth(b.name(r)), width-6-len(note)))
-	}
 	name := shorten(b.name(r), nameWidth)
 	lines := []string{"  " + mark + " " + name}
-	if below && (r.Phase == Done || r.Reason == "") {
+	if below && r.Reason == "" {
 		if ansi.StringWidth(name)+1+len(note) <= nameWidth {
 			lines[0] += " " + paint(style, note)
 		}
