@@ -76,6 +76,9 @@ func (l *loading) addTree(ctx context.Context, t tree, root string) error {
 		if err != nil {
 			return err
 		}
+		if len(f.pieces) == 0 {
+			l.skip(name, "it holds no document")
+		}
 		f.mayBeOther = info.IsDir() && isOtherTools(filepath.Base(name))
 	}
 	return nil

@@ -43,7 +43,7 @@ func TestFolderWithOtherFiles(t *testing.T) {
 	if got, want := places(objects), "a@app/a.YAML:1 b@app/b.yml:1 c@app/c-values.yaml:1 d@app/d.json:1"; err != nil || got != want {
 		t.Errorf("got %s, error %v", got, err)
 	}
-	if want := []string{".github", ".sops.yaml", "Chart.yaml", "values.yaml"}; !slices.Equal(skipped, want) {
+	if want := []string{".github", ".sops.yaml", "empty.yaml", "Chart.yaml", "values.yaml"}; !slices.Equal(skipped, want) {
 		t.Errorf("reported as skipped: %v, want %v", skipped, want)
 	}
 }

@@ -41,8 +41,8 @@ type Loader struct {
 	Stdin io.Reader
 	// HTTPClient fetches URLs. The default gives up after a minute, and follows no redirect from https to http.
 	HTTPClient *http.Client
-	// Skipped, if set, is told of YAML and JSON in a folder that is left out for not being a
-	// manifest: hidden files and folders, and such files as a chart's values.yaml.
+	// Skipped, if set, is told of files that give no objects though they look like manifests:
+	// empty ones and, in a folder, hidden files and folders and such files as a chart's values.yaml.
 	Skipped func(path, reason string)
 }
 
@@ -256,7 +256,7 @@ func (l *loading) collect() ([]Object, error) {
 	var objects []Object
 	var errs []error
 	for _, f := range l.files {
-		if f.mayBeOther && !slices.ContainsFunc(f.pieces, func(p piece) bool { return p.objectLike }) {
+		if f.mayBeOther && len(f.pieces) > 0 && !slices.ContainsFunc(f.pieces, func(p piece) bool { return p.objectLike }) {
 			l.skip(f.name, "it is not a manifest")
 			continue
 		}

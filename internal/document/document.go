@@ -45,7 +45,7 @@ type Part struct {
 }
 
 // Split cuts text from [Decode] at its document markers, and leaves out the parts
-// that hold only comments. In a JSON file, what is not valid JSON is not tried as YAML.
+// that hold only comments. In a JSON file, faulty JSON is not tried as YAML.
 // Any error is an [*Error].
 func Split(text string, jsonFile bool, budget *Budget) ([]Part, error) {
 	var parts []Part
@@ -105,7 +105,7 @@ func (p Part) parse(budget *Budget) ([]Document, *Error) {
 	if err := checkSize(p.Text); err != nil {
 		return nil, err
 	}
-	if doc, values, ok := parseBlock(p.Text, p.Line); ok && !p.mustBeJSON {
+	if doc, values, ok := parseBlock(p.Text, p.Line); ok {
 		if err := budget.spendValues(values); err != nil {
 			return nil, &Error{Line: 1, Err: err}
 		}
@@ -115,6 +115,13 @@ func (p Part) parse(budget *Budget) ([]Document, *Error) {
 }
 
 func (p Part) parseTrees(budget *Budget) ([]Document, *Error) {
+	if len(p.Text) > largePart {
+		budget.large.Lock()
+		defer budget.large.Unlock()
+		if err := budget.spendValues(0); err != nil {
+			return nil, &Error{Line: 1, Err: err}
+		}
+	}
 	roots, err := p.trees()
 	if err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"go.yaml.in/yaml/v3"
@@ -16,11 +17,12 @@ const (
 	// MaxBytes bounds all the text that shares a Budget, with aliases expanded.
 	MaxBytes = 128 << 20
 	// maxValues bounds the keys, scalars, lists and maps that share a Budget.
-	maxValues = 6_000_000
+	maxValues = 3_000_000
 	// maxSeparators bounds a part's syntax tree, which is built before values can be counted.
-	maxSeparators = 1_500_000
+	maxSeparators = 1_000_000
 	maxDepth      = 200
 	maxParts      = 250_000
+	largePart     = 256 << 10
 	// maxExpansion bounds what the aliases of one document stand for.
 	maxExpansion = 16 << 20
 	// valueWeight is what one value adds to an expansion, besides its text.
@@ -30,6 +32,8 @@ const (
 // Budget counts input against the limits. Its zero value is ready, and goroutines may share it.
 type Budget struct {
 	bytes, values, parts atomic.Int64
+	// large is held while a large part has a syntax tree, so that memory does not grow with the cores.
+	large sync.Mutex
 }
 
 // BytesLeft returns how much more text is allowed.

@@ -63,10 +63,18 @@ func explain(text string, err error) *Error {
 		return &Error{Line: number, Err: errTemplate}
 	case number > 1 && templateLine.MatchString(lines[number-2]):
 		return &Error{Line: number - 1, Err: errTemplate}
+	case strings.HasPrefix(text, "```"):
+		number, problem = 1, "a Markdown fence (```) around the text"
+	case strings.HasPrefix(line, "```"):
+		problem = "a Markdown fence (```) around the text"
+	case strings.HasPrefix(text, "//"), strings.HasPrefix(text, "/*"):
+		return &Error{Line: 1, Err: errJSONComment}
 	case strings.Contains(indentation, "\t"):
 		problem = "a tab in the indentation, where only spaces are allowed"
 	case strings.Contains(indentation, "\u00a0"), strings.Contains(line, ":\u00a0"):
 		problem = "a no-break space (U+00A0) where a space belongs"
+	case number > 1 && strings.Contains(lines[number-2], ":\u00a0"):
+		number, problem = number-1, "a no-break space (U+00A0) where a space belongs"
 	case strings.HasPrefix(line, "<<<<<<<"), strings.HasPrefix(line, "======="), strings.HasPrefix(line, ">>>>>>>"):
 		problem = "an unresolved merge conflict"
 	case strings.HasPrefix(problem, "unknown anchor"):
