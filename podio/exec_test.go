@@ -140,10 +140,8 @@ func TestExecCarries100MBBothWays(t *testing.T) {
 	})
 }
 
-// This test cuts connections of the shared node, so it runs alone.
-func TestALostConnectionIsNeverSuccess(t *testing.T) {
-	f := serial(t)
-	target := f.run(newPod("pod", "sleep 1000"))
+func (f *fixture) testLostExec(target podio.Target) {
+	t := f.T
 	lose := func(stdin io.Reader, cut func()) error {
 		return podio.Exec(f.ctx, f.client, target, podio.ExecOptions{
 			Command: []string{"sh", "-c", "echo; sleep 1000"}, Stdin: stdin, Stdout: writerFunc(func([]byte) { cut() }),

@@ -190,8 +190,11 @@ func TestDial(t *testing.T) {
 		f.check(c.Close())
 
 		f.proxy.Forget()
+		listener, err := forwarder.Listen(f.ctx, ":0", "7")
+		f.check(err)
 		for range 20 {
-			c = dial("7")
+			c, err = net.Dial("tcp", listener.Addr().String())
+			f.check(err)
 			f.echo(c, "again")
 			f.check(c.Close())
 		}

@@ -164,7 +164,7 @@ func (f *Forwarder) moveTo(pod *corev1.Pod) {
 	f.mu.Unlock()
 	for _, t := range idle {
 		t.expiry.Stop()
-		t.close()
+		t.retire()
 	}
 	if f.opts.OnPod != nil {
 		name := ""
@@ -232,11 +232,9 @@ func (f *Forwarder) dial(ctx context.Context, port string) (c *podConn, err erro
 			}
 		}
 		return f.spawn(func() {
-			if c.transmit() {
-				f.putIdle(c.tunnel)
-			} else {
-				c.tunnel.close()
-			}
+			// This also frees the tunnel's reader, if it waits for someone to take a frame.
+			defer context.AfterFunc(f.life, func() { _ = c.Close() })()
+			c.transmit(f.putIdle)
 		})
 	})
 	if err != nil && c != nil {
@@ -285,10 +283,6 @@ func (f *Forwarder) newTunnel(ctx context.Context, pod *corev1.Pod) (*tunnel, er
 		case <-t.closed:
 		case <-f.life.Done():
 			t.close()
-			// The reader may be waiting for someone to take a frame.
-			if c := t.carried(); c != nil {
-				_ = c.Close()
-			}
 		}
 	})
 	if err != nil {
@@ -311,11 +305,10 @@ func (f *Forwarder) takeIdle(pod *corev1.Pod) *tunnel {
 }
 
 func (f *Forwarder) putIdle(t *tunnel) {
-	t.carry(nil)
 	f.mu.Lock()
 	keep := uidOf(f.pod) == t.pod.UID && t.uses < maxTunnelUses
 	if keep {
-		t.expiry = time.AfterFunc(idleTunnelTime, t.close)
+		t.expiry = time.AfterFunc(idleTunnelTime, t.retire)
 		f.idle = append(f.idle, t)
 		if keep = len(f.idle) <= maxIdleTunnels; !keep {
 			t, f.idle = f.idle[0], f.idle[1:]
@@ -323,6 +316,6 @@ func (f *Forwarder) putIdle(t *tunnel) {
 	}
 	f.mu.Unlock()
 	if !keep {
-		t.close()
+		t.retire()
 	}
 }

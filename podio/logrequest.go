@@ -177,7 +177,7 @@ func (s *logSource) watchIdle(ctx context.Context, body io.Reader, reconnect fun
 				continue
 			}
 			interval = min(2*interval, maxIdleProbe)
-			last := s.probe(ctx)
+			last := s.probe(ctx, false)
 			// The end of a long or unfinished line is newer than the cursor without any stall, hence one try per timestamp.
 			if last.After(*w.seen.Load()) && last.After(s.probed) && pause(ctx, time.Second, nil) && w.reads.Load() == before {
 				s.probed = last
@@ -188,10 +188,13 @@ func (s *logSource) watchIdle(ctx context.Context, body io.Reader, reconnect fun
 	return w
 }
 
-func (s *logSource) probe(ctx context.Context) time.Time {
+// probe returns the time of the log's last record, or zero if that cannot be had.
+func (s *logSource) probe(ctx context.Context, previous bool) time.Time {
 	ctx, cancel := context.WithTimeout(ctx, maxIdleProbe)
 	defer cancel()
-	body, err := s.request(ctx, url.Values{"container": {s.Container}, "timestamps": {"true"}, "tailLines": {"1"}})
+	body, err := s.request(ctx, url.Values{
+		"container": {s.Container}, "timestamps": {"true"}, "tailLines": {"1"}, "previous": {strconv.FormatBool(previous)},
+	})
 	if err != nil {
 		return time.Time{}
 	}

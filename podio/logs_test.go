@@ -163,11 +163,37 @@ func TestOddLinesComeThroughByteForByte(t *testing.T) {
 	target := f.run(pod)
 	want := strings.Repeat("x", 1<<20) + "\na\xff\x00\x1b[2Jb\n\n2020-01-01T00:00:00Z c\nlast"
 	for _, follow := range []bool{true, false} {
-		f.proxy.Inject(faultproxy.CutAfter(500_000), isLog, faultproxy.First(1))
+		f.proxy.Inject(faultproxy.CutAfter(500_000), isLog, isWhole, faultproxy.First(1))
 		if got := f.readLog(target, podio.LogOptions{Follow: follow}); got != want {
 			t.Errorf("follow=%t: got %d bytes that end in %q", follow, len(got), got[max(0, len(got)-60):])
 		}
 	}
+}
+
+func isWhole(r faultproxy.Request) bool { return !r.Query.Has("tailLines") }
+
+// This test cuts connections of the shared node, so it runs alone.
+func TestALostConnectionIsNeverTakenForTheEnd(t *testing.T) {
+	f := serial(t)
+	const lines = 60_000
+	pod := f.run(newPod("pod", fmt.Sprintf(`seq %d; sleep 1000`, lines)))
+	f.eventually("all is written", func() bool { return f.readLogDirect(pod) == fmt.Sprintln(lines) })
+	got := 0
+	for event, err := range podio.Logs(f.ctx, f.client, pod, podio.LogOptions{}) {
+		if f.check(err); event.Type != podio.Line {
+			continue
+		}
+		if got++; got == 1 {
+			f.node.CutKubelet()
+		}
+		if brief(event) != strconv.Itoa(got) {
+			t.Fatalf("line %d is %s", got, brief(event))
+		}
+	}
+	if got != lines {
+		t.Errorf("got %d lines of %d", got, lines)
+	}
+	f.testLostExec(pod)
 }
 
 func TestTailAndSince(t *testing.T) {

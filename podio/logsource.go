@@ -148,6 +148,8 @@ func (s *logSource) readOnce(ctx context.Context) {
 		s.add(event)
 		return
 	}
+	// The API server ends a log cleanly also when it loses the node, so we first learn how far this one must reach.
+	reach := s.probe(ctx, s.opts.Previous)
 	for failures := 1; ; failures++ {
 		before := s.lines
 		err := s.readWhole(ctx, in)
@@ -155,6 +157,7 @@ func (s *logSource) readOnce(ctx context.Context) {
 			failures = 0
 		}
 		switch {
+		case err == nil && s.lines > before && s.cursor.newest.Before(reach):
 		case err == nil:
 			s.end(in.exitCode)
 			return

@@ -7,6 +7,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/moby/spdystream/spdy"
@@ -31,6 +32,9 @@ type podConn struct {
 
 	in, received net.Conn
 	out, unsent  net.Conn
+
+	replied atomic.Bool // the pod has sent something since we last did
+	sent    atomic.Bool // all that was written has left
 
 	// Only the tunnel's reader uses these.
 	answered               map[spdy.StreamId]bool
@@ -75,6 +79,7 @@ func (c *podConn) take(f frame) {
 		c.faultsEnded = c.faultsEnded || f.last
 	} else {
 		if len(f.data) > 0 {
+			c.replied.Store(true)
 			_, _ = c.received.Write(f.data) // fails only after Close, when nobody wants the data
 		}
 		if f.last && !c.dataEnded && !c.faultsEnded {
@@ -100,26 +105,34 @@ func (c *podConn) lose(cause error) {
 	_ = c.received.Close()
 }
 
-// transmit sends what is written until the connection is closed, and reports
-// whether the tunnel can carry another.
-func (c *podConn) transmit() bool {
+// transmit sends what is written, and returns when the connection is closed. It
+// calls reuse as soon as the tunnel can carry another.
+func (c *podConn) transmit(reuse func(*tunnel)) {
+	t := c.tunnel
+	defer t.release(c)
 	buffer := make([]byte, socketBuffer)
 	var err error
 	for err == nil {
 		n, readErr := c.unsent.Read(buffer)
 		if readErr != nil {
-			err = c.tunnel.finish(c.data)
+			err = t.finish(c.data)
 			break
 		}
-		err = c.tunnel.send(c.data, buffer[:n])
+		c.replied.Store(false)
+		err = t.send(c.data, buffer[:n])
 	}
 	_ = c.unsent.Close()
-	select {
-	case <-c.closed:
-		return err == nil
-	case <-c.tunnel.closed:
-		return false
+	c.sent.Store(true)
+	switch {
+	case err != nil:
+		t.retire()
+	case c.replied.Load():
+		// A client that stops writing after an answer is done, but the node takes a second to agree.
+		reuse(t)
+	default:
+		defer reuse(t)
 	}
+	<-c.closed
 }
 
 // reason returns what the node or the tunnel had to say, else fallback.
@@ -165,8 +178,11 @@ func (c *podConn) CloseWrite() error { return c.out.Close() }
 func (c *podConn) Close() error {
 	c.once.Do(func() {
 		close(c.closed)
+		if c.sent.Load() {
+			return
+		}
 		time.AfterFunc(lingerTime, func() {
-			if c.tunnel.carried() == c {
+			if !c.sent.Load() {
 				c.tunnel.close()
 			}
 		})
