@@ -93,6 +93,8 @@ func TestExec(t *testing.T) {
 	})
 
 	run := podio.ExecOptions{Command: []string{"true"}}
+	f.proxy.Inject(faultproxy.Refuse(http.StatusTooManyRequests, 0), faultproxy.Upgrades, faultproxy.First(3))
+	f.check(podio.Exec(f.ctx, f.client, target, run))
 	if err := podio.Exec(f.ctx, f.limited([]string{"get"}, "pods"), target, run); !apierrors.IsForbidden(err) {
 		t.Errorf("without the right: %v", err)
 	}
@@ -131,8 +133,12 @@ func TestExecCarries100MBBothWays(t *testing.T) {
 	f := parallel(t)
 	target := f.run(newPod("pod", "sleep 1000"))
 	f.eachProtocol(func(protocol string) {
+		size := int64(100e6)
+		if protocol == "WebSocket" && !long { // the second choice for piped input
+			size /= 20
+		}
 		sent, received := sha256.New(), sha256.New()
-		input := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 100e6), sent)
+		input := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent)
 		f.check(podio.Exec(f.ctx, f.client, target, podio.ExecOptions{Command: []string{"cat"}, Stdin: input, Stdout: received}))
 		if n, _ := input.Read(make([]byte, 1)); n > 0 || !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
 			t.Errorf("%s: what came back differs from what was sent", protocol)

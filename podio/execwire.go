@@ -57,9 +57,9 @@ func connectExec(ctx context.Context, u upgrader, channels []channel, closesInpu
 	}
 	overSPDY := func() (execWire, error) { return openSPDYWire(ctx, u, channels) }
 	if closesInput {
-		return firstAccepted(overSPDY, overSocket(execV5))
+		return firstAccepted(ctx, overSPDY, overSocket(execV5))
 	}
-	return firstAccepted(overSocket(execV4), overSPDY)
+	return firstAccepted(ctx, overSocket(execV4), overSPDY)
 }
 
 type socketWire struct {

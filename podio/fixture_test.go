@@ -3,6 +3,7 @@ package podio_test
 import (
 	"bytes"
 	"context"
+	"flag"
 	"os"
 	"strings"
 	"testing"
@@ -21,7 +22,16 @@ import (
 
 const logSize = 4 << 20
 
-func TestMain(m *testing.M) { os.Exit(testnode.Main(m, testnode.Options{LogSize: logSize})) }
+// long asks for the steps that take too long for every run.
+var long = os.Getenv("THOLE_LONG") != ""
+
+func TestMain(m *testing.M) {
+	// The tests mostly wait for containers. The command line still overrides this.
+	if err := flag.Set("test.parallel", "16"); err != nil {
+		panic(err)
+	}
+	os.Exit(testnode.Main(m, testnode.Options{LogSize: logSize}))
+}
 
 // A fixture is a namespace on the real node.
 type fixture struct {

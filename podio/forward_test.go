@@ -15,6 +15,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -161,6 +162,56 @@ func TestOneConnectionsTroubleSparesTheOthers(t *testing.T) {
 	f.proxy.CutOpen(faultproxy.Upgrades)
 	if _, err := io.ReadAll(bystander); err == nil {
 		t.Error("a connection that was cut short ended as if complete")
+	}
+}
+
+func TestAListenerOutlastsTheServersFaults(t *testing.T) {
+	f := serial(t)
+	if !long { // only then is the shared API server restarted
+		t.Parallel()
+	}
+	failures := make(chan error, 100)
+	forwarder := f.forward(f.runServer(), podio.ForwardOptions{Patience: 30 * time.Second, OnError: func(err error) { failures <- err }})
+	listener, err := forwarder.Listen(f.ctx, ":0", "web")
+	f.check(err)
+	get := func() (string, error) { return f.get(&http.Transport{}, "http://"+listener.Addr().String()) }
+	expectAnswer := func(after string) {
+		if got, err := get(); got != "hello" {
+			t.Errorf("after %s: %q, %v", after, got, err)
+		}
+	}
+	for name, test := range map[string]struct {
+		fault faultproxy.Fault
+		times int
+	}{
+		"429": {faultproxy.Refuse(429, time.Second), 2}, "500": {faultproxy.Refuse(500, 0), 3},
+		"a reset": {faultproxy.Reset(), 3}, "a lost reply": {faultproxy.LoseReply(), 2}, "a stall": {faultproxy.Stall(), 1},
+	} {
+		rule := f.proxy.Inject(test.fault, faultproxy.Upgrades, faultproxy.First(test.times))
+		f.proxy.ResetConnections() // so that a new tunnel is needed
+		if expectAnswer(name); rule.Hits() != test.times {
+			t.Errorf("%s came %d times, not %d", name, rule.Hits(), test.times)
+		}
+	}
+	f.proxy.SilenceConnections()
+	expectAnswer("a silent loss of the idle tunnels")
+
+	rule := f.proxy.Inject(faultproxy.Refuse(401, 0), faultproxy.Upgrades)
+	f.proxy.ResetConnections()
+	if _, err := get(); err == nil {
+		t.Fatal("a request passed without credentials")
+	}
+	for !apierrors.IsUnauthorized(<-failures) {
+		t.Log("an earlier connection was reset as it closed")
+	}
+	rule.Remove()
+	expectAnswer("401")
+
+	time.AfterFunc(time.Second, f.proxy.Offline())
+	expectAnswer("an outage")
+	if long {
+		f.check(f.node.RestartAPIServer(f.ctx))
+		expectAnswer("a restart of the API server")
 	}
 }
 

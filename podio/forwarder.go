@@ -262,7 +262,9 @@ func (f *Forwarder) withPod(parent context.Context, port string, try func(contex
 		if err != nil {
 			return err
 		}
-		if err = try(ctx, pod, number); err == nil {
+		attempt, stop := context.WithTimeout(ctx, f.opts.Patience/4) // one that stalls leaves time for others
+		err = try(attempt, pod, number)
+		if stop(); err == nil {
 			return nil
 		}
 		if last = fmt.Errorf("forward to pod %s: %w", pod.Name, err); hopeless(err) {

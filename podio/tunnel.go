@@ -45,7 +45,7 @@ func openTunnel(ctx context.Context, c *thole.Client, pod *corev1.Pod) (*tunnel,
 		return nil, err
 	}
 	began := time.Now()
-	raw, err := firstAccepted(
+	raw, err := firstAccepted(ctx,
 		func() (io.ReadWriteCloser, error) {
 			socket, err := u.websocket(ctx, "SPDY/3.1+"+forwardProtocol)
 			if err != nil {

@@ -1,6 +1,7 @@
 package podio
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,7 +26,11 @@ import (
 	"github.com/thole-dev/thole/internal/conn"
 )
 
-const socketBuffer = 64 << 10
+const (
+	socketBuffer     = 64 << 10
+	maxThrottled     = 10
+	handshakeTimeout = 2 * time.Minute
+)
 
 // An upgrader turns a request for a pod's subresource into a two-way stream.
 // Unlike client-go's, it uses the configuration's dialer and stops when the
@@ -50,12 +56,21 @@ type refusal struct{ error }
 func (r refusal) Unwrap() error { return r.error }
 
 // firstAccepted tries each way until one is not refused. If all are, it prefers
-// the error that says more than that a protocol is not spoken.
-func firstAccepted[T any](ways ...func() (T, error)) (result T, err error) {
+// the error that says more than that a protocol is not spoken. Throttling is no
+// reason to take a worse way, so that is waited out.
+func firstAccepted[T any](ctx context.Context, ways ...func() (T, error)) (result T, err error) {
 	var best error
 	for _, way := range ways {
-		var refused refusal
-		if result, err = way(); !errors.As(err, &refused) {
+		result, err = way()
+		for tries := 1; apierrors.IsTooManyRequests(err) && tries < maxThrottled; tries++ {
+			seconds, _ := apierrors.SuggestsClientDelay(err)
+			if !pause(ctx, max(time.Duration(seconds)*time.Second, backoff(tries)), nil) {
+				return result, context.Cause(ctx)
+			}
+			result, err = way()
+		}
+		refused, ok := errors.AsType[refusal](err)
+		if !ok || apierrors.IsTooManyRequests(err) {
 			return result, err
 		}
 		if best == nil || apierrors.IsBadRequest(best) {
@@ -71,6 +86,10 @@ func refusalOf(response *http.Response) error {
 	if json.Unmarshal(body, &status) != nil || status.Kind != "Status" {
 		message := strings.TrimSpace(response.Status + ": " + string(body))
 		status = metav1.Status{Status: metav1.StatusFailure, Code: int32(response.StatusCode), Message: strings.TrimSuffix(message, ":")}
+	}
+	if seconds, err := strconv.ParseInt(response.Header.Get("Retry-After"), 10, 16); err == nil {
+		status.Details = cmp.Or(status.Details, &metav1.StatusDetails{})
+		status.Details.RetryAfterSeconds = int32(seconds)
 	}
 	return refusal{&apierrors.StatusError{ErrStatus: status}}
 }
@@ -107,6 +126,8 @@ func (u upgrader) send(ctx context.Context, method string, last roundTripper) er
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(u.config.Timeout, handshakeTimeout))
+	defer cancel() // an upgraded connection no longer depends on it
 	request, err := http.NewRequestWithContext(ctx, method, u.url.String(), nil)
 	if err != nil {
 		return err

@@ -205,6 +205,9 @@ func (n *Node) RESTConfig() *rest.Config { return n.cluster.RESTConfig() }
 // AdminKubeconfig returns the path of an administrator's kubeconfig, for callers that are no test.
 func (n *Node) AdminKubeconfig() string { return n.cluster.Kubeconfig() }
 
+// RestartAPIServer kills the API server and starts it again. That concerns all tests that share the node.
+func (n *Node) RestartAPIServer(ctx context.Context) error { return n.cluster.RestartAPIServer(ctx) }
+
 // Logs returns the last lines that containerd and the kubelet wrote.
 func (n *Node) Logs() string {
 	var text strings.Builder
