@@ -86,6 +86,14 @@ func TestDescribe(t *testing.T) {
 		!apierrors.IsForbidden(info.Flavour.Err) || !apierrors.IsForbidden(info.Runtimes.Err) || !apierrors.IsForbidden(info.Registry.Err) {
 		t.Errorf("a user without rights got %+v", info)
 	}
+	proxy := faultproxy.Start(t, sandboxtest.RESTConfig(t))
+	for _, path := range []string{"/version", "/selfsubjectreviews", "/nodes", "/local-registry-hosting"} {
+		rule := proxy.Inject(faultproxy.Refuse(500, 0), func(r faultproxy.Request) bool { return strings.HasSuffix(r.Path, path) })
+		if _, err := cluster.Describe(t.Context(), must(thole.Connect(thole.Config{REST: proxy.RESTConfig()}))); !apierrors.IsInternalError(err) {
+			t.Errorf("a failure of %s gave %v", path, err)
+		}
+		rule.Remove()
+	}
 	config.BearerToken = "wrong"
 	if _, err := cluster.Describe(t.Context(), must(thole.Connect(thole.Config{REST: config}))); !errors.Is(err, thole.ErrUnauthorized) {
 		t.Errorf("a wrong token gave %v", err)

@@ -15,6 +15,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/thole-dev/thole"
 )
@@ -62,8 +63,8 @@ type Runtime struct {
 const maxNodes = 500
 
 // Describe asks a cluster about itself, and changes nothing. A fact that the
-// user may not read is unknown. The error is for a server that cannot be
-// reached or does not accept the credentials.
+// user may not read, or that the server does not serve, is unknown. Any other
+// failure of a request is an error.
 //
 // Of a large cluster it looks at the first 500 nodes.
 func Describe(ctx context.Context, c *thole.Client) (Info, error) {
@@ -80,15 +81,13 @@ func Describe(ctx context.Context, c *thole.Client) (Info, error) {
 	if ctx.Err() != nil {
 		return Info{}, context.Cause(ctx)
 	}
-	for _, fatal := range []error{thole.ErrUnreachable, thole.ErrTLS, thole.ErrUnauthorized} {
-		for _, err := range []error{info.Version.Err, info.User.Err} {
-			if errors.Is(err, fatal) {
-				return Info{}, err
-			}
+	for _, err := range []error{info.Version.Err, info.User.Err, nodes.Err, info.Registry.Err} {
+		if isFailure(err) {
+			return Info{}, err
 		}
 	}
 
-	e := evidence{version: info.Version.Value, nodes: nodes, own: ownAddresses()}
+	e := evidence{version: info.Version.Value, context: c.Context(), nodes: nodes, own: ownAddresses()}
 	if server, err := url.Parse(info.Server); err == nil {
 		e.host = server.Hostname()
 	}
@@ -96,6 +95,12 @@ func Describe(ctx context.Context, c *thole.Client) (Info, error) {
 	info.Local.Value, info.Local.Err = e.local(info.Flavour.Value)
 	info.Runtimes.Value, info.Runtimes.Err = runtimes(nodes)
 	return info, nil
+}
+
+// isFailure reports whether err is more than a reason for a fact to be unknown.
+func isFailure(err error) bool {
+	return err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) && !apierrors.IsMethodNotSupported(err) &&
+		!errors.Is(err, thole.ErrUnknownKind) && !errors.Is(err, thole.ErrNotAllowed) && !errors.Is(err, errMalformed)
 }
 
 func serverVersion(ctx context.Context, c *thole.Client) (string, error) {

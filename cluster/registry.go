@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,13 +26,21 @@ type Registry struct {
 	Help string `json:"help,omitempty"`
 }
 
+var errMalformed = errors.New("malformed")
+
 // findRegistry says "none" only if it could look in every place.
 func findRegistry(ctx context.Context, c *thole.Client, nodes Fact[[]*corev1.Node]) (*Registry, error) {
 	declared, declaredErr := declaredRegistry(ctx, c)
+	if isFailure(declaredErr) {
+		return nil, declaredErr
+	}
 	if declared != nil && declared.Host != "" {
 		return declared, nil
 	}
 	addOn, addOnErr := microK8sRegistry(ctx, c)
+	if isFailure(addOnErr) {
+		return nil, addOnErr
+	}
 	if found := cmp.Or(addOn, annotatedRegistry(nodes.Value), declared); found != nil {
 		return found, nil
 	}
@@ -49,7 +58,7 @@ func declaredRegistry(ctx context.Context, c *thole.Client) (*Registry, error) {
 	}
 	var registry Registry
 	if err := yaml.Unmarshal([]byte(hosting.Data[key]), &registry); err != nil {
-		return nil, fmt.Errorf("ConfigMap kube-public/local-registry-hosting, key %s: %w", key, err)
+		return nil, fmt.Errorf("ConfigMap kube-public/local-registry-hosting, key %s, is %w: %w", key, errMalformed, err)
 	}
 	if registry == (Registry{}) {
 		return nil, nil

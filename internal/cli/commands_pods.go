@@ -10,7 +10,7 @@ import (
 )
 
 func podsCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{logsCommand(a), execCommand(a), forwardCommand(a), urlCommand(a), infoCommand(a), eventsCommand(a)}
+	return []*cobra.Command{logsCommand(a), execCommand(a), forwardCommand(a), urlCommand(a)}
 }
 
 // podTarget reads POD or KIND/NAME from the first argument, unless there is a

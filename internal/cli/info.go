@@ -44,7 +44,7 @@ What you may not read is shown as unknown, with the reason.`,
 			if err != nil {
 				return err
 			}
-			r := &infoReport{Server: info.Server, Namespace: c.Namespace(), Unknown: map[string]string{}}
+			r := &infoReport{Server: info.Server, Context: c.Context(), Namespace: c.Namespace(), Unknown: map[string]string{}}
 			r.rows = [][]string{{"Server:", r.Server}, {"Namespace:", r.Namespace}}
 			if r.Context != "" {
 				r.rows = append([][]string{{"Context:", r.Context}}, r.rows...)

@@ -42,7 +42,7 @@ thole finds its cluster as kubectl does, and takes kubectl's connection flags;
 		commands []*cobra.Command
 	}{
 		{"Change a cluster:", slices.Concat(applyCommands(a), []*cobra.Command{validateCommand(a)}, manifestCommands(a))},
-		{"Read a cluster:", slices.Concat([]*cobra.Command{getCommand(a), kindsCommand(a)}, statusCommands(a))},
+		{"Read a cluster:", slices.Concat([]*cobra.Command{getCommand(a), kindsCommand(a)}, statusCommands(a), []*cobra.Command{eventsCommand(a), infoCommand(a)})},
 		{"Reach pods:", podsCommands(a)},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
