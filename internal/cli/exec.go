@@ -90,7 +90,7 @@ type rawTerminal struct {
 }
 
 func (t *rawTerminal) Read(p []byte) (int, error) {
-	t.once.Do(func() { t.before, t.err = term.MakeRaw(int(t.keyboard.Fd())) }) //nolint:gosec // Descriptors are small.
+	t.once.Do(func() { t.before, t.err = term.MakeRaw(int(t.keyboard.Fd())) })
 	if t.err != nil {
 		return 0, fmt.Errorf("set up the terminal: %w", t.err)
 	}
@@ -100,7 +100,7 @@ func (t *rawTerminal) Read(p []byte) (int, error) {
 func (t *rawTerminal) restore() {
 	t.once.Do(func() { t.err = os.ErrClosed })
 	if t.before != nil {
-		_ = term.Restore(int(t.keyboard.Fd()), t.before) //nolint:gosec // Descriptors are small.
+		_ = term.Restore(int(t.keyboard.Fd()), t.before)
 	}
 }
 
@@ -114,8 +114,8 @@ func (a *app) terminalSizes(ctx context.Context, keyboard *os.File) <-chan podio
 	go func() {
 		var sent podio.TerminalSize
 		for tick := time.Tick(100 * time.Millisecond); ; {
-			width, height, err := term.GetSize(int(screen.Fd()))                     //nolint:gosec // Descriptors are small.
-			size := podio.TerminalSize{Width: uint16(width), Height: uint16(height)} //nolint:gosec // The system keeps both in 16 bits.
+			width, height, err := term.GetSize(int(screen.Fd()))
+			size := podio.TerminalSize{Width: uint16(width), Height: uint16(height)}
 			changes := sizes
 			if err != nil || size == sent {
 				changes = nil

@@ -46,7 +46,21 @@ func tholeWithPod(t *testing.T, script string) func(args ...string) *exec.Cmd {
 
 func TestForwardServesUntilInterrupted(t *testing.T) {
 	t.Parallel()
-	forward := tholeWithPod(t, "echo hello >/tmp/index.html; httpd -f -h /tmp")("forward", "web", ":http")
+	thole := tholeWithPod(t, "echo hello >/tmp/index.html; httpd -f -h /tmp")
+	closed, unheard, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	closed.Close()
+	defer unheard.Close()
+	for _, args := range [][]string{{"forward", "web", ":http"}, {"logs", "-f", "web", "-o", "json"}} {
+		cmd := thole(args...)
+		if cmd.Stdout = unheard; cmd.Run() == nil || cmd.ProcessState.ExitCode() != 1 {
+			t.Errorf("%s with a closed stdout: %v", args[0], cmd.ProcessState)
+		}
+	}
+
+	forward := thole("forward", "web", ":http")
 	out, err := forward.StdoutPipe()
 	if err != nil {
 		t.Fatal(err)

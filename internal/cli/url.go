@@ -94,7 +94,7 @@ func openBrowser(url string) error {
 	case runtime.GOOS == "windows":
 		command = []string{"rundll32", "url.dll,FileProtocolHandler"}
 	}
-	browser := exec.Command(command[0], append(command[1:], url)...) //nolint:gosec,noctx // The user chose the program, and it outlives us.
+	browser := exec.Command(command[0], append(command[1:], url)...)
 	err := browser.Start()
 	if err == nil {
 		// A launcher ends at once, and may have failed. A browser itself stays.
