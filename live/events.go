@@ -31,6 +31,7 @@ type eventSink struct {
 	known  map[string]*entry
 	unseen map[string]*entry // known objects that the list in progress has not named yet
 	synced bool
+	judge  watcher.Judge
 }
 
 func (s *eventSink) send(n notice) {
@@ -89,11 +90,13 @@ func (s *eventSink) Changed(o wire.Object, gone bool) {
 }
 
 func (s *eventSink) Advanced(string) {}
-func (s *eventSink) Watching()       {}
+func (s *eventSink) Watching()       { s.judge.Worked() }
 
 func (s *eventSink) Failed(err error) {
-	final := watcher.Final(err, s.synced)
-	s.send(notice{err: err, final: final})
+	report, final := s.judge.Verdict(err)
+	if report {
+		s.send(notice{err: err, final: final})
+	}
 	if final {
 		s.stop()
 	}

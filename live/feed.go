@@ -197,7 +197,7 @@ func (s *stream) Failed(err error) {
 		case apierrors.IsNotFound(err):
 			s.refuse(NotInstalled, notInstalled(s.Kind, err))
 			s.feed.view.resolveAgain(s.feed)
-		case watcher.Final(err, true):
+		case watcher.Refused(err):
 			s.refuse(Failed, err)
 		case s.state == Current || s.state == Stale:
 			s.state, s.err = Stale, err

@@ -76,7 +76,8 @@ func OrOwnNamespace() thole.Option {
 //
 // An error for which [IsPassing] holds needs no action. Any other is the last
 // item: the kind is forbidden or not served, the selector or the credentials are
-// refused. When ctx ends the sequence ends, without an error.
+// refused. A watch that has worked first tries for three seconds more, since a
+// server that has just restarted refuses everybody. When ctx ends the sequence ends, without an error.
 //
 // Under an allow-list, a watch on all namespaces covers each allowed one. A
 // forbidden one is reported once and skipped, unless it is the last.

@@ -195,6 +195,29 @@ func TestWatchEndsOnFinalErrors(t *testing.T) {
 	t.Log(pull(f, live.Watch(f.deadline(), maps(f.c), thole.Labels("a=("))).final())
 }
 
+func TestWatchOutlivesABriefRefusalButNotALastingOne(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	w := pull(f, live.Watch(f.deadline(), maps(f.c)))
+	w.expect("synced")
+	f.create(f.other, "a")
+	w.expect("added a")
+	f.proxy.Inject(faultproxy.Refuse(http.StatusForbidden, 0), faultproxy.Watches, faultproxy.First(1))
+	f.proxy.EndOpen(faultproxy.Watches)
+	f.create(f.other, "b")
+	w.expect("added b")
+	f.create(f.other, "c")
+	w.expect("added c")
+	f.proxy.Inject(faultproxy.Refuse(http.StatusUnauthorized, 0))
+	f.proxy.EndOpen(faultproxy.Watches)
+	for {
+		if _, err, _ := w.next(); !live.IsPassing(err) {
+			f.equal("unauthorized", errors.Is(err, thole.ErrUnauthorized), true)
+			return
+		}
+	}
+}
+
 func TestWatchOfNothingSendsNoRequest(t *testing.T) {
 	t.Parallel()
 	f := setUp(t)

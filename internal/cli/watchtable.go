@@ -99,6 +99,7 @@ type tableSink struct {
 	own, unseen map[string]bool
 	loaded      bool
 	faults      faultNotes
+	judge       watcher.Judge
 	end         func(error)
 }
 
@@ -184,15 +185,17 @@ func (s *tableSink) Changed(o wire.Object, gone bool) {
 func (s *tableSink) Advanced(string) {}
 
 func (s *tableSink) Watching() {
-	if s.faults.last != "" {
+	if s.judge.Worked(); s.faults.last != "" {
 		s.faults.last = ""
 		s.faults.a.notef("Watching %s again.", s.section.kind.Plural)
 	}
 }
 
 func (s *tableSink) Failed(err error) {
-	if !watcher.Final(err, s.loaded) {
-		s.faults.note(err)
+	if report, final := s.judge.Verdict(err); !final {
+		if report {
+			s.faults.note(err)
+		}
 		return
 	}
 	// Rows that nobody keeps current must not stay on the screen. A log would call them deleted.

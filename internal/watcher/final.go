@@ -2,22 +2,41 @@ package watcher
 
 import (
 	"errors"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/thole-dev/thole/internal/conn"
 )
 
-// Final says whether err will stay until somebody changes rights, kinds or the
-// query. Once a query has worked, refused credentials or certificates are taken
-// for a rotation in progress.
-func Final(err error, hasWorked bool) bool {
-	switch {
-	case apierrors.IsForbidden(err), apierrors.IsNotFound(err), errors.Is(err, conn.ErrNotAllowed),
-		apierrors.IsBadRequest(err), apierrors.IsInvalid(err), apierrors.IsMethodNotSupported(err), apierrors.IsNotAcceptable(err):
-		return true
-	case apierrors.IsUnauthorized(err), errors.Is(err, conn.ErrUnauthorized), errors.Is(err, conn.ErrTLS):
-		return !hasWorked
+// Refused says whether err will stay until somebody changes rights, kinds or the query.
+func Refused(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || errors.Is(err, conn.ErrNotAllowed) ||
+		apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) || apierrors.IsMethodNotSupported(err) || apierrors.IsNotAcceptable(err)
+}
+
+// refusalGrace covers a restarted server that has not yet loaded its roles, accounts and kinds.
+const refusalGrace = 3 * time.Second
+
+// Judge decides when a watch that has to end some time gives up. The zero value is for one that has not worked yet.
+type Judge struct {
+	worked bool
+	since  time.Time // of the refusals in a row
+}
+
+// Worked notes that the watch has been established.
+func (j *Judge) Worked() { *j = Judge{worked: true} }
+
+// Verdict says whether err is worth reporting, and whether it ends the watch.
+// A watch that has worked ends only if it goes on being refused.
+func (j *Judge) Verdict(err error) (report, final bool) {
+	if !Refused(err) && !apierrors.IsUnauthorized(err) && !errors.Is(err, conn.ErrUnauthorized) && !errors.Is(err, conn.ErrTLS) {
+		j.since = time.Time{}
+		return true, false
 	}
-	return false
+	if j.since.IsZero() {
+		j.since = time.Now()
+	}
+	final = !j.worked || time.Since(j.since) >= refusalGrace
+	return final, final
 }
