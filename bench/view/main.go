@@ -1,0 +1,186 @@
+// Command view measures package live beside controller-runtime's cache, on one
+// cluster and in one run. Each trial has a process, and so a heap, of its own.
+//
+// By default it starts a sandbox and fills it, which takes some minutes. With
+// -sandbox it keeps one in a folder, for later runs.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"regexp"
+	"runtime/pprof"
+	"slices"
+	"text/tabwriter"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/sandbox"
+)
+
+var (
+	podCount = flag.Int("pods", 20_000, "how many pods")
+	rounds   = flag.Int("rounds", 3, "how often each trial runs; the median counts")
+	only     = flag.String("only", "", "run only the trials that match this regular expression")
+	keepIn   = flag.String("sandbox", "", "folder of a sandbox to start or reuse, and leave running")
+	profiles = flag.String("profiles", "", "folder for a CPU profile of each trial")
+
+	trialName  = flag.String("trial", "", "internal: run this trial and print its figures")
+	kubeconfig = flag.String("kubeconfig", "", "internal: the trial's cluster")
+)
+
+// figures are a trial's measurements, by name and unit.
+type figures map[string]float64
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	run := compare
+	if *trialName != "" {
+		run = runTrial
+	}
+	err := run(ctx)
+	if stop(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func runTrial(ctx context.Context) error {
+	config, err := clientcmd.BuildConfigFromFlags("", *kubeconfig)
+	if err != nil {
+		return err
+	}
+	config.QPS = -1
+	if *profiles != "" {
+		file, err := os.Create(*profiles + "/" + *trialName + ".pprof")
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	at := slices.IndexFunc(trials, func(t trial) bool { return t.name == *trialName })
+	if at < 0 {
+		return fmt.Errorf("no trial %q", *trialName)
+	}
+	measured := figures{}
+	if err := trials[at].run(ctx, config, measured); err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(measured)
+}
+
+func startCluster(ctx context.Context) (*sandbox.Cluster, error) {
+	if *keepIn != "" {
+		return sandbox.Up(ctx, *keepIn, sandbox.Options{APIServerOnly: true})
+	}
+	return sandbox.Start(ctx, sandbox.Options{APIServerOnly: true})
+}
+
+func compare(ctx context.Context) error {
+	chosen, err := regexp.Compile(*only)
+	if err != nil {
+		return err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	cluster, err := startCluster(ctx)
+	if err != nil {
+		return err
+	}
+	if *keepIn == "" {
+		defer func() { _ = cluster.Stop() }()
+	}
+	c, err := thole.Connect(thole.Config{Kubeconfig: cluster.Kubeconfig()})
+	if err != nil {
+		return err
+	}
+	if err := seed(ctx, c, *podCount); err != nil {
+		return err
+	}
+
+	all := results{}
+	for range *rounds {
+		for _, t := range trials {
+			if !chosen.MatchString(t.name) {
+				continue
+			}
+			cmd := exec.CommandContext(ctx, self, "-trial", t.name, "-kubeconfig", cluster.Kubeconfig(), "-pods", fmt.Sprint(*podCount), "-profiles", *profiles)
+			cmd.Stderr = os.Stderr
+			out, err := cmd.Output()
+			var measured figures
+			if err == nil {
+				err = json.Unmarshal(out, &measured)
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", t.name, err)
+			}
+			log.Printf("%s: %.4g", t.name, measured)
+			for name, value := range measured {
+				all[t.name+": "+name] = append(all[t.name+": "+name], value)
+			}
+		}
+	}
+	fmt.Printf("Kubernetes %s, %d pods, medians of %d\n", cluster.Version(), *podCount, *rounds)
+	return all.print()
+}
+
+type results map[string][]float64
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+func (r results) print() error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "FIGURE\t\tAGAINST\t\tRATIO\tTARGET")
+	for _, row := range []struct {
+		ours, theirs string
+		target       float64
+	}{
+		{"view: heap MB", "informer: heap MB", 1. / 4},
+		{"view-struct: heap MB", "informer: heap MB", 1. / 10},
+		{"view-unstructured: heap MB", "informer-unstructured: heap MB", 1. / 8},
+		{"view: peak MB", "informer: peak MB", 0},
+		{"view-struct: peak MB", "informer: peak MB", 0},
+		{"view-unstructured: peak MB", "informer-unstructured: peak MB", 0},
+		{"view: load s", "informer: load s", 0.8},
+		{"view: load s", "download: load s", 0},
+		{"view-unstructured: load s", "informer-unstructured: load s", 1. / 3},
+		{"view-unstructured: load s", "download-json: load s", 0},
+		{"view: list ms", "informer: list ms", 1},
+		{"view: iterate ms", "informer: list ms", 1},
+		{"view: changes ms", "informer: list ms", 1. / 1000},
+		{"replay-10x: changes ms", "replay: changes ms", 2},
+		{"view-writes: read ms", "informer-writes: read ms", 1. / 100},
+		{"view-writes: write ms", "informer-writes: write ms", 0},
+		{"view-writes: stale", "informer-writes: stale", 0},
+	} {
+		if r[row.ours] == nil || r[row.theirs] == nil {
+			continue
+		}
+		ours, theirs := median(r[row.ours]), median(r[row.theirs])
+		ratio, verdict := "", ""
+		if theirs > 0 {
+			ratio = fmt.Sprintf("%.3g", ours/theirs)
+		}
+		if row.target > 0 {
+			if verdict = fmt.Sprintf("%.3g", row.target); ours/theirs > row.target {
+				verdict += " MISSED"
+			}
+		}
+		fmt.Fprintf(table, "%s\t%.4g\t%s\t%.4g\t%s\t%s\n", row.ours, ours, row.theirs, theirs, ratio, verdict)
+	}
+	return table.Flush()
+}
