@@ -78,7 +78,7 @@ func TestANearMissSuggestsTheName(t *testing.T) {
 		_, err := c.ResolveGVK(ctx, schema.FromAPIVersionAndKind(apiVersion, kind))
 		return err
 	}
-	_, byName := c.Resolve(ctx, "deplyoment")
+	_, byName := c.Resolve(ctx, "deploymentz")
 	for hint, err := range map[string]error{
 		`did you mean "deployments.apps"?`: byName,
 		`did you mean "ConfigMap"?`:        byGVK("v1", "ConfigMaps"),

@@ -131,7 +131,13 @@ func (s *scene) plan(o apply.Options, documents ...string) *apply.Plan {
 }
 
 // refused checks that the plan and the run both fail, with all the words.
-func (s *scene) refused(o apply.Options, words []string, documents ...string) error {
+func (s *scene) refused(o apply.Options, words []string, documents ...string) {
+	s.Helper()
+	_ = s.refusal(o, words, documents...)
+}
+
+// refusal does so too, and returns the run's error.
+func (s *scene) refusal(o apply.Options, words []string, documents ...string) error {
 	s.Helper()
 	_, planned := apply.NewPlan(s.Context(), s.client, s.load(documents...), o)
 	_, err := s.try(o, documents...)

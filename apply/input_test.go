@@ -63,7 +63,7 @@ func TestOptionsAreChecked(t *testing.T) {
 	s.says(fmt.Sprint(err), "neither exists nor is in the input")
 
 	s.reconnect(thole.Config{AllowNamespaces: []string{s.ns}})
-	s.is(s.refused(asSet(), nil, configMapDoc("a", ""), configMapDoc("b, namespace: default", "")), thole.ErrNotAllowed)
+	s.is(s.refusal(asSet(), nil, configMapDoc("a", ""), configMapDoc("b, namespace: default", "")), thole.ErrNotAllowed)
 	s.wroteNothing()
 	s.exists(false, "configmap/a")
 }
@@ -243,7 +243,7 @@ func TestSpansNestUnderTheRun(t *testing.T) {
 		}
 		text += span.Name() + " "
 		for _, a := range span.Attributes() {
-			text += string(a.Key) + "=" + a.Value.Emit() + " "
+			text += string(a.Key) + "=" + a.Value.String() + " "
 		}
 	}
 	s.says(text, "apply.Run", "apply.observe", "apply.plan", "apply.act", "apply.object", "apply.wait", "thole.action=created", "thole.objects.created=1", "thole.set=$NS/app")

@@ -55,7 +55,7 @@ func TestPruningFollowsIdentityAcrossKindsAndNamespaces(t *testing.T) {
 func TestEmptyInputPrunesOnlyIfAllowed(t *testing.T) {
 	s := newScene(t)
 	s.run(asSet(), configMapDoc("a", ""))
-	s.is(s.refused(asSet(), []string{"--allow-empty"}), apply.ErrEmpty)
+	s.is(s.refusal(asSet(), []string{"--allow-empty"}), apply.ErrEmpty)
 	s.did(s.planAndRun(asSet(func(o *apply.Options) { o.AllowEmpty = true })), "configmap/a pruned")
 }
 

@@ -37,7 +37,7 @@ func TestImmutableFieldsNeedRecreating(t *testing.T) {
 			neighbour := namespaceDoc("$NS-neighbour")
 			s.run(asSet(), neighbour, states[0])
 			old := s.uid(object)
-			s.is(s.refused(asSet(), []string{"--recreate"}, neighbour, states[1]), apply.ErrImmutable)
+			s.is(s.refusal(asSet(), []string{"--recreate"}, neighbour, states[1]), apply.ErrImmutable)
 			if s.uid(object) != old {
 				t.Fatal("recreated unasked")
 			}
@@ -141,7 +141,7 @@ func TestRecreatingKeepsData(t *testing.T) {
 	s := newScene(t)
 	s.run(asSet(), claimDoc("data", "slow"))
 	old := s.uid("pvc/data")
-	s.is(s.refused(asSet(recreating), []string{"--allow-data-loss"}, claimDoc("data", "fast")), apply.ErrDataLoss)
+	s.is(s.refusal(asSet(recreating), []string{"--allow-data-loss"}, claimDoc("data", "fast")), apply.ErrDataLoss)
 	if s.uid("pvc/data") != old {
 		t.Fatal("the claim was deleted")
 	}
@@ -149,7 +149,7 @@ func TestRecreatingKeepsData(t *testing.T) {
 
 	s.run(apply.Options{}, widgetDefinitionDoc(""), widgetDoc("one", "a: 1"))
 	again := strings.Replace(widgetDefinitionDoc(""), "example}", "example, annotations: {thole.dev/recreate: always}}", 1)
-	s.is(s.refused(apply.Options{}, []string{"widget.$NS.example/one"}, again), apply.ErrDataLoss)
+	s.is(s.refusal(apply.Options{}, []string{"widget.$NS.example/one"}, again), apply.ErrDataLoss)
 	s.did(s.planAndRun(apply.Options{AllowDataLoss: true}, again, widgetDoc("one", "a: 1")), "customresourcedefinition/widgets.$NS.example recreated", "widget/one created")
 }
 

@@ -239,7 +239,9 @@ func (r *run) rehearseDelete(ctx context.Context, t *target, outcome *Change) er
 	if r.opts.DryRun == DryRunServer {
 		// The run deletes admission rules first, so their refusals tell nothing.
 		_, err := r.api.remove(ctx, t.address, metav1.Preconditions{UID: &t.live.UID}, true)
-		if status, _ := refusalOf(err); err != nil && !apierrors.IsConflict(err) && !(r.leavesAdmission() && mentions(status.Message, "webhook", "AdmissionPolicy")) {
+		status, _ := refusalOf(err)
+		moot := apierrors.IsConflict(err) || mentions(status.Message, "webhook", "AdmissionPolicy") && r.leavesAdmission()
+		if err != nil && !moot {
 			return err
 		}
 	}

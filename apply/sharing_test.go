@@ -25,7 +25,7 @@ func TestConflictNamesManagerFieldAndWaysOut(t *testing.T) {
 	s.run(asSet(), web(""))
 	s.patch("painter", "deployment/web", `[{"op":"replace","path":"/metadata/labels/a.example~1b","value":"z"},
 		{"op":"replace","path":"/spec/template/spec/containers/0/ports/0/name","value":"other"}]`)
-	err := s.refused(asSet(), []string{`"painter"`, "a.example/b", "--force-conflicts", "thole.dev/yield"}, web(""))
+	err := s.refusal(asSet(), []string{`"painter"`, "a.example/b", "--force-conflicts", "thole.dev/yield"}, web(""))
 
 	// Each field can be yielded as the error spells it.
 	conflict, _ := errors.AsType[*apply.ConflictError](err)
@@ -225,7 +225,7 @@ func TestTakeOverThatWouldConflictWritesNothing(t *testing.T) {
 	s := newScene(t)
 	s.create("helm", configMapDoc("a", "x: a, z: a"))
 	s.patch("painter", "configmap/a", `{"data":{"z":"b"}}`)
-	err := s.refused(apply.Options{TakeOver: []string{"helm"}}, []string{"painter"}, configMapDoc("a", "x: c, z: c"))
+	err := s.refusal(apply.Options{TakeOver: []string{"helm"}}, []string{"painter"}, configMapDoc("a", "x: c, z: c"))
 	if s.wroteNothing(); strings.Contains(err.Error(), "helm") {
 		t.Errorf("blames the manager that is being taken over: %v", err)
 	}

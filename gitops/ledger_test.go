@@ -79,13 +79,13 @@ func TestHoldsDoubleAndLapse(t *testing.T) {
 }
 
 func TestRetriesBackOff(t *testing.T) {
-	for interval, want := range map[time.Duration][]time.Duration{
+	for interval, want := range map[time.Duration][]float64{
 		time.Minute: {60, 1, 2, 4, 8, 16, 32, 60, 60},
 		time.Second: {1, 1, 2, 4, 8, 10, 10, 10, 10},
 	} {
 		s := Syncer{opts: Options{Interval: interval}}
 		for i, failures := range []int{0, 1, 2, 3, 4, 5, 6, 7, 1000} {
-			if got := s.pause(failures); got != want[i]*time.Second {
+			if got := s.pause(failures); got.Seconds() != want[i] {
 				t.Errorf("interval %s, %d failures: got %s", interval, failures, got)
 			}
 		}

@@ -144,15 +144,15 @@ func (t *term) logRound(round Round, status Status) {
 		for _, change := range round.Result.Changes {
 			if change.Action.Modifies() {
 				changed++
-				log.Info(string(change.Action), "object", change.ID.String())
+				log.Info(string(change.Action), "object", change.String())
 			} else if change.Action == apply.Kept && news {
-				log.Warn("kept", "object", change.ID.String(), "reason", change.Note)
+				log.Warn("kept", "object", change.String(), "reason", change.Note)
 			}
 		}
 	}
 	for _, object := range status.Objects {
 		if !slices.Contains(t.reported.Objects, object) {
-			log.Error("object failed", "object", object.ID.String(), "source", object.Source, "error", object.Error)
+			log.Error("object failed", "object", object.String(), "source", object.Source, "error", object.Error)
 		}
 	}
 	took := round.Duration.Round(time.Millisecond).String()

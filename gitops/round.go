@@ -101,7 +101,7 @@ func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*appl
 		TakeOver: slices.DeleteFunc(slices.Clone(t.opts.TakeOver), func(manager string) bool { return manager == t.opts.FieldManager }),
 		VerifyIf: func(id apply.ID, _ metav1.Object) bool { return suspects[id] != nil },
 	}
-	if t.opts.Force || len(opts.TakeOver) < len(t.opts.TakeOver) {
+	if t.opts.ForceConflicts || len(opts.TakeOver) < len(t.opts.TakeOver) {
 		opts.Force = apply.ForceAlways
 	}
 	opts.Ignore = func(id apply.ID, object metav1.Object) bool {
@@ -124,7 +124,7 @@ func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*appl
 	if result != nil {
 		t.current = revision
 	}
-	if err == nil && !(repair && t.opts.Wait) {
+	if err == nil && (!repair || !t.opts.Wait) {
 		t.complete = revision.ID
 	}
 	return result, err

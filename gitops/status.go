@@ -79,7 +79,7 @@ func (t *term) status(round Round, fights map[apply.ID]string) Status {
 	case t.refused != nil:
 		status.Attempted, status.Error = t.refused.ID, clip(t.refused.err.Error())
 	case failed == 1:
-		status.Error = clip(status.Objects[0].ID.String() + ": " + status.Objects[0].Error)
+		status.Error = clip(status.Objects[0].String() + ": " + status.Objects[0].Error)
 	case failed > 1:
 		status.Error = fmt.Sprintf("%d objects failed", failed)
 	case round.Err != nil:
@@ -90,7 +90,7 @@ func (t *term) status(round Round, fights map[apply.ID]string) Status {
 	for id, rival := range fights {
 		status.Objects = append(status.Objects, ObjectStatus{ID: id, Error: fightMessage(rival)})
 	}
-	slices.SortStableFunc(status.Objects, func(a, b ObjectStatus) int { return cmp.Compare(a.ID.String(), b.ID.String()) })
+	slices.SortStableFunc(status.Objects, func(a, b ObjectStatus) int { return cmp.Compare(a.String(), b.String()) })
 	status.Objects = status.Objects[:min(len(status.Objects), 100)]
 	if status.Attempted == status.Revision {
 		status.Attempted = ""

@@ -34,10 +34,10 @@ type Options struct {
 	Timeout time.Duration
 
 	// TakeOver names the field managers of other tools whose objects may be taken into the
-	// set. Naming the client's own manager takes objects from thole's other sets, as Force does.
+	// set. Naming the client's own manager takes objects from thole's other sets, as ForceConflicts does.
 	TakeOver []string
-	// Force settles conflicts in our favour also on objects that are not yet members.
-	Force bool
+	// ForceConflicts settles conflicts in our favour also on objects that are not yet members.
+	ForceConflicts bool
 	// These mean what they do in [apply.Options]. Wait holds only for the rounds that bring a
 	// revision, until one succeeds; an object that is always recreated is so once per revision.
 	FieldManager                    string

@@ -39,7 +39,7 @@ func (diskTree) join(dir, name string) string {
 	if dir == "." {
 		return name
 	}
-	return strings.TrimRight(dir, "/"+string(filepath.Separator)) + string(filepath.Separator) + name
+	return strings.TrimRightFunc(dir, func(r rune) bool { return r == '/' || r == filepath.Separator }) + string(filepath.Separator) + name
 }
 
 type fsTree struct{ fs fs.FS }

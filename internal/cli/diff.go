@@ -103,7 +103,7 @@ func (a *app) printPlan(plan *apply.Plan) error {
 		if c.After == nil {
 			after = "/dev/null"
 		}
-		line(ansiBold+";"+ansiYellow, verbs[c.Action]+" "+c.ID.String()+remark)
+		line(ansiBold+";"+ansiYellow, verbs[c.Action]+" "+c.String()+remark)
 		line(ansiBold, "--- "+before)
 		line(ansiBold, "+++ "+after)
 		for text := range strings.Lines(c.Diff()) {

@@ -53,7 +53,7 @@ that cannot be fetched or read changes nothing, and is tried again.`,
 	flags.DurationVar(&o.Timeout, "timeout", apply.DefaultTimeout, "Longest time for each fetch and each apply")
 	flags.BoolVar(&o.Wait, "wait", false, "Count a revision as applied only when its objects are ready")
 	flags.StringArrayVar(&o.TakeOver, "take-over", nil, "Take objects from this field manager, such as helm, or thole for another set; may be repeated")
-	flags.BoolVar(&o.Force, "force-conflicts", false, "Take fields also on objects that are not yet members")
+	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "Take fields also on objects that are not yet members")
 	flags.BoolVar(&f.recreate, "recreate", false, "Delete and create objects whose immutable fields changed")
 	flags.BoolVar(&o.AllowEmpty, "allow-empty", false, "Accept a source without objects, and prune everything")
 	flags.BoolVar(&o.AllowDataLoss, "allow-data-loss", false, "Let pruning and recreating delete volumes, and CRDs and namespaces that are in use")

@@ -28,7 +28,7 @@ func (e *unknownError) Error() string {
 
 // Is also answers meta.IsNoMatchError, which code written for a REST mapper asks.
 func (e *unknownError) Is(target error) bool {
-	_, noMatch := target.(*meta.NoKindMatchError) //nolint:errorlint // The target is never wrapped.
+	_, noMatch := target.(*meta.NoKindMatchError)
 	return noMatch || target == ErrUnknownKind
 }
 

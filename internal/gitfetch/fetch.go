@@ -106,7 +106,7 @@ func (r Remote) Fetch(ctx context.Context, ref, have string) (*Commit, error) {
 }
 
 func fetch(ctx context.Context, s session, ref, have string) (*Commit, error) {
-	defer s.Close() //nolint:errcheck // A pack carries its own checksum.
+	defer s.Close()
 	advertised, err := s.AdvertisedReferencesContext(ctx)
 	if err != nil {
 		return nil, err
@@ -178,7 +178,7 @@ func download(ctx context.Context, s session, request *packp.UploadPackRequest, 
 	if err != nil {
 		return err
 	}
-	defer response.Close() //nolint:errcheck // A pack carries its own checksum.
+	defer response.Close()
 	pack := &io.LimitedReader{R: response, N: maxPack}
 	if request.Capabilities.Supports(capability.Sideband64k) {
 		pack.R = sideband.NewDemuxer(sideband.Sideband64k, response)

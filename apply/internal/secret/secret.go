@@ -136,7 +136,7 @@ func Scrubber(objects ...map[string]any) Values {
 			if plain, err := base64.StdEncoding.DecodeString(text); err == nil {
 				spell(spellings, string(plain))
 				spellings[base64.StdEncoding.EncodeToString(plain)] = true
-				spellings[strings.Trim(fmt.Sprint(plain), "[]")] = true
+				spellings[strings.Trim(fmt.Sprintf("%d", plain), "[]")] = true
 			}
 		}
 	}
