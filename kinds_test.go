@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/cli-runtime/pkg/resource"
-	"k8s.io/client-go/restmapper"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/faultproxy"
@@ -25,7 +24,7 @@ import (
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
-// kubectlMapper is put together as kubectl's is, but for its cache on disk.
+// kubectlMapper keeps one mapper for all names. It is client-go's, as kubectl's is, and shares no code with Resolve.
 type kubectlMapper struct {
 	*interop.Getter
 	mapper meta.RESTMapper
@@ -37,8 +36,7 @@ func (k kubectlMapper) ToRESTMapper() (meta.RESTMapper, error) { return k.mapper
 func TestEveryServedNameResolvesAsForKubectl(t *testing.T) {
 	c := sandboxtest.Client(t)
 	must(c.WaitForKind(ctx, schema.GroupVersionKind{Group: "other.thole.dev", Kind: "Widget"}))
-	cached := must(interop.Discovery(c))
-	kubectl := kubectlMapper{interop.RESTClientGetter(c), restmapper.NewShortcutExpander(restmapper.NewDeferredDiscoveryRESTMapper(cached), cached, nil)}
+	kubectl := kubectlMapper{interop.RESTClientGetter(c), must(interop.RESTMapper(c))}
 	var names []string
 	for _, k := range must(c.Kinds(ctx)) {
 		for _, name := range append([]string{k.Plural, k.Singular, k.Kind}, k.ShortNames...) {

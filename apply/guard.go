@@ -2,15 +2,12 @@ package apply
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -53,7 +50,9 @@ func (r *run) guardTargets(ctx context.Context, targets []*target) *guard {
 		if t.outcome = r.spare(t); t.outcome != nil || r.opts.AllowDataLoss || container(t.id) {
 			return
 		}
-		if loss := g.dataIn(ctx, t.found); loss != "" {
+		if loss, err := g.dataIn(ctx, t.found); err != nil {
+			t.outcome = t.failure(err)
+		} else if loss != "" {
 			t.outcome = t.change(Kept, loss+allowHint)
 		}
 	})
@@ -127,26 +126,30 @@ func (g *guard) keeps(ctx context.Context, t *target) string {
 	if g.run.opts.AllowDataLoss {
 		return ""
 	}
-	if loss := g.dataIn(ctx, t.found); loss != "" {
+	if loss := g.heldBy(ctx, t.id); loss != "" {
 		return loss + allowHint
 	}
 	return ""
 }
 
-// dataIn says what would be lost with the object, or why it cannot be shown that nothing would.
-func (g *guard) dataIn(ctx context.Context, f found) string {
-	var held []ID
-	var err error
+// dataIn says what would be lost with the object.
+func (g *guard) dataIn(ctx context.Context, f found) (loss string, err error) {
 	switch f.id.GroupKind() {
 	case claimKind, volumeKind:
-		return "it holds a volume's data"
-	case definitionKind:
-		held, err = g.instancesOf(ctx, f.id.Name)
-	case namespaceKind:
-		held, err = g.contentsOf(ctx, f.id.Name)
-	default:
-		return g.claimsOf(ctx, f)
+		return "it holds a volume's data", nil
+	case definitionKind, namespaceKind:
+		return g.heldBy(ctx, f.id), nil
 	}
+	return g.claimsOf(ctx, f)
+}
+
+// heldBy says what stays in a namespace or definition, or why it cannot be shown that nothing does.
+func (g *guard) heldBy(ctx context.Context, id ID) string {
+	list := g.contentsOf
+	if id.GroupKind() == definitionKind {
+		list = g.instancesOf
+	}
+	held, err := list(ctx, id.Name)
 	if len(held) == 0 && err != nil {
 		return "it cannot be shown to be empty: " + err.Error()
 	}
@@ -270,61 +273,4 @@ func (g *guard) furniture(f found) bool {
 		return g.names[idOf(serviceKind, f.id.Namespace, f.id.Name)]
 	}
 	return false
-}
-
-// claimOwners maps each object that a namespace's claims would be collected with to one such claim.
-type claimOwners struct {
-	claims map[types.UID]string
-	err    error
-}
-
-// claimsOf finds a claim that the garbage collector would delete after the object.
-func (g *guard) claimsOf(ctx context.Context, f found) string {
-	kind := f.id.GroupKind()
-	if f.id.Namespace == "" && !custom(f.kind) {
-		return ""
-	}
-	owners := g.claims.get(f.id.Namespace, func() claimOwners { return g.findClaimOwners(ctx, f.id.Namespace) })
-	if claim := owners.claims[f.live.UID]; claim != "" {
-		return "its volume claim " + claim + " would be deleted with it"
-	}
-	// Without the right to see claims, only what is known to own them is held back.
-	if owners.err != nil && !apierrors.IsForbidden(owners.err) && !errors.Is(owners.err, thole.ErrNotAllowed) {
-		return "it cannot be shown to own no volume claim: " + owners.err.Error()
-	}
-	if owners.err == nil || kind != statefulSetKind {
-		return ""
-	}
-	live, err := g.run.api.get(ctx, f.address)
-	if err != nil || strings.EqualFold(textAt(live.object(), "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted"), "Delete") {
-		return "its volume claims may be deleted with it"
-	}
-	return ""
-}
-
-func (g *guard) findClaimOwners(ctx context.Context, namespace string) claimOwners {
-	claims, _, err := g.run.api.listMetadata(ctx, listing{kind: wellKnown(claimKind, "persistentvolumeclaims", true), namespace: namespace})
-	out := claimOwners{claims: map[types.UID]string{}, err: err}
-	var climb func(claim string, of *metav1.ObjectMeta)
-	climb = func(claim string, of *metav1.ObjectMeta) {
-		for _, ref := range of.OwnerReferences {
-			if out.claims[ref.UID] != "" {
-				continue
-			}
-			out.claims[ref.UID] = claim
-			gk := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()
-			// An owner that cannot be read ends the chain.
-			if kind, err := g.run.client.ResolveGVK(ctx, gk.WithVersion("")); err == nil {
-				if owner, _ := g.run.api.getMetadata(ctx, address{idOf(gk, of.Namespace, ref.Name), kind}); owner != nil {
-					climb(claim, owner)
-				}
-			}
-		}
-	}
-	for _, claim := range claims {
-		if !ownedByPod(&claim.ObjectMeta) {
-			climb(claim.Name, &claim.ObjectMeta)
-		}
-	}
-	return out
 }

@@ -202,11 +202,8 @@ func TestVolumesAndTheirOwnersAreKept(t *testing.T) {
 	stay := configMapDoc("a", "")
 	s.run(asSet(), stay, claimDoc("data", "slow"), configMapDoc("database", ""),
 		`{apiVersion: v1, kind: PersistentVolume, metadata: {name: $NS}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], storageClassName: $NS, hostPath: {path: /a}}}`)
-	ownedBy := func(name string) string {
-		return fmt.Sprintf(", ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: %s, uid: %s}]", name, s.uid("configmap/"+name))
-	}
-	s.create("", configMapDoc("between"+ownedBy("database"), ""))
-	s.create("", claimDoc("owned"+ownedBy("between"), "slow"))
+	s.create("", configMapDoc("between"+s.ownedBy("ConfigMap", "database"), ""))
+	s.create("", claimDoc("owned"+s.ownedBy("ConfigMap", "between"), "slow"))
 	result := s.planAndRun(asSet(), stay)
 	s.wroteNothing()
 	s.says(s.noteOn(result, "data")+s.noteOn(result, "$NS")+s.noteOn(result, "database"), "--allow-data-loss", "volume claim owned")
@@ -225,11 +222,30 @@ func TestOwnersOfWhatStaysAreKept(t *testing.T) {
 	s.refused(asSet(losingData), []string{"it owns configmap/wanted"}, configMapDoc("wanted", ""), configMapDoc("b, annotations: {thole.dev/recreate: always}", ""))
 }
 
-func TestNothingIsPrunedWhileClaimsCannotBeListed(t *testing.T) {
+func TestPruningFailsWhileClaimsCannotBeTraced(t *testing.T) {
+	s := newScene(t)
+	stay := configMapDoc("a", "")
+	s.run(asSet(), stay, configMapDoc("database", ""))
+	s.create("", secretDoc("between"+s.ownedBy("ConfigMap", "database"), "type: Opaque"))
+	s.create("", claimDoc("owned"+s.ownedBy("Secret", "between"), "slow"))
+	for _, resource := range []string{"persistentvolumeclaims", "secrets"} {
+		rule := s.proxy.Inject(faultproxy.Refuse(http.StatusInternalServerError, 0), faultproxy.Resource(resource))
+		s.refused(asSet(), []string{"configmap/database", "cannot be shown to own no volume claim"}, stay)
+		s.refused(asSet(), []string{"cannot be shown"}, stay, configMapDoc("database, annotations: {thole.dev/recreate: always}", ""))
+		rule.Remove()
+	}
+	s.says(s.noteOn(s.run(asSet(), stay), "database"), "volume claim owned")
+}
+
+func TestAPassingFaultInTracingClaimsPutsOffNoPruning(t *testing.T) {
 	s := newScene(t)
 	s.run(asSet(), configMapDoc("a", ""), configMapDoc("old", ""))
-	s.proxy.Inject(faultproxy.Refuse(http.StatusInternalServerError, 0), faultproxy.Resource("persistentvolumeclaims"))
-	s.says(s.noteOn(s.run(asSet(), configMapDoc("a", "")), "old"), "cannot be shown")
+	s.proxy.Inject(faultproxy.Refuse(http.StatusInternalServerError, 0), faultproxy.Resource("persistentvolumeclaims"), faultproxy.First(1))
+	s.did(s.run(asSet(), configMapDoc("a", "")), "configmap/a unchanged", "configmap/old pruned")
+}
+
+func (s *scene) ownedBy(kind, name string) string {
+	return fmt.Sprintf(", ownerReferences: [{apiVersion: v1, kind: %s, name: %s, uid: %s}]", kind, name, s.uid(strings.ToLower(kind)+"/"+name))
 }
 
 func TestDefinitionIsKeptForInstancesThatStay(t *testing.T) {

@@ -25,7 +25,9 @@ func (w *write) recreate(ctx context.Context, why string) (*Change, error) {
 	}
 	if !r.opts.AllowDataLoss {
 		self := found{address: w.item.address, live: w.meta}
-		if loss := r.newGuard(self).dataIn(ctx, self); loss != "" {
+		if loss, err := r.newGuard(self).dataIn(ctx, self); err != nil {
+			return nil, fmt.Errorf("it would have to be recreated (%s), but %w", why, err)
+		} else if loss != "" {
 			return nil, fmt.Errorf("it would have to be recreated (%s), but %w: %s; --allow-data-loss goes ahead", why, ErrDataLoss, loss)
 		}
 	}

@@ -166,10 +166,11 @@ func (r *run) removeOne(ctx context.Context, g *guard, t *target) *Change {
 	case t.live == nil:
 		t.gone = true
 		return t.change(Absent, "")
+	}
+	switch why := g.keeps(ctx, t); {
 	case ctx.Err() != nil:
 		return t.change(Skipped, "the run ended first")
-	}
-	if why := g.keeps(ctx, t); why != "" && ctx.Err() == nil {
+	case why != "":
 		return t.change(Kept, why)
 	}
 	// Without the lease we found nothing to delete a moment ago, and must not now.

@@ -85,7 +85,9 @@ func (r *run) idle(ctx context.Context) bool {
 		return false
 	}
 	g := r.guardTargets(ctx, leaving)
-	return !slices.ContainsFunc(leaving, func(t *target) bool { return t.outcome == nil && g.keeps(ctx, t) == "" })
+	return !slices.ContainsFunc(leaving, func(t *target) bool {
+		return t.outcome == nil && g.keeps(ctx, t) == "" || t.outcome != nil && t.outcome.Action == Failed
+	})
 }
 
 // lease takes the set and widens its record, in one write that succeeds only if

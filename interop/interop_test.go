@@ -52,6 +52,12 @@ func TestTheMapperKnowsShortNamesAndNewKinds(t *testing.T) {
 	if kind := must(mapper.KindFor(schema.GroupVersionResource{Resource: "deploy"})); kind.Kind != "Deployment" {
 		t.Errorf("deploy is %v", kind)
 	}
+	// Two groups have this short name, and the server's order decides each time.
+	for range 30 {
+		if kind := must(mapper.KindFor(schema.GroupVersionResource{Resource: "ev"})); kind.Group != "" {
+			t.Fatalf("ev is %v", kind)
+		}
+	}
 	widget := schema.GroupVersionKind{Group: "test.thole.dev", Kind: "Widget"}
 	must(sandboxtest.Client(t, sandboxtest.CRDs("../testdata/widgets.yaml")).WaitForKind(t.Context(), widget))
 	if mapping := must(mapper.RESTMapping(widget.GroupKind())); mapping.Resource.Resource != "widgets" {

@@ -2,6 +2,7 @@ package interop
 
 import (
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/discovery/cached/memory"
@@ -27,7 +28,7 @@ func RESTMapper(c *thole.Client) (meta.ResettableRESTMapper, error) {
 		return nil, err
 	}
 	deferred := restmapper.NewDeferredDiscoveryRESTMapper(cached)
-	return reloading{restmapper.NewShortcutExpander(deferred, cached, (*conn.Conn)(c).Warn), deferred.Reset}, nil
+	return reloading{restmapper.NewShortcutExpander(deferred, inOrder{cached}, (*conn.Conn)(c).Warn), deferred.Reset}, nil
 }
 
 // reloading makes up for client-go's mapper, which takes a cache in memory to be fresh for ever.
@@ -69,4 +70,12 @@ func (m reloading) RESTMapping(gk schema.GroupKind, versions ...string) (*meta.R
 
 func (m reloading) RESTMappings(gk schema.GroupKind, versions ...string) ([]*meta.RESTMapping, error) {
 	return again(m, func() ([]*meta.RESTMapping, error) { return m.RESTMapper.RESTMappings(gk, versions...) })
+}
+
+// inOrder lists resources in the server's order of preference, which settles a short name that two
+// groups share. client-go lists them at random unless aggregated discovery is hidden from it.
+type inOrder struct{ discovery.DiscoveryInterface }
+
+func (d inOrder) ServerGroupsAndResources() ([]*metav1.APIGroup, []*metav1.APIResourceList, error) {
+	return discovery.ServerGroupsAndResources(d)
 }

@@ -105,7 +105,8 @@ func TestTheManualsGoIsTakenFromTestedCode(t *testing.T) {
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 	pages := manual(t)
 	for name, page := range pages {
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)[#)]`).FindAllStringSubmatch(page, -1) {
+		prose := regexp.MustCompile("(?s)```.*?```|`[^`\n]*`").ReplaceAllString(page, "")
+		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)[#)]`).FindAllStringSubmatch(prose, -1) {
 			if _, err := os.Stat(filepath.Join(repository, filepath.Dir(name), link[1])); err != nil {
 				t.Errorf("%s: %v", name, err)
 			}

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-var recordSurface = flag.Bool("record", false, "add new commands and flags to testdata/surface.txt")
+var recordSurface = flag.Bool("record", false, "add new commands and flags to testdata/surface.list")
 
 // surface lists what scripts can rely on: each command, alias and flag, with its short form, type and default.
 func surface() []string {
@@ -41,7 +41,7 @@ func surface() []string {
 }
 
 func TestRecordedCommandsAndFlagsStay(t *testing.T) {
-	const file = "testdata/surface.txt"
+	const file = "testdata/surface.list"
 	data, err := os.ReadFile(file)
 	if err != nil {
 		t.Fatal(err)

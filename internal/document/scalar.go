@@ -73,7 +73,7 @@ func finite(value any) bool {
 }
 
 // errUnknownTag does not name the tag, which may be a password that starts with "!".
-var errUnknownTag = errors.New("a YAML tag (!) that Kubernetes does not know; quote text that starts with one")
+var errUnknownTag = errors.New("a YAML tag (!) that Kubernetes does not know; quote text that starts with ! to keep it")
 
 func resolveTagged(tag, text string) (any, error) {
 	value := resolve(text)
