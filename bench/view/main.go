@@ -6,6 +6,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"flag"
@@ -128,7 +129,7 @@ func compare(ctx context.Context) error {
 			if err != nil {
 				return fmt.Errorf("%s: %w", t.name, err)
 			}
-			log.Printf("%s: %.4g", t.name, measured)
+			log.Printf("%s: %s", t.name, bytes.TrimSpace(out))
 			for name, value := range measured {
 				all[t.name+": "+name] = append(all[t.name+": "+name], value)
 			}
