@@ -215,6 +215,26 @@ func TestAListenerOutlastsTheServersFaults(t *testing.T) {
 	}
 }
 
+func TestBurstsOfConnectionsReuseTheirTunnels(t *testing.T) {
+	f := parallel(t)
+	forwarder := f.forward(f.runServer(), podio.ForwardOptions{})
+	for range 20 {
+		var burst []net.Conn
+		for range 4 {
+			c, err := forwarder.DialContext(f.ctx, "tcp", "pod:7")
+			f.check(err)
+			burst = append(burst, c)
+		}
+		for _, c := range burst {
+			f.echo(c, "once")
+			f.check(c.Close())
+		}
+	}
+	if n := f.proxy.Count(faultproxy.Upgrades); n > 16 {
+		t.Errorf("20 bursts of 4 connections took %d tunnels", n)
+	}
+}
+
 func TestDial(t *testing.T) {
 	f := parallel(t)
 	target := f.runServer()

@@ -216,7 +216,11 @@ func (f *Forwarder) DialContext(ctx context.Context, network, address string) (n
 
 func (f *Forwarder) dial(ctx context.Context, port string) (c *podConn, err error) {
 	err = f.withPod(ctx, port, func(ctx context.Context, pod *corev1.Pod, number int) (err error) {
-		for t := f.takeIdle(pod); t != nil && c == nil; t = f.takeIdle(pod) {
+		for c == nil {
+			t := f.takeIdle(pod)
+			if t == nil {
+				break
+			}
 			// A tunnel may have died unnoticed, or be clogged. Soon a new one is the quicker way.
 			quick, cancel := context.WithTimeout(ctx, time.Second+2*t.handshake)
 			c, _ = t.connect(quick, number)
