@@ -47,6 +47,8 @@ func (s *logSource) request(ctx context.Context, query url.Values) (io.ReadClose
 	response, err := (*conn.Conn)(s.client).Stream(ctx, conn.Request{
 		Verb: conn.Get, Kind: podKind, Namespace: s.Namespace, Name: s.Pod, Subresource: "log",
 		Query: query, Accept: "application/json, */*",
+		// A look at the tail or the previous run is seldom worth a handshake.
+		Trickles: query.Has("follow") || !query.Has("tailLines") && query.Has("previous") == s.opts.Previous,
 	})
 	if err != nil {
 		return nil, err

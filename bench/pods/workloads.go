@@ -41,8 +41,9 @@ func workloads() []workload {
 	return []workload{
 		{"Log of one container", "klines/s", lines / 1e3, readLines(lines, "logs", "log-1")},
 		{"The same, with timestamps", "klines/s", lines / 1e3, readLines(lines, "logs", "log-1", "--timestamps")},
-		{"The same, followed", "klines/s", lines / 1e3, readLines(lines, "logs", "-f", "log-1")},
+		{"Log of one container, followed", "klines/s", lines / 1e3, readLines(lines, "logs", "-f", "log-1")},
 		{"Logs of three pods, followed", "klines/s", 3 * lines / 1e3, readLines(3*lines, "logs", "-f", "-l", "app=log", "--tail=-1", "--prefix")},
+		{"The same, with timestamps", "klines/s", 3 * lines / 1e3, readLines(3*lines, "logs", "-f", "-l", "app=log", "--tail=-1", "--prefix", "--timestamps")},
 		{"Forward, download", "MB/s", bulk / 1e6, forwarded("19", 1, download)},
 		{"Forward, upload", "MB/s", bulk / 1e6, forwarded("9", 1, upload)},
 		{"Forward, short connections", "conn/s", connections, forwarded("7", connections, echo)},

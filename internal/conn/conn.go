@@ -45,6 +45,7 @@ type Conn struct {
 	settings  Settings
 	base      *url.URL
 	transport http.RoundTripper
+	lanes     lanes
 	limiter   flowcontrol.RateLimiter
 	tracer    trace.Tracer
 	kinds     *discovery.Cache
@@ -73,9 +74,11 @@ func New(s Settings) (*Conn, error) {
 		c.tracer = s.TracerProvider.Tracer("github.com/thole-dev/thole")
 		s.REST.Wrap(func(next http.RoundTripper) http.RoundTripper { return &traced{c, next} })
 	}
-	if c.transport, err = rest.TransportFor(withTokenReload(s.REST)); err != nil {
+	config := withTokenReload(s.REST)
+	if c.transport, err = rest.TransportFor(config); err != nil {
 		return nil, fmt.Errorf("the credentials for %s: %w", c.Server(), err)
 	}
+	c.lanes = newLanes(config)
 	c.kinds = discovery.NewCache(c.Raw, c.Server(), s.CacheDir, s.KindsMaxAge)
 	return c, nil
 }

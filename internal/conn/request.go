@@ -66,6 +66,8 @@ type Request struct {
 	// Repeatable marks a write that may be sent again when its reply is lost,
 	// as reads, applies and dry runs always are.
 	Repeatable bool
+	// Trickles marks a long reply that comes in many small pieces; see [lanes].
+	Trickles bool
 	// Throttled, if set, is called each time that the server answers 429.
 	Throttled func()
 	// Censor, if set, rewrites the server's warnings, which can quote a Secret.

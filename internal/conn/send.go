@@ -118,7 +118,8 @@ func (x *exchange) attempt(ctx context.Context, whole bool) (*http.Response, err
 	ctx, cancel := context.WithCancelCause(ctx)
 	limit := cmp.Or(c.settings.REST.Timeout, defaultTimeout)
 	timer := time.AfterFunc(limit, func() { cancel(fmt.Errorf("%w within %s", errNoReply, limit)) })
-	release := func() { timer.Stop(); cancel(nil) }
+	transport, done := c.route(r)
+	release := func() { timer.Stop(); cancel(nil); done() }
 
 	req, err := http.NewRequestWithContext(ctx, r.Verb.method(), x.url.String(), bytes.NewReader(r.Body))
 	if err != nil {
@@ -129,7 +130,7 @@ func (x *exchange) attempt(ctx context.Context, whole bool) (*http.Response, err
 	if r.Body != nil {
 		req.Header.Set("Content-Type", r.contentType())
 	}
-	resp, err := c.transport.RoundTrip(req)
+	resp, err := transport.RoundTrip(req)
 	if err != nil {
 		defer release()
 		return nil, c.linkFailed(ctx, err)
