@@ -5,7 +5,7 @@ GOTEST ?= go test
 TESTFLAGS ?=
 BENCHFLAGS ?=
 
-.PHONY: build install sandbox demo test lint bench dist api check-api check-install clean
+.PHONY: build install sandbox demo test lint bench bench-view bench-pods dist api check-api check-install clean
 
 build: ## bin/thole
 	go build -ldflags '$(STAMP)' -o bin/thole ./cmd/thole
@@ -31,6 +31,14 @@ lint: ## Needs golangci-lint 2.
 bench: build sandbox ## The apply benchmark. BENCHFLAGS=-help lists its options.
 	cd bench && go build -o ../bin/ ./applybench/...
 	bin/applybench $(BENCHFLAGS)
+
+bench-view: sandbox ## The live view beside controller-runtime's cache.
+	cd bench && go build -o ../bin/ ./view
+	bin/view $(BENCHFLAGS)
+
+bench-pods: build sandbox ## Logs, exec and port-forward beside kubectl. Needs root and a real node's programs.
+	cd bench && go build -o ../bin/ ./pods
+	bin/pods -thole bin/thole $(BENCHFLAGS)
 
 dist: ## Static archives and their checksums, in dist/.
 	scripts/dist '$(VERSION)' '$(STAMP)' $(PLATFORMS)

@@ -1,7 +1,6 @@
 // Command pods measures logs, exec and port-forward beside kubectl, on a node
 // with real containers. It needs what internal/testnode needs.
-//
-//	go run ./pods -thole PATH
+// `make bench-pods` builds and runs it.
 package main
 
 import (
