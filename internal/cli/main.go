@@ -100,6 +100,14 @@ func explain(interrupt context.Context, err error) string {
 	return err.Error()
 }
 
+// untilInterrupted is the outcome of a command whose usual end is Ctrl-C.
+func untilInterrupted(ctx context.Context, err error) error {
+	if ctx.Err() != nil && (errors.Is(err, context.Cause(ctx)) || errors.Is(err, context.Canceled)) {
+		return nil
+	}
+	return err
+}
+
 func walkCommands(cmd *cobra.Command, visit func(*cobra.Command)) {
 	visit(cmd)
 	for _, sub := range cmd.Commands() {

@@ -41,9 +41,13 @@ thole finds its cluster as kubectl does, and takes kubectl's connection flags;
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Change a cluster:", slices.Concat(applyCommands(a), []*cobra.Command{validateCommand(a)}, manifestCommands(a))},
-		{"Read a cluster:", slices.Concat([]*cobra.Command{getCommand(a), kindsCommand(a)}, statusCommands(a), []*cobra.Command{eventsCommand(a), infoCommand(a)})},
-		{"Reach pods:", podsCommands(a)},
+		{"Change a cluster:", []*cobra.Command{
+			applyCommand(a), diffCommand(a), validateCommand(a), deleteCommand(a), syncCommand(a), identityCommand(a),
+		}},
+		{"Read a cluster:", []*cobra.Command{
+			getCommand(a), waitCommand(a), kindsCommand(a), treeCommand(a), eventsCommand(a), workloadsCommand(a), exportCommand(a), infoCommand(a),
+		}},
+		{"Reach pods:", []*cobra.Command{logsCommand(a), execCommand(a), forwardCommand(a), urlCommand(a)}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -51,7 +55,6 @@ thole finds its cluster as kubectl does, and takes kubectl's connection flags;
 			root.AddCommand(cmd)
 		}
 	}
-	root.AddCommand(sandboxCommands(a)...)
-	root.AddCommand(versionCommand(a), connection)
+	root.AddCommand(sandboxCommand(a), versionCommand(a), connection)
 	return root
 }

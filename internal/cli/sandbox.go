@@ -11,7 +11,7 @@ import (
 	"github.com/thole-dev/thole/sandbox"
 )
 
-func sandboxCommands(a *app) []*cobra.Command {
+func sandboxCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sandbox",
 		Short: "Run a local cluster that needs neither root nor Docker",
@@ -31,7 +31,7 @@ leaves your kubeconfig alone. --sandbox aims any command at it, starting it if n
 		RunE: func(*cobra.Command, []string) error { return usagef("say up, down, env or install") },
 	}
 	cmd.AddCommand(sandboxUpCommand(a), sandboxDownCommand(a), sandboxEnvCommand(a), sandboxInstallCommand(a))
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func sandboxUpCommand(a *app) *cobra.Command {
