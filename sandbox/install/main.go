@@ -10,12 +10,13 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"syscall"
 
 	"github.com/thole-dev/thole/sandbox"
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	dir, err := sandbox.Install(ctx, func(line string) { fmt.Fprintln(os.Stderr, "sandbox:", line) })
 	stop()
 	if err != nil {
