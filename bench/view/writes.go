@@ -35,10 +35,13 @@ func delayWatches(next http.RoundTripper) http.RoundTripper {
 		go func() {
 			defer close(pieces)
 			defer body.Close()
-			for err := error(nil); err == nil; {
-				data, n := make([]byte, 1<<12), 0
-				n, err = body.Read(data)
+			for {
+				data := make([]byte, 1<<12)
+				n, err := body.Read(data)
 				pieces <- piece{data[:n], time.Now().Add(watchDelay)}
+				if err != nil {
+					return
+				}
 			}
 		}()
 		go func() {
