@@ -83,9 +83,10 @@ func (e nodeRefusal) Error() string { return "the node says: " + string(e) }
 
 // final reports whether the log is gone, with its container.
 func (e nodeRefusal) final() bool {
-	return strings.HasPrefix(string(e), "unable to retrieve container logs") || strings.Contains(string(e), "no such file or directory") ||
-		strings.Contains(string(e), "code = NotFound")
+	return strings.HasPrefix(string(e), "unable to retrieve container logs") || e.noFile() || strings.Contains(string(e), "code = NotFound")
 }
+
+func (e nodeRefusal) noFile() bool { return strings.Contains(string(e), "no such file or directory") }
 
 // consume delivers the new lines of one response, and reports whether it held
 // the last line that was delivered before.

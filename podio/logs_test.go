@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -248,6 +249,33 @@ func TestRotation(t *testing.T) {
 	f.shell("pod", "echo later >/proc/1/fd/1")
 	restore()
 	stream.expect("<gap>", "later")
+}
+
+// The kubelet rotates a log by renaming it, and there is none until the runtime has opened the next.
+func TestALogThatIsMissingForAMomentIsRead(t *testing.T) {
+	f := parallel(t)
+	pod := f.run(newPod("pod", "echo one; sleep 1000"))
+	f.eventually("the line is written", func() bool { return f.readLogDirect(pod) == "one\n" })
+	object, err := thole.For[corev1.Pod](f.direct).Get(f.ctx, "pod")
+	f.check(err)
+	// A link to nowhere reads as missing, and keeps the kubelet from making a new file.
+	file := f.node.LogFile(object, "main")
+	f.check(errors.Join(os.Link(file, file+"~kept"), os.Symlink("no/where", file+"~link"), os.Rename(file+"~link", file)))
+
+	log, err := podio.OpenLog(f.ctx, f.client, pod, podio.LogOptions{})
+	f.check(err)
+	defer log.Close()
+	if _, err := io.ReadAll(log); err == nil || !strings.Contains(err.Error(), "no such file") {
+		t.Errorf("a log that stays missing gave %v", err)
+	}
+	f.proxy.Inject(faultproxy.Before(func(faultproxy.Request) {
+		if err := os.Rename(file+"~kept", file); err != nil {
+			t.Error(err)
+		}
+	}), isLog, faultproxy.Nth(3))
+	if got := f.readLog(pod, podio.LogOptions{}); got != "one\n" {
+		t.Errorf("got %q", got)
+	}
 }
 
 func (f *fixture) readLogDirect(pod podio.Target) string {

@@ -161,7 +161,7 @@ func (s *logSource) readOnce(ctx context.Context) {
 		case err == nil:
 			s.end(in.exitCode)
 			return
-		case hopeless(err) || unserved(err) || failures == maxFailures:
+		case hopeless(err) || unserved(err) && !betweenFiles(err, in) || failures == maxFailures:
 			s.add(LogEvent{Type: Failed, Err: err})
 			return
 		case !pause(ctx, backoff(failures), nil):
@@ -381,4 +381,10 @@ func (s *logSource) readPrevious(ctx context.Context) (bool, error) {
 func unserved(err error) bool {
 	var refusal nodeRefusal
 	return apierrors.IsNotFound(err) || apierrors.IsBadRequest(err) || errors.As(err, &refusal) && refusal.final()
+}
+
+// betweenFiles reports whether the log may be missing only because it is being rotated.
+func betweenFiles(err error, in instance) bool {
+	var refusal nodeRefusal
+	return in.exitCode == nil && errors.As(err, &refusal) && refusal.noFile()
 }

@@ -219,6 +219,11 @@ func (n *Node) Logs() string {
 	return text.String()
 }
 
+// LogFile returns the path of the file that holds a container's first run.
+func (n *Node) LogFile(pod *corev1.Pod, container string) string {
+	return filepath.Join(n.dir, "podlogs", pod.Namespace+"_"+pod.Name+"_"+string(pod.UID), container, "0.log")
+}
+
 // Stop ends the cluster and its containers, and removes their files.
 func (n *Node) Stop() error {
 	var errs []error
