@@ -18,6 +18,8 @@ import (
 	yamlv2 "go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
+
+	"github.com/thole-dev/thole/internal/document"
 )
 
 // WriteYAML writes the objects as one YAML stream. Equal objects give equal bytes.
@@ -109,10 +111,8 @@ func encode(obj *unstructured.Unstructured) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("encoding %s %q: %w", obj.GetKind(), obj.GetName(), err)
 	}
-	if text, err := yamlv2.Marshal(ordered(obj.Object)); err == nil {
-		if got, err := yaml.YAMLToJSON(text); err == nil && bytes.Equal(got, want) {
-			return text, nil
-		}
+	if text, err := yamlv2.Marshal(ordered(obj.Object)); err == nil && readsAs(text, want) {
+		return text, nil
 	}
 	var text bytes.Buffer
 	for _, r := range string(want) {
@@ -123,6 +123,15 @@ func encode(obj *unstructured.Unstructured) ([]byte, error) {
 		}
 	}
 	return append(text.Bytes(), '\n'), nil
+}
+
+// readsAs reports whether kubectl reads text as the JSON want, and our stricter loader accepts it.
+func readsAs(text, want []byte) bool {
+	if got, err := yaml.YAMLToJSON(text); err != nil || !bytes.Equal(got, want) {
+		return false
+	}
+	_, err := document.Part{Text: string(text)}.Parse(new(document.Budget))
+	return err == nil
 }
 
 // ordered sorts keys by their bytes: the encoder's own order is not total where keys mix letters and digits.
