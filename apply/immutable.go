@@ -28,7 +28,7 @@ func (r *run) immutable(ctx context.Context, it *item, refusal error) bool {
 		case saysImmutable(cause) || custom(it.kind) && frozenByRule(r.schemaOf(ctx, it), cause):
 			some = true
 		// Dropping a template's labels drops the generated ones too, which a new Job gets anew.
-		case it.id.GroupKind() == jobKind && cause.Field == "spec.template.metadata.labels":
+		case it.id.GroupKind() == jobKind && within(cause.Field, "spec.template.metadata.labels"):
 		default:
 			return false
 		}
@@ -62,10 +62,18 @@ func freezes(rule string) bool {
 	return true
 }
 
+// within reports whether field, as the server names it, is outer or a part of it.
+func within(field, outer string) bool {
+	rest, found := strings.CutPrefix(field, outer)
+	return found && (rest == "" || rest[0] == '.' || rest[0] == '[')
+}
+
+// causedFields names the outermost fields that the server complains of.
 func causedFields(causes []metav1.StatusCause) string {
 	var names []string
 	for _, cause := range causes {
-		if cause.Field != "" && cause.Field != "<nil>" && !slices.Contains(names, cause.Field) {
+		inner := slices.ContainsFunc(causes, func(c metav1.StatusCause) bool { return c.Field != cause.Field && within(cause.Field, c.Field) })
+		if cause.Field != "" && cause.Field != "<nil>" && !inner && !slices.Contains(names, cause.Field) {
 			names = append(names, cause.Field)
 		}
 	}

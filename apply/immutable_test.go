@@ -29,3 +29,12 @@ func TestOnlyEqualityFreezes(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheOutermostFieldsAreNamed(t *testing.T) {
+	causes := []metav1.StatusCause{
+		{Field: "spec.template.metadata.labels[job-name]"}, {Field: "spec.template"}, {Field: "spec.templates"}, {Field: "<nil>"}, {}, {Field: "spec.template"},
+	}
+	if got, want := causedFields(causes), "spec.template, spec.templates"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
