@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/faultproxy"
@@ -73,6 +74,22 @@ func (w *watching[T]) final() error {
 
 func streamingLists(r faultproxy.Request) bool { return r.Query.Has("sendInitialEvents") }
 
+// wholeLists matches requests for all of a query, by either means.
+func wholeLists(r faultproxy.Request) bool {
+	return streamingLists(r) || faultproxy.Verb("list")(r) && !r.Query.Has("fieldSelector")
+}
+
+// serverStreamsLists asks the server itself: 1.33 has streaming lists switched off.
+func (f *fixture) serverStreamsLists() bool {
+	url := f.config.Host + "/api/v1/namespaces/" + f.ns +
+		"/configmaps?watch=true&sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan"
+	request := must(http.NewRequestWithContext(f.deadline(), http.MethodGet, url, http.NoBody))
+	response, err := must(rest.HTTPClientFor(f.config)).Do(request)
+	check(err)
+	check(response.Body.Close())
+	return response.StatusCode != http.StatusUnprocessableEntity
+}
+
 func TestWatchFollowsASelector(t *testing.T) {
 	t.Parallel()
 	f := setUp(t)
@@ -88,7 +105,11 @@ func TestWatchFollowsASelector(t *testing.T) {
 	f.equal("last state", w.last.Object.Data["k"], "v")
 	f.equal("kind", w.last.Object.Kind, "ConfigMap")
 	f.equal("has managed fields", len(w.last.Object.ManagedFields) > 0, true)
-	f.equal("lists, on a server that streams them", f.proxy.Count(faultproxy.Verb("list")), 0)
+	lists := 1
+	if f.serverStreamsLists() {
+		lists = 0
+	}
+	f.equal("lists in pages", f.proxy.Count(faultproxy.Verb("list")), lists)
 }
 
 func TestWatchResumesWithoutListingAgain(t *testing.T) {

@@ -273,7 +273,7 @@ func TestPiledUpOverlaysCauseARelist(t *testing.T) {
 	live.Track(view, maps(f.c), thole.Labels("on=yes"))
 	f.run(view)
 	f.stall(1)
-	for i := 0; f.proxy.Count(streamingLists) == 1; i++ {
+	for i, loaded := 0, f.proxy.Count(wholeLists); f.proxy.Count(wholeLists) == loaded; i++ {
 		if i > 300 {
 			t.Fatal("no relist")
 		}
