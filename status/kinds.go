@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -54,6 +55,16 @@ func ofAPIService(service *unstructured.Unstructured) Status {
 		return Status{State: Ready}
 	}
 	return Status{Updating, joined("not available", c.text())}
+}
+
+// ofQuota looks at the status, since admission enforces the limits that stand there.
+func ofQuota(quota *unstructured.Unstructured) Status {
+	wanted, _, _ := unstructured.NestedStringMap(quota.Object, "spec", "hard")
+	enforced, _, _ := unstructured.NestedStringMap(quota.Object, "status", "hard")
+	if maps.Equal(wanted, enforced) {
+		return Status{State: Ready}
+	}
+	return Status{Updating, "its limits are not in force yet"}
 }
 
 func ofPod(obj *unstructured.Unstructured) Status {

@@ -75,6 +75,8 @@ func Of(obj *unstructured.Unstructured) Status {
 		return ofClaim(obj)
 	case apiServiceKind:
 		return ofAPIService(obj)
+	case quotaKind:
+		return ofQuota(obj)
 	}
 	if behind, ok := unobserved(obj); ok {
 		return behind
@@ -115,6 +117,7 @@ var (
 	claimKind       = schema.GroupKind{Kind: "PersistentVolumeClaim"}
 	namespaceKind   = schema.GroupKind{Kind: "Namespace"}
 	secretKind      = schema.GroupKind{Kind: "Secret"}
+	quotaKind       = schema.GroupKind{Kind: "ResourceQuota"}
 	jobKind         = schema.GroupKind{Group: "batch", Kind: "Job"}
 	deploymentKind  = schema.GroupKind{Group: "apps", Kind: "Deployment"}
 	statefulSetKind = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
@@ -128,7 +131,7 @@ func readyOnceItExists(kind schema.GroupKind) bool {
 	switch kind.Group {
 	case "":
 		switch kind.Kind {
-		case "ConfigMap", "Secret", "ServiceAccount", "Service", "Namespace", "LimitRange", "ResourceQuota", "Endpoints", "PodTemplate":
+		case "ConfigMap", "Secret", "ServiceAccount", "Service", "Namespace", "LimitRange", "Endpoints", "PodTemplate":
 			return true
 		}
 	case "batch":
