@@ -128,8 +128,11 @@ func (w *write) fitsQuota(ctx context.Context, refusal error) bool {
 		if !named {
 			freed = plainShare(old, name)
 		}
-		total.Add(used[name])
-		total.Sub(freed)
+		// A new quota may not have counted the old object, and cannot give back more than it has.
+		if others := used[name]; others.Cmp(freed) > 0 {
+			others.Sub(freed)
+			total.Add(others)
+		}
 		if total.Cmp(limited[name]) > 0 {
 			return false
 		}

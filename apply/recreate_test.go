@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
@@ -123,10 +124,23 @@ func TestRefusalsThatTheOldObjectCausesAreDiscounted(t *testing.T) {
 	pod := func(cpu string) string {
 		return podDoc("a", "image: registry.invalid/a, resources: {requests: {cpu: "+cpu+"}}")
 	}
-	s.run(always, `{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {pods: 1, requests.cpu: 500m}}}`, pod("100m"))
+	s.run(apply.Options{Wait: true}, `{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {pods: 1, requests.cpu: 500m}}}`)
+	s.has("resourcequota/q", "status.hard.pods", "1")
+	s.eventually("admission has seen the quota", func() bool {
+		_, err := apply.NewPlan(t.Context(), s.client, s.load(pod("600m")), always)
+		return err != nil && strings.Contains(err.Error(), "exceeded quota")
+	})
+	s.run(always, pod("100m"))
 	s.refused(always, []string{"exceeded quota"}, pod("600m"))
 	s.wroteNothing()
 	s.did(s.planAndRun(always, pod("500m")), "pod/a recreated")
+
+	// A quota that has not counted the old object gets nothing back from it.
+	quotas, name := s.resource("resourcequota/q")
+	_, err := quotas.Status().Patch(t.Context(), name, types.MergePatchType, []byte(`{"status":{"used":{"pods":"0","requests.cpu":"0"}}}`))
+	s.must(err)
+	s.refused(always, []string{"exceeded quota"}, pod("600m"))
+	s.wroteNothing()
 }
 
 func TestFailedCreateSaysThatTheObjectIsGone(t *testing.T) {
