@@ -87,47 +87,63 @@ func restarts(n int32) func(*corev1.Pod) bool {
 	}
 }
 
+// The pods write in rounds, one for each cut. Left to run ahead, they could put
+// all their lines in the socket buffers, with no connection left to cut.
 func TestEveryLineArrivesOnceAcrossCutsAndARestart(t *testing.T) {
 	f := parallel(t)
-	const total, cuts = 100_000, 20
+	const total, cuts, share = 100_000, 20, 1667 // a pod's share of a round
 	counts := map[string]int{"a": 33_334, "b": 33_333, "c": 33_333}
 	for name, count := range counts {
 		create(f, newPod(name, fmt.Sprintf(`
-			emit() { for from in $(seq $1 1000 $2); do seq $from $((from+999 < $2 ? from+999 : $2)); sleep 0.2; done; }
-			if [ %[1]s != a ]; then await go; emit 1 %[2]d
-			elif [ -e /state/again ]; then emit 15001 %[2]d
-			else await go; emit 1 15000; touch /state/again; exit 3; fi
-			sleep 1000`, name, count)))
+			emit() {
+				for line in $(seq $1 $2); do
+					case $((line %% %[3]d)) in 1) await go$((line / %[3]d));; 500|1000|1500) sleep 0.1;; esac
+					echo $line
+				done
+			}
+			if [ %[1]s != a ]; then emit 1 %[2]d
+			elif [ -e /state/again ]; then emit 14001 %[2]d
+			else emit 1 14000; touch /state/again; exit 3; fi
+			sleep 1000`, name, count, share)))
 	}
 	stream := f.follow(f.client, podio.Selector("app=test"), podio.LogOptions{})
 	stream.expect("<started>", "<started>", "<started>")
-	for name := range counts {
-		f.signal(name, "go")
-	}
 	f.proxy.Inject(faultproxy.CutAfter(70_001), isLog, faultproxy.Every(4)) // more cuts, in the middle of lines
 	ways := []func() int{
 		func() int { return f.proxy.CutOpen(isLog) },
 		func() int { return f.proxy.EndOpen(isLog) },
 		func() int { return f.proxy.Open(isLog) * f.proxy.ResetConnections() },
 	}
-	seen, cut := map[string]int{}, 0
+	seen, lines := map[string]int{}, 0
 	var news []string
-	for lines := 0; lines < total; {
-		event := stream.next()
-		if event.Type != podio.Line {
-			news = append(news, event.Pod+brief(event))
-			continue
+	for round := range cuts {
+		for name := range counts {
+			f.signal(name, fmt.Sprint("go", round))
 		}
-		seen[event.Pod]++
-		if want := strconv.Itoa(seen[event.Pod]); brief(event) != want || event.UID == "" || event.Time.IsZero() {
-			t.Fatalf("after %d cuts got %+v (%s), want line %s", cut, event, event.Text, want)
+		cut := false
+		tryCut := func() bool {
+			cut = cut || ways[round%len(ways)]() > 0
+			return cut
 		}
-		if lines++; cut < cuts && lines > (cut+1)*4000 && ways[cut%len(ways)]() > 0 {
-			cut++
+		first := round * share * len(counts)
+		for lines < min(total, first+share*len(counts)) {
+			event := stream.next()
+			if event.Type != podio.Line {
+				news = append(news, event.Pod+brief(event))
+				continue
+			}
+			seen[event.Pod]++
+			if want := strconv.Itoa(seen[event.Pod]); brief(event) != want || event.UID == "" || event.Time.IsZero() {
+				t.Fatalf("in round %d got %+v (%s), want line %s", round, event, event.Text, want)
+			}
+			if lines++; lines > first+share {
+				tryCut()
+			}
 		}
+		f.eventually("a connection is cut", tryCut)
 	}
-	if want := []string{"a<ended 3>", "a<started>"}; cut != cuts || !slices.Equal(news, want) {
-		t.Errorf("made %d cuts and heard %q, want %d and %q", cut, news, cuts, want)
+	if want := []string{"a<ended 3>", "a<started>"}; !slices.Equal(news, want) {
+		t.Errorf("heard %q, want %q", news, want)
 	}
 	for name := range counts { // nothing doubled may follow the last line
 		f.shell(name, "echo end >/proc/1/fd/1")
