@@ -4,6 +4,7 @@ import (
 	"context"
 	"log"
 	"log/slog"
+	"os"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/gitops"
@@ -15,7 +16,7 @@ func ExampleSyncer_Run() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	source := gitops.Git{URL: "git@git.invalid:shop.git", Path: "deploy", Key: gitops.NewDeployKey(c, "", "")}
+	source := gitops.Git{URL: os.Getenv("GIT_URL"), Path: "deploy", Key: gitops.NewDeployKey(c, "", "")}
 	syncer, err := gitops.New(c, source, gitops.Options{Set: "shop", Logger: slog.Default()})
 	if err != nil {
 		log.Fatal(err)

@@ -52,6 +52,21 @@ func (f *fixture) runServer() podio.Target {
 	return target
 }
 
+// deployWeb creates the Deployment web, of pods like this one.
+func (f *fixture) deployWeb(pod *corev1.Pod) {
+	create(f, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: appsv1.DeploymentSpec{
+		Selector: &metav1.LabelSelector{MatchLabels: pod.Labels},
+		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec},
+	}})
+}
+
+// exposeWeb creates the Service web, for the test's server pods.
+func (f *fixture) exposeWeb() {
+	create(f, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: corev1.ServiceSpec{
+		Selector: map[string]string{"app": "test"}, Ports: []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: intstr.FromString("web")}},
+	}})
+}
+
 func (f *fixture) get(transport *http.Transport, url string) (string, error) {
 	defer transport.CloseIdleConnections()
 	request, err := http.NewRequestWithContext(f.ctx, http.MethodGet, url, nil)
@@ -79,13 +94,8 @@ func (f *fixture) echo(c net.Conn, text string) {
 func TestAForwardOutlivesARollout(t *testing.T) {
 	f := parallel(t)
 	old, next := serverPod("old", 8080), serverPod("new", 9090)
-	create(f, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: appsv1.DeploymentSpec{
-		Selector: &metav1.LabelSelector{MatchLabels: old.Labels},
-		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: old.Labels}, Spec: old.Spec},
-	}})
-	create(f, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: corev1.ServiceSpec{
-		Selector: old.Labels, Ports: []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: intstr.FromString("web")}},
-	}})
+	f.deployWeb(old)
+	f.exposeWeb()
 	forwarder := f.forward(podio.Service("web"), podio.ForwardOptions{})
 	listener, err := forwarder.Listen(f.ctx, ":0", "http")
 	f.check(err)
