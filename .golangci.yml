@@ -25,9 +25,9 @@ linters:
         real-server:
           deny:
             - pkg: k8s.io/client-go/kubernetes/fake
-              desc: test against the sandbox, with faults from internal/faultproxy
+              desc: test against the sandbox, with faults from internal/testkit/faultproxy
             - pkg: k8s.io/client-go/dynamic/fake
-              desc: test against the sandbox, with faults from internal/faultproxy
+              desc: test against the sandbox, with faults from internal/testkit/faultproxy
         sandbox-has-no-client:
           files: ["**/sandbox/*.go", "!**/sandbox/sandboxtest/*.go", "!$test"]
           deny:

@@ -24,7 +24,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/faultproxy"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 

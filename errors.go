@@ -3,8 +3,8 @@ package thole
 import (
 	"errors"
 
-	"github.com/thole-dev/thole/internal/conn"
-	"github.com/thole-dev/thole/internal/discovery"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/discovery"
 )
 
 // Errors to test for with [errors.Is]. The server's own refusals answer

@@ -10,8 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/thole-dev/thole/internal/conn"
-	"github.com/thole-dev/thole/internal/discovery"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/discovery"
 )
 
 // Kind is one version of one kind, as the server serves it. Its fields are

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 

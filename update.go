@@ -12,8 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/thole-dev/thole/internal/codec"
-	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/wire/codec"
+	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
 // raceTries bounds a write that keeps losing to other writers.

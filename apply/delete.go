@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/conn"
-	"github.com/thole-dev/thole/internal/discovery"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/discovery"
 	"github.com/thole-dev/thole/manifest"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/fields"
-	"github.com/thole-dev/thole/internal/discovery"
+	"github.com/thole-dev/thole/internal/wire/discovery"
 )
 
 const rbacGroup = "rbac.authorization.k8s.io"

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/exampletest"
+	"github.com/thole-dev/thole/internal/testkit/exampletest"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 

@@ -17,7 +17,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/record"
-	"github.com/thole-dev/thole/internal/codec"
+	"github.com/thole-dev/thole/internal/wire/codec"
 )
 
 const (

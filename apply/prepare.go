@@ -19,9 +19,9 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/secret"
-	"github.com/thole-dev/thole/internal/codec"
-	"github.com/thole-dev/thole/internal/conn"
-	"github.com/thole-dev/thole/internal/discovery"
+	"github.com/thole-dev/thole/internal/wire/codec"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/discovery"
 	"github.com/thole-dev/thole/manifest"
 )
 

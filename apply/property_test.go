@@ -18,7 +18,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
-	"github.com/thole-dev/thole/internal/faultproxy"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )

@@ -14,7 +14,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
-	"github.com/thole-dev/thole/internal/faultproxy"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 )
 
 const accountDoc = `{apiVersion: v1, kind: ServiceAccount, metadata: {name: new}}`

@@ -16,8 +16,8 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/secret"
-	"github.com/thole-dev/thole/internal/codec"
-	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/wire/codec"
+	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
 // api makes one run's requests, within its bound on concurrency.

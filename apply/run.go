@@ -16,7 +16,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/record"
-	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/manifest"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
 // act takes every item to its outcome: rank by rank, and within a rank at once.

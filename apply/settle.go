@@ -12,7 +12,7 @@ import (
 
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/record"
-	"github.com/thole-dev/thole/internal/codec"
+	"github.com/thole-dev/thole/internal/wire/codec"
 )
 
 // settle finds the outcome of each item that needs no write.

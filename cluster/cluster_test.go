@@ -19,7 +19,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/cluster"
-	"github.com/thole-dev/thole/internal/faultproxy"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 

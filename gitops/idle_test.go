@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/thole-dev/thole/gitops"
-	"github.com/thole-dev/thole/internal/faultproxy"
-	"github.com/thole-dev/thole/internal/gittest"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
+	"github.com/thole-dev/thole/internal/testkit/gittest"
 )
 
 // fleet returns applications of four objects each, 25 to a namespace.

@@ -3,8 +3,8 @@ package gitops_test
 import (
 	"testing"
 
-	"github.com/thole-dev/thole/internal/exampletest"
-	"github.com/thole-dev/thole/internal/gittest"
+	"github.com/thole-dev/thole/internal/testkit/exampletest"
+	"github.com/thole-dev/thole/internal/testkit/gittest"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 

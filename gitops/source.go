@@ -16,9 +16,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/gitops/internal/gitfetch"
 	"github.com/thole-dev/thole/internal/fslink"
-	"github.com/thole-dev/thole/internal/gitfetch"
+	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/kustomize"
 )

@@ -16,8 +16,8 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
-	"github.com/thole-dev/thole/internal/conn"
-	"github.com/thole-dev/thole/internal/election"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/election"
 )
 
 // DefaultInterval is what zero stands for in [Options.Interval].

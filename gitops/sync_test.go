@@ -19,8 +19,8 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/gitops"
-	"github.com/thole-dev/thole/internal/faultproxy"
-	"github.com/thole-dev/thole/internal/gittest"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
+	"github.com/thole-dev/thole/internal/testkit/gittest"
 	"github.com/thole-dev/thole/manifest"
 )
 

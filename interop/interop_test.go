@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/faultproxy"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/interop"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )

@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/restmapper"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
 // Discovery returns client-go's discovery client, with a cache of its own in memory.

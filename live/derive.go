@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/thole-dev/thole/internal/treap"
+	"github.com/thole-dev/thole/live/internal/treap"
 )
 
 // derivation computes a map from a query's objects, by applying their

@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/thole-dev/thole/internal/codec"
-	"github.com/thole-dev/thole/internal/delta"
-	"github.com/thole-dev/thole/internal/watcher"
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/codec"
+	"github.com/thole-dev/thole/internal/wire/scan"
+	"github.com/thole-dev/thole/internal/wire/watcher"
+	"github.com/thole-dev/thole/live/internal/delta"
 )
 
 // entry is one version of one object, encoded. It is immutable.
@@ -27,7 +27,7 @@ type entry struct {
 	data     delta.Packed
 }
 
-func newEntry(o wire.Object, data delta.Packed) *entry {
+func newEntry(o scan.Object, data delta.Packed) *entry {
 	return &entry{
 		id:     o.Namespace + "/" + o.Name + o.UID + o.Version,
 		keyLen: uint32(len(o.Namespace) + 1 + len(o.Name)), uidLen: uint16(len(o.UID)),
@@ -39,25 +39,25 @@ func (e *entry) key() string     { return e.id[:e.keyLen] }
 func (e *entry) uid() string     { return e.id[e.keyLen:][:e.uidLen] }
 func (e *entry) version() string { return e.id[e.keyLen:][e.uidLen:] }
 
-func (e *entry) is(m wire.Meta) bool { return e != nil && e.uid() == m.UID && e.version() == m.Version }
+func (e *entry) is(m scan.Meta) bool { return e != nil && e.uid() == m.UID && e.version() == m.Version }
 
 func sameVersion(a, b *entry) bool { return a == b || a != nil && b != nil && a.id == b.id }
 
 // form says how objects of one Go type are fetched and kept.
 type form struct {
 	format        watcher.Format
-	shape         *wire.Shape
+	shape         *scan.Shape
 	managedFields bool
 }
 
 func formOf[T any](managedFields bool) form {
 	switch {
 	case codec.MetadataOnly[T]():
-		return form{watcher.Metadata, wire.MetadataOnly, managedFields}
+		return form{watcher.Metadata, scan.MetadataOnly, managedFields}
 	case codec.Protobuf[T]():
 		return form{watcher.Protobuf, nil, managedFields}
 	default:
-		return form{watcher.JSON, wire.ShapeOf(reflect.TypeFor[T]()), managedFields}
+		return form{watcher.JSON, scan.ShapeOf(reflect.TypeFor[T]()), managedFields}
 	}
 }
 
@@ -69,10 +69,10 @@ type encoder struct {
 	trimmed []byte
 }
 
-func (c *encoder) entry(o wire.Object) *entry {
+func (c *encoder) entry(o scan.Object) *entry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	data, err := wire.Trim(c.trimmed[:0], o, c.shape, c.managedFields)
+	data, err := scan.Trim(c.trimmed[:0], o, c.shape, c.managedFields)
 	if err != nil {
 		data = o.Data // Whoever reads it gets the decoder's account of what is wrong.
 	} else {
@@ -83,7 +83,7 @@ func (c *encoder) entry(o wire.Object) *entry {
 
 // entryFromReply is entry for a whole object that may be encoded for another Go
 // type. It returns nil if the object cannot be converted without loss.
-func (c *encoder) entryFromReply(o wire.Object, gvk schema.GroupVersionKind) *entry {
+func (c *encoder) entryFromReply(o scan.Object, gvk schema.GroupVersionKind) *entry {
 	if !o.Protobuf || c.format != watcher.JSON {
 		return c.entry(o)
 	}

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/thole-dev/thole/internal/watcher"
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/scan"
+	"github.com/thole-dev/thole/internal/wire/watcher"
 )
 
 // notice is what one stream tells the receiver of a watch: an event, an error,
@@ -51,7 +51,7 @@ func (s *eventSink) announce() {
 
 func (s *eventSink) Listing() { s.unseen = maps.Clone(s.known) }
 
-func (s *eventSink) Item(o wire.Object) {
+func (s *eventSink) Item(o scan.Object) {
 	delete(s.unseen, o.Key())
 	s.Changed(o, false)
 }
@@ -65,7 +65,7 @@ func (s *eventSink) Listed(string) {
 	s.announce()
 }
 
-func (s *eventSink) Changed(o wire.Object, gone bool) {
+func (s *eventSink) Changed(o scan.Object, gone bool) {
 	old := s.known[o.Key()]
 	if !gone && old.is(o.Meta) || gone && old == nil {
 		return

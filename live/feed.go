@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/treap"
-	"github.com/thole-dev/thole/internal/watcher"
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/scan"
+	"github.com/thole-dev/thole/internal/wire/watcher"
+	"github.com/thole-dev/thole/live/internal/treap"
 )
 
 // feedKey is equal for queries that can share their streams.
@@ -146,7 +146,7 @@ func (s *stream) Listing() {
 	})
 }
 
-func (s *stream) Item(o wire.Object) {
+func (s *stream) Item(o scan.Object) {
 	e := s.before.Get(o.Key())
 	if !e.is(o.Meta) {
 		e = s.feed.encoder.entry(o)
@@ -174,7 +174,7 @@ func (s *stream) Listed(version string) {
 	})
 }
 
-func (s *stream) Changed(o wire.Object, gone bool) {
+func (s *stream) Changed(o scan.Object, gone bool) {
 	var e *entry
 	if !gone {
 		e = s.feed.encoder.entry(o)

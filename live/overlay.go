@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	"github.com/thole-dev/thole/internal/treap"
+	"github.com/thole-dev/thole/live/internal/treap"
 )
 
 // overlay merges what a stream has delivered with what replies have shown. It

@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"pgregory.net/rapid"
 
-	"github.com/thole-dev/thole/internal/delta"
-	"github.com/thole-dev/thole/internal/treap"
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/scan"
+	"github.com/thole-dev/thole/live/internal/delta"
+	"github.com/thole-dev/thole/live/internal/treap"
 )
 
 var modelKeys = []string{"n/a", "n/b"}
@@ -73,11 +73,11 @@ func (m *model) write(t *rapid.T) {
 		}
 		return
 	}
-	meta := wire.Meta{UID: fmt.Sprint("uid", version), Version: strconv.Itoa(version), Labels: rapid.SampledFrom([]string{"on=yes,", ""}).Draw(t, "labels")}
+	meta := scan.Meta{UID: fmt.Sprint("uid", version), Version: strconv.Itoa(version), Labels: rapid.SampledFrom([]string{"on=yes,", ""}).Draw(t, "labels")}
 	if meta.Namespace, meta.Name = splitKey(key); old != nil {
 		meta.UID = old.uid()
 	}
-	if state[key] = newEntry(wire.Object{Meta: meta}, delta.Packed{}); own {
+	if state[key] = newEntry(scan.Object{Meta: meta}, delta.Packed{}); own {
 		m.later(func() { m.overlay.reply(key, meta.Version, m.selected(key, version)) }, version, key)
 	}
 }

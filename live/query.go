@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/thole-dev/thole/internal/treap"
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/scan"
+	"github.com/thole-dev/thole/live/internal/treap"
 )
 
 // Query reads the objects of one tracked query from the snapshots of its view.
@@ -93,7 +93,7 @@ func (q *Query[T]) Get(s *Snapshot, namespace, name string) (*T, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := q.objects(t).Get(wire.Key(namespace, name))
+	e := q.objects(t).Get(scan.Key(namespace, name))
 	if e == nil {
 		return nil, apierrors.NewNotFound(t.status.Kind.GroupResource(), name)
 	}

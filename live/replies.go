@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/conn"
-	"github.com/thole-dev/thole/internal/watcher"
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/scan"
+	"github.com/thole-dev/thole/internal/wire/watcher"
 )
 
 // askTimeout bounds what settling one reply may add to the caller's request.
@@ -92,8 +92,8 @@ type reply struct {
 	shows  finding
 	write  bool
 	kind   thole.Kind
-	object wire.Object
-	list   wire.List
+	object scan.Object
+	list   scan.List
 	query  url.Values
 	// partial says that objects have their metadata only.
 	partial bool
@@ -118,13 +118,13 @@ func readReply(outcome conn.Outcome) reply {
 	case !whole, request.Verb == conn.DeleteCollection, outcome.Unknown && request.Name == "":
 		return r
 	case request.Verb == conn.List:
-		if list, err := wire.ParseList(outcome.Response.Body); err == nil {
+		if list, err := scan.ParseList(outcome.Response.Body); err == nil {
 			r.shows, r.list, r.partial = showsList, list, list.Kind == "PartialObjectMetadataList"
 		}
 		return r
 	}
 
-	o, err := wire.ParseObject(outcome.Response.Body)
+	o, err := scan.ParseObject(outcome.Response.Body)
 	switch {
 	case err != nil:
 		return r
@@ -182,7 +182,7 @@ func (s *stream) take(ctx context.Context, r *reply) error {
 
 // takeObject takes o as the state of its key at version, if the reply is enough to
 // tell how the query sees it. With fieldsMatch, the server has applied the query's field selector.
-func (s *stream) takeObject(r *reply, o wire.Object, version string, fieldsMatch bool) (settled bool) {
+func (s *stream) takeObject(r *reply, o scan.Object, version string, fieldsMatch bool) (settled bool) {
 	f, key := s.feed, o.Key()
 	if !strings.HasPrefix(key, prefixOf(s.Namespace)) {
 		return true
@@ -219,7 +219,7 @@ func (s *stream) takeObject(r *reply, o wire.Object, version string, fieldsMatch
 	return true
 }
 
-func (s *stream) takeDeletion(o wire.Object) (settled bool) {
+func (s *stream) takeDeletion(o scan.Object) (settled bool) {
 	s.update(func() {
 		if settled = !s.recording; settled {
 			return
@@ -252,7 +252,7 @@ func (s *stream) ask(ctx context.Context, namespace, name string) error {
 	var version string
 	found := map[string]bool{}
 	own := &reply{kind: s.Kind}
-	err := query.List(ctx, func(page wire.List) {
+	err := query.List(ctx, func(page scan.List) {
 		version = page.Version
 		for _, o := range page.Items {
 			found[o.Key()] = true
@@ -268,7 +268,7 @@ func (s *stream) ask(ctx context.Context, namespace, name string) error {
 		return s.relistAndWait(ctx, true)
 	}
 	s.update(func() {
-		switch key := wire.Key(query.Namespace, name); {
+		switch key := scan.Key(query.Namespace, name); {
 		case !s.recording:
 		case name == "":
 			s.overlay.listed(scope{prefix: prefixOf(query.Namespace)}, version, found)

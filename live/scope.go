@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/scan"
 )
 
 // scope is the part of a stream about which one page of a direct list is complete.
@@ -51,7 +51,7 @@ func (m *labelMatcher) matches(text string) bool {
 }
 
 func matchesLabels(selector labels.Selector, text string) bool {
-	return selector.Empty() || selector.Matches(labels.Set(wire.LabelSet(text)))
+	return selector.Empty() || selector.Matches(labels.Set(scan.LabelSet(text)))
 }
 
 func keyFields(key string) fields.Set {
@@ -78,5 +78,5 @@ func prefixOf(namespace string) string {
 	if namespace == "" {
 		return ""
 	}
-	return wire.Key(namespace, "")
+	return scan.Key(namespace, "")
 }

@@ -11,8 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/conn"
-	"github.com/thole-dev/thole/internal/watcher"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/watcher"
 )
 
 // tracked is a query's place in its view, whatever its Go type.

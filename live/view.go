@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
 // View keeps the objects of its queries in memory. It is safe for concurrent use.

@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/conn"
-	"github.com/thole-dev/thole/internal/watcher"
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/scan"
+	"github.com/thole-dev/thole/internal/wire/watcher"
 )
 
 // EventType says what happened to an object.
@@ -97,7 +97,7 @@ func Watch[T any](ctx context.Context, r thole.Resource[T], opts ...thole.Option
 // with Synced and yields what has happened since that version.
 func WatchObject[T any](ctx context.Context, r thole.Resource[T], name string, known *T) iter.Seq2[Event[T], error] {
 	return func(yield func(Event[T], error) bool) {
-		var start *wire.Object
+		var start *scan.Object
 		options, err := conn.ParseOptions([]thole.Option{thole.FieldSelector(fields.OneTermEqualSelector("metadata.name", name))}, conn.Selectors)
 		switch {
 		case name == "":
@@ -115,19 +115,19 @@ func WatchObject[T any](ctx context.Context, r thole.Resource[T], name string, k
 	}
 }
 
-func startingPoint[T any](name string, known *T) (*wire.Object, error) {
+func startingPoint[T any](name string, known *T) (*scan.Object, error) {
 	data, err := json.Marshal(known)
 	if err != nil {
 		return nil, fmt.Errorf("watch %q: %w", name, err)
 	}
-	o, err := wire.ParseObject(data)
+	o, err := scan.ParseObject(data)
 	if err != nil || o.Name != name || o.UID == "" || o.Version == "" {
 		return nil, fmt.Errorf("watch %q: the known object must have that name, a UID and a resource version, as read from the server", name)
 	}
 	return &o, nil
 }
 
-func watchQuery[T any](ctx context.Context, h conn.Handle, options conn.Options, start *wire.Object, yield func(Event[T], error) bool) {
+func watchQuery[T any](ctx context.Context, h conn.Handle, options conn.Options, start *scan.Object, yield func(Event[T], error) bool) {
 	kind, err := h.Kind(ctx)
 	if err == nil && start != nil && kind.Namespaced && start.Namespace != h.Namespace() {
 		err = fmt.Errorf("watch %q: the known object is in namespace %q, not %q", start.Name, start.Namespace, h.Namespace())

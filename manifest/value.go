@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
 
-	"github.com/thole-dev/thole/internal/codec"
+	"github.com/thole-dev/thole/internal/wire/codec"
 )
 
 func (l *loading) addValue(ctx context.Context, input any) error {

@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
 var podKind = thole.Kind{Version: "v1", Kind: "Pod", Plural: "pods", Singular: "pod", Namespaced: true}

@@ -3,7 +3,7 @@ package podio_test
 import (
 	"testing"
 
-	"github.com/thole-dev/thole/internal/exampletest"
+	"github.com/thole-dev/thole/internal/testkit/exampletest"
 )
 
 func TestExampleLogs(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/election"
+	"github.com/thole-dev/thole/internal/wire/election"
 	"github.com/thole-dev/thole/live"
 )
 

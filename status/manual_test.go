@@ -3,7 +3,7 @@ package status_test
 import (
 	"testing"
 
-	"github.com/thole-dev/thole/internal/exampletest"
+	"github.com/thole-dev/thole/internal/testkit/exampletest"
 )
 
 func TestExampleWait(t *testing.T) {

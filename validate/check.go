@@ -14,7 +14,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/thole-dev/thole/internal/spelling"
+	"github.com/thole-dev/thole/internal/wire/spelling"
 )
 
 // checker walks one object beside its schema.

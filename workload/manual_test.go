@@ -3,7 +3,7 @@ package workload_test
 import (
 	"testing"
 
-	"github.com/thole-dev/thole/internal/exampletest"
+	"github.com/thole-dev/thole/internal/testkit/exampletest"
 )
 
 func TestExampleList(t *testing.T) {

@@ -1,5 +1,5 @@
 // Command pods measures logs, exec and port-forward beside kubectl, on a node
-// with real containers. It needs what internal/testnode needs.
+// with real containers. It needs what internal/testkit/testnode needs.
 // `make bench-pods` builds and runs it.
 package main
 
@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/thole-dev/thole/internal/testnode"
+	"github.com/thole-dev/thole/internal/testkit/testnode"
 )
 
 // A tool is a command line under measurement. Both take the same arguments.

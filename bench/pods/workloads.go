@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/thole-dev/thole/internal/testnode"
+	"github.com/thole-dev/thole/internal/testkit/testnode"
 )
 
 const (

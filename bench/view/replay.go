@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
-	"github.com/thole-dev/thole/internal/codec"
+	"github.com/thole-dev/thole/internal/wire/codec"
 )
 
 type roundTripper func(*http.Request) (*http.Response, error)

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole/apply"
-	"github.com/thole-dev/thole/internal/progress"
+	"github.com/thole-dev/thole/internal/cli/internal/progress"
 	"github.com/thole-dev/thole/manifest"
 )
 

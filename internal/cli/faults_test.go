@@ -20,8 +20,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/faultproxy"
-	"github.com/thole-dev/thole/internal/testnode"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
+	"github.com/thole-dev/thole/internal/testkit/testnode"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 

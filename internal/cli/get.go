@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/conn"
+	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
 // getQuery is what `get` was asked for.

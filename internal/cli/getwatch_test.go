@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/faultproxy"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
-	"github.com/thole-dev/thole/internal/owners"
+	"github.com/thole-dev/thole/internal/wire/owners"
 )
 
 // setMembers returns a set's members whole, but Secrets with only their metadata.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/thole-dev/thole/internal/testnode"
+	"github.com/thole-dev/thole/internal/testkit/testnode"
 )
 
 func TestScriptsOnRealContainers(t *testing.T) {

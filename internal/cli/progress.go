@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/thole-dev/thole/internal/progress"
+	"github.com/thole-dev/thole/internal/cli/internal/progress"
 )
 
 // progressDisplay is a display on stderr, above which notes and warnings appear.

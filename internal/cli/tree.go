@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/owners"
+	"github.com/thole-dev/thole/internal/wire/owners"
 	"github.com/thole-dev/thole/status"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
-	"github.com/thole-dev/thole/internal/progress"
+	"github.com/thole-dev/thole/internal/cli/internal/progress"
 	"github.com/thole-dev/thole/status"
 )
 

@@ -9,16 +9,16 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/scan"
 )
 
-func watchedRows(tables *watchedTables, kind string, count int) (sink *tableSink, row func(i int, version, state string) wire.Object) {
+func watchedRows(tables *watchedTables, kind string, count int) (sink *tableSink, row func(i int, version, state string) scan.Object) {
 	section := &watchedSection{kind: thole.Kind{Kind: kind}, rows: map[string]*watchedRow{}}
 	tables.sections = append(tables.sections, section)
 	sink = &tableSink{tables: tables, section: section, own: map[string]bool{}}
-	row = func(i int, version, state string) wire.Object {
+	row = func(i int, version, state string) scan.Object {
 		name := fmt.Sprintf("%s-%03d", kind, i)
-		return wire.Object{Meta: wire.Meta{Name: name, Version: version}, Data: fmt.Appendf(nil,
+		return scan.Object{Meta: scan.Meta{Name: name, Version: version}, Data: fmt.Appendf(nil,
 			`{"cells":[%q,"%s","0s"],"object":{"metadata":{"creationTimestamp":"1970-01-01T00:00:00Z"}}}`, name, state)}
 	}
 	sink.Columns([]byte(`[{"name":"Name"},{"name":"State"},{"name":"Age"}]`))

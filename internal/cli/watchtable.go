@@ -13,9 +13,9 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/conn"
-	"github.com/thole-dev/thole/internal/watcher"
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/scan"
+	"github.com/thole-dev/thole/internal/wire/watcher"
 )
 
 // watchedTables holds the server's rows for every watched kind.
@@ -116,7 +116,7 @@ func (s *tableSink) Columns(definitions []byte) {
 
 func (s *tableSink) Listing() { s.unseen = maps.Clone(s.own) }
 
-func (s *tableSink) Item(o wire.Object) {
+func (s *tableSink) Item(o scan.Object) {
 	delete(s.unseen, o.Key())
 	s.Changed(o, false)
 }
@@ -151,7 +151,7 @@ func (s *tableSink) record(event string, row *watchedRow) {
 	}
 }
 
-func (s *tableSink) Changed(o wire.Object, gone bool) {
+func (s *tableSink) Changed(o scan.Object, gone bool) {
 	var served metav1.TableRow
 	var meta metav1.PartialObjectMetadata
 	if err := kjson.Unmarshal(o.Data, &served); err != nil {

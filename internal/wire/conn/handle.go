@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/thole-dev/thole/internal/discovery"
+	"github.com/thole-dev/thole/internal/wire/discovery"
 )
 
 // Handle is a kind and a scope on a connection. It has no exported fields,

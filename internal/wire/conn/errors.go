@@ -15,7 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/thole-dev/thole/internal/codec"
+	"github.com/thole-dev/thole/internal/wire/codec"
 )
 
 // The classes of failure; package thole documents them.

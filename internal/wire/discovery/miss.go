@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/thole-dev/thole/internal/spelling"
+	"github.com/thole-dev/thole/internal/wire/spelling"
 )
 
 // ErrUnknownKind marks a name that the server does not serve.

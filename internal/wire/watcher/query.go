@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/thole-dev/thole/internal/conn"
-	"github.com/thole-dev/thole/internal/discovery"
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/discovery"
+	"github.com/thole-dev/thole/internal/wire/scan"
 )
 
 // Format is the form in which objects are asked for.
@@ -68,14 +68,14 @@ const defaultPageSize = 1000
 
 // List makes a consistent list and calls each for every page, whose data is
 // valid during the call. It does not reach the record of writes.
-func (q Query) List(ctx context.Context, each func(wire.List)) error {
-	return q.pages(ctx, defaultPageSize, DefaultSilence, func(page wire.List, _ []byte) (bool, error) {
+func (q Query) List(ctx context.Context, each func(scan.List)) error {
+	return q.pages(ctx, defaultPageSize, DefaultSilence, func(page scan.List, _ []byte) (bool, error) {
 		each(page)
 		return true, nil
 	})
 }
 
-func (q Query) pages(ctx context.Context, size int, silence time.Duration, each func(page wire.List, body []byte) (more bool, err error)) error {
+func (q Query) pages(ctx context.Context, size int, silence time.Duration, each func(page scan.List, body []byte) (more bool, err error)) error {
 	var buffer bytes.Buffer
 	values := url.Values{"limit": {strconv.Itoa(size)}}
 	for {
@@ -89,7 +89,7 @@ func (q Query) pages(ctx context.Context, size int, silence time.Duration, each 
 		if err != nil {
 			return err
 		}
-		page, err := wire.ParseList(buffer.Bytes())
+		page, err := scan.ParseList(buffer.Bytes())
 		if err != nil {
 			return err
 		}

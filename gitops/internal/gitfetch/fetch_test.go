@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/thole-dev/thole/internal/gitfetch"
-	"github.com/thole-dev/thole/internal/gittest"
+	"github.com/thole-dev/thole/gitops/internal/gitfetch"
+	"github.com/thole-dev/thole/internal/testkit/gittest"
 )
 
 const token = "tok-hunter2"

@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/transport"
 	"k8s.io/client-go/util/flowcontrol"
 
-	"github.com/thole-dev/thole/internal/discovery"
+	"github.com/thole-dev/thole/internal/wire/discovery"
 )
 
 // Settings describes a connection; thole.Config documents the fields.

@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/thole-dev/thole/internal/conn"
-	"github.com/thole-dev/thole/internal/wire"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/scan"
 )
 
 // DefaultSilence is a little over the minute between a healthy server's bookmarks.
@@ -38,11 +38,11 @@ const (
 type Sink interface {
 	// Listing comes before a consistent list is requested. It voids the items of an unfinished one.
 	Listing()
-	Item(wire.Object)
+	Item(scan.Object)
 	// Listed says that the items since Listing are all that there were at version.
 	Listed(version string)
 	// Changed reports an event. Gone means deleted, or no longer selected.
-	Changed(o wire.Object, gone bool)
+	Changed(o scan.Object, gone bool)
 	// Advanced says that every event up to version has been reported.
 	Advanced(version string)
 	// Watching says that a watch has been established.
@@ -202,7 +202,7 @@ func (w *Watcher) checkHistory(ctx context.Context) error {
 	if !w.reported {
 		patience = min(patience, outagePatience)
 	}
-	err := probe.pages(ctx, 1, patience, func(page wire.List, _ []byte) (bool, error) {
+	err := probe.pages(ctx, 1, patience, func(page scan.List, _ []byte) (bool, error) {
 		if order, err := resourceversion.CompareResourceVersion(page.Version, w.Version); err != nil || order < 0 {
 			w.Version = ""
 		}
@@ -217,7 +217,7 @@ func (w *Watcher) checkHistory(ctx context.Context) error {
 func (w *Watcher) list(ctx context.Context) error {
 	w.Sink.Listing()
 	var version string
-	err := w.pages(ctx, w.PageSize, w.Silence, func(page wire.List, body []byte) (more bool, err error) {
+	err := w.pages(ctx, w.PageSize, w.Silence, func(page scan.List, body []byte) (more bool, err error) {
 		if version = page.Version; w.Format == Table {
 			page.Items, err = w.rows(body)
 		}
@@ -242,8 +242,8 @@ func (w *Watcher) list(ctx context.Context) error {
 	return err
 }
 
-func (w *Watcher) rows(table []byte) ([]wire.Object, error) {
-	rows, columns, err := wire.TableRows(table)
+func (w *Watcher) rows(table []byte) ([]scan.Object, error) {
+	rows, columns, err := scan.TableRows(table)
 	if sink, ok := w.Sink.(ColumnSink); ok && columns != nil {
 		sink.Columns(columns)
 	}
@@ -298,7 +298,7 @@ func (w *Watcher) read(body *body, initial bool, stop context.CancelFunc) error 
 	if w.reported = false; !initial {
 		w.Sink.Watching()
 	}
-	events := wire.NewEvents(body, body.contentType)
+	events := scan.NewEvents(body, body.contentType)
 	for {
 		eventType, o, err := events.Next()
 		switch {
@@ -335,11 +335,11 @@ func (w *Watcher) read(body *body, initial bool, stop context.CancelFunc) error 
 	}
 }
 
-func (w *Watcher) changed(eventType watch.EventType, o wire.Object) (err error) {
+func (w *Watcher) changed(eventType watch.EventType, o scan.Object) (err error) {
 	if eventType != watch.Added && eventType != watch.Modified && eventType != watch.Deleted {
 		return fmt.Errorf("the server sent a watch event of unknown type %q", eventType)
 	}
-	objects := []wire.Object{o}
+	objects := []scan.Object{o}
 	if w.Format == Table {
 		if objects, err = w.rows(o.Data); err != nil {
 			return err

@@ -1,4 +1,4 @@
-package wire
+package scan
 
 // TableRows splits a server-side table in JSON. Each row becomes an object that
 // has the metadata of the object it describes. Columns is the table's

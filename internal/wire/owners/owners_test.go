@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/faultproxy"
-	"github.com/thole-dev/thole/internal/owners"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
+	"github.com/thole-dev/thole/internal/wire/owners"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 

@@ -1,9 +1,9 @@
-// Package wire finds its way around encoded Kubernetes objects without decoding
+// Package scan finds its way around encoded Kubernetes objects without decoding
 // them. It splits lists and watch events, reads the few metadata fields that a
 // watch needs, and cuts out what nobody asked for, in both JSON and protobuf.
 //
 // Byte slices in results alias the input.
-package wire
+package scan
 
 import (
 	"bytes"
