@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/thole-dev/thole/internal/wire/backoff"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/discovery"
 )
@@ -65,7 +66,8 @@ func (c *Client) ReloadKinds(ctx context.Context) error {
 func (c *Client) WaitForKind(ctx context.Context, gvk schema.GroupVersionKind) (Kind, error) {
 	var last error
 	// Discovery cannot be watched, and trails the CRD's own conditions.
-	for pause := 10 * time.Millisecond; ; pause = min(pause*3/2, time.Second) {
+	poll := backoff.Policy{First: 10 * time.Millisecond, Max: time.Second}
+	for tries := 1; ; tries++ {
 		kind, err := c.ResolveGVK(ctx, gvk)
 		switch {
 		case err == nil:
@@ -75,7 +77,7 @@ func (c *Client) WaitForKind(ctx context.Context, gvk schema.GroupVersionKind) (
 		case ctx.Err() == nil:
 			return Kind{}, err
 		}
-		if err := conn.Sleep(ctx, pause); err != nil && last != nil {
+		if err := conn.Sleep(ctx, poll.Pause(tries, nil)); err != nil && last != nil {
 			return Kind{}, fmt.Errorf("waiting for a kind: %w: %w", err, last)
 		} else if err != nil {
 			return Kind{}, fmt.Errorf("waiting for the kind %s: %w", gvk.GroupKind(), err)

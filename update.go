@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"reflect"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/thole-dev/thole/internal/wire/backoff"
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
@@ -150,7 +150,8 @@ func untilSettled[T any](ctx context.Context, write func() (stored *T, lost bool
 		if tries == raceTries {
 			return nil, fmt.Errorf("%w (gave up after %d tries)", err, tries)
 		}
-		if stop := conn.Sleep(ctx, rand.N(min(2*time.Millisecond<<tries, 500*time.Millisecond))); stop != nil {
+		pause := backoff.Policy{First: 4 * time.Millisecond, Max: 400 * time.Millisecond}.Pause(tries, nil)
+		if stop := conn.Sleep(ctx, pause); stop != nil {
 			return nil, fmt.Errorf("%w after: %w", stop, err)
 		}
 	}

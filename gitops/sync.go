@@ -16,6 +16,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/wire/backoff"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/election"
 )
@@ -159,7 +160,7 @@ func (s *Syncer) pause(failures int) time.Duration {
 	if failures == 0 {
 		return s.opts.Interval
 	}
-	return min(min(time.Second, s.opts.Interval)<<min(failures-1, 30), max(s.opts.Interval, 10*time.Second))
+	return backoff.Policy{First: min(time.Second, s.opts.Interval), Max: max(s.opts.Interval, 10*time.Second)}.Step(failures)
 }
 
 type fetched struct {

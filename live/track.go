@@ -120,7 +120,7 @@ func (v *View) resolve(ctx context.Context, q *tracked) {
 			v.bind(q, kind)
 		} else {
 			v.unresolved(q, err)
-			retry = time.After(watcher.Backoff(failures+2, err))
+			retry = time.After(watcher.Backoff.Pause(failures+3, err))
 		}
 		v.mu.Unlock()
 		select {

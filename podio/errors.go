@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/backoff"
 )
 
 var (
@@ -49,10 +50,7 @@ func hopeless(err error) bool {
 		errors.Is(err, thole.ErrNotAllowed) || errors.Is(err, thole.ErrUnauthorized) || errors.Is(err, ErrSimulated)
 }
 
-// backoff is the pause after that many failures in a row.
-func backoff(failures int) time.Duration {
-	return min(25*time.Millisecond<<min(failures, 10), 5*time.Second)
-}
+var retryBackoff = backoff.Policy{First: 50 * time.Millisecond, Max: 5 * time.Second}
 
 // pause waits for d to pass or for wake, and reports whether ctx is still live.
 func pause(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {

@@ -274,7 +274,7 @@ func (f *Forwarder) withPod(parent context.Context, port string, try func(contex
 		if last = fmt.Errorf("forward to pod %s: %w", pod.Name, err); hopeless(err) {
 			return last
 		}
-		pause(ctx, backoff(failures), changed)
+		pause(ctx, retryBackoff.Step(failures), changed)
 	}
 	return cmp.Or(context.Cause(f.life), context.Cause(parent), last, context.Cause(ctx))
 }

@@ -164,7 +164,7 @@ func (s *logSource) readOnce(ctx context.Context) {
 		case hopeless(err) || unserved(err) && !betweenFiles(err, in) || failures == maxFailures:
 			s.add(LogEvent{Type: Failed, Err: err})
 			return
-		case !pause(ctx, backoff(failures), nil):
+		case !pause(ctx, retryBackoff.Step(failures), nil):
 			return
 		}
 	}
@@ -244,7 +244,7 @@ func (s *logSource) follow(ctx context.Context) {
 			s.add(LogEvent{Type: Retrying, Err: err})
 		}
 		s.flush(ctx)
-		pause(ctx, backoff(failures), s.changed)
+		pause(ctx, retryBackoff.Step(failures), s.changed)
 	}
 }
 

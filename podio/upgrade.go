@@ -63,8 +63,7 @@ func firstAccepted[T any](ctx context.Context, ways ...func() (T, error)) (resul
 	for _, way := range ways {
 		result, err = way()
 		for tries := 1; apierrors.IsTooManyRequests(err) && tries < maxThrottled; tries++ {
-			seconds, _ := apierrors.SuggestsClientDelay(err)
-			if !pause(ctx, max(time.Duration(seconds)*time.Second, backoff(tries)), nil) {
+			if !pause(ctx, retryBackoff.Pause(tries, err), nil) {
 				return result, context.Cause(ctx)
 			}
 			result, err = way()

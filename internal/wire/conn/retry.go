@@ -3,12 +3,13 @@ package conn
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"net/http"
 	"time"
 
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/thole-dev/thole/internal/wire/backoff"
 )
 
 const (
@@ -30,10 +31,7 @@ func (x *exchange) retry(ctx context.Context, attempt func() error) error {
 		if ctx.Err() != nil || tries >= x.allowedTries(err) {
 			return err
 		}
-		delay := Backoff(tries)
-		if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
-			delay += time.Duration(seconds) * time.Second
-		}
+		delay := retryBackoff.Pause(tries, err)
 		x.conn.Logger().DebugContext(ctx, "retrying a request", "verb", x.request.Verb, "path", x.url.Path, "after", delay)
 		if stop := Sleep(ctx, delay); stop != nil {
 			return &abandoned{stop, err}
@@ -41,11 +39,10 @@ func (x *exchange) retry(ctx context.Context, attempt func() error) error {
 	}
 }
 
-// Backoff returns the jittered pause after that many failed tries: 50 ms, doubling up to 3 s.
-func Backoff(tries int) time.Duration {
-	d := min(25*time.Millisecond<<min(tries, 8), 3*time.Second)
-	return d/2 + rand.N(d/2)
-}
+var retryBackoff = backoff.Policy{First: 50 * time.Millisecond, Max: 3 * time.Second}
+
+// Backoff returns the pause after that many failed tries of a request.
+func Backoff(tries int) time.Duration { return retryBackoff.Pause(tries, nil) }
 
 // allowedTries says how often in all a request that failed this way may be sent.
 func (x *exchange) allowedTries(err error) int {

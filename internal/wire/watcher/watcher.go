@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/thole-dev/thole/internal/wire/backoff"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/scan"
 )
@@ -109,7 +110,7 @@ func (w *Watcher) Run(ctx context.Context) {
 		if w.healthy {
 			failures = 0
 		}
-		pause, stop := context.WithTimeout(ctx, Backoff(failures, err))
+		pause, stop := context.WithTimeout(ctx, Backoff.Pause(failures+1, err))
 		w.mu.Lock()
 		w.stopPause = stop
 		w.mu.Unlock()
@@ -119,14 +120,8 @@ func (w *Watcher) Run(ctx context.Context) {
 	}
 }
 
-// Backoff returns the pause after a number of earlier failures in a row, the latest being err.
-func Backoff(failures int, err error) time.Duration {
-	pause := min(25*time.Millisecond<<min(failures, 10), 10*time.Second)
-	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
-		pause = max(pause, min(time.Duration(seconds)*time.Second, time.Minute))
-	}
-	return pause + rand.N(pause/2)
-}
+// Backoff is the pause between attempts to watch.
+var Backoff = backoff.Policy{First: 50 * time.Millisecond, Max: 15 * time.Second}
 
 // settle decides how the next attempt starts, and tells the sink of real faults.
 func (w *Watcher) settle(err error) {
