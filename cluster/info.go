@@ -15,9 +15,9 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
 // A Fact is something about a cluster that may be unknown.
@@ -99,8 +99,7 @@ func Describe(ctx context.Context, c *thole.Client) (Info, error) {
 
 // isFailure reports whether err is more than a reason for a fact to be unknown.
 func isFailure(err error) bool {
-	return err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) && !apierrors.IsMethodNotSupported(err) &&
-		!errors.Is(err, thole.ErrUnknownKind) && !errors.Is(err, thole.ErrNotAllowed) && !errors.Is(err, errMalformed)
+	return err != nil && !conn.Refused(err) && !errors.Is(err, thole.ErrUnknownKind) && !errors.Is(err, errMalformed)
 }
 
 func serverVersion(ctx context.Context, c *thole.Client) (string, error) {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/scan"
 	"github.com/thole-dev/thole/internal/wire/watcher"
 	"github.com/thole-dev/thole/live/internal/treap"
@@ -192,12 +193,12 @@ func (s *stream) Failed(err error) {
 		s.feed.table, s.feed.view.snapshot = nil, nil
 		s.feed.view.wake()
 		switch {
-		case apierrors.IsForbidden(err), errors.Is(err, thole.ErrNotAllowed):
+		case conn.Denied(err):
 			s.refuse(Forbidden, err)
 		case apierrors.IsNotFound(err):
 			s.refuse(NotInstalled, notInstalled(s.Kind, err))
 			s.feed.view.resolveAgain(s.feed)
-		case watcher.Refused(err):
+		case conn.Refused(err):
 			s.refuse(Failed, err)
 		case s.state == Current || s.state == Stale:
 			s.state, s.err = Stale, err

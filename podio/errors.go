@@ -12,6 +12,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/backoff"
+	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
 var (
@@ -44,10 +45,10 @@ func explain(ctx context.Context, c *thole.Client, pod *corev1.Pod, err error) e
 	return err
 }
 
-// hopeless reports whether trying again would give the same error.
+// hopeless reports whether trying again would give the same error. A pod that is being
+// replaced answers 404, and a container that has not started answers 400: both can pass.
 func hopeless(err error) bool {
-	return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsInvalid(err) ||
-		errors.Is(err, thole.ErrNotAllowed) || errors.Is(err, thole.ErrUnauthorized) || errors.Is(err, ErrSimulated)
+	return conn.Final(err) && !apierrors.IsNotFound(err) && !apierrors.IsBadRequest(err) || errors.Is(err, ErrSimulated)
 }
 
 var retryBackoff = backoff.Policy{First: 50 * time.Millisecond, Max: 5 * time.Second}

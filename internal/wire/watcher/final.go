@@ -1,19 +1,10 @@
 package watcher
 
 import (
-	"errors"
 	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
-
-// Refused says whether err will stay until somebody changes rights, kinds or the query.
-func Refused(err error) bool {
-	return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || errors.Is(err, conn.ErrNotAllowed) ||
-		apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) || apierrors.IsMethodNotSupported(err) || apierrors.IsNotAcceptable(err)
-}
 
 // refusalGrace covers a restarted server that has not yet loaded its roles, accounts and kinds.
 const refusalGrace = 3 * time.Second
@@ -30,7 +21,7 @@ func (j *Judge) Worked() { *j = Judge{worked: true} }
 // Verdict says whether err is worth reporting, and whether it ends the watch.
 // A watch that has worked ends only if it goes on being refused.
 func (j *Judge) Verdict(err error) (report, final bool) {
-	if !Refused(err) && !apierrors.IsUnauthorized(err) && !errors.Is(err, conn.ErrUnauthorized) && !errors.Is(err, conn.ErrTLS) {
+	if !conn.Final(err) {
 		j.since = time.Time{}
 		return true, false
 	}
