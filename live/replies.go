@@ -252,7 +252,7 @@ func (s *stream) ask(ctx context.Context, namespace, name string) error {
 	var version string
 	found := map[string]bool{}
 	own := &reply{kind: s.Kind}
-	err := query.List(ctx, func(page scan.List) {
+	err := query.List(ctx, func() { clear(found) }, func(page scan.List) {
 		version = page.Version
 		for _, o := range page.Items {
 			found[o.Key()] = true

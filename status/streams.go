@@ -2,11 +2,9 @@ package status
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"iter"
 	"net/url"
-	"strconv"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,6 +18,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/owners"
+	"github.com/thole-dev/thole/internal/wire/pager"
 	"github.com/thole-dev/thole/live"
 )
 
@@ -118,25 +117,13 @@ func sharedLabels(items []*item) labels.Set {
 // holdsAtMost asks the server about the size of a scope. Without a selector,
 // one item and the count of the rest is all that it sends.
 func holdsAtMost(ctx context.Context, c *thole.Client, kind thole.Kind, s scope, limit int) (bool, error) {
-	query := url.Values{"limit": {"1"}}
+	req, size := conn.Request{Kind: kind, Namespace: s.namespace}, 1
 	if len(s.labels) > 0 {
-		query = url.Values{"limit": {strconv.Itoa(limit)}, "labelSelector": {s.labels.String()}}
+		req.Query, size = url.Values{"labelSelector": {s.labels.String()}}, limit
 	}
-	response, err := (*conn.Conn)(c).Do(ctx, conn.Request{
-		Verb: conn.List, Kind: kind, Namespace: s.namespace, Query: query,
-		Accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
-	})
-	if err != nil {
-		return false, err
-	}
-	var list struct {
-		Metadata metav1.ListMeta `json:"metadata"`
-	}
-	if err := json.Unmarshal(response.Body, &list); err != nil {
-		return false, err
-	}
-	rest := list.Metadata.RemainingItemCount
-	return list.Metadata.Continue == "" || (rest != nil && *rest < int64(limit)), nil
+	_, list, err := pager.First[metav1.PartialObjectMetadata](ctx, (*conn.Conn)(c).Do, req, int64(size))
+	rest := list.RemainingItemCount
+	return err == nil && (list.Continue == "" || rest != nil && *rest < int64(limit)), err
 }
 
 // watch serves the items from one watch, and calls forbidden if the server refuses it.

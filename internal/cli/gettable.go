@@ -8,13 +8,13 @@ import (
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/pager"
 )
 
 // acceptTable asks the server for the columns that it gives kubectl.
@@ -69,7 +69,6 @@ func fetchTable(ctx context.Context, h conn.Handle, target kindArg, q getQuery, 
 		req := conn.Request{Verb: conn.Get, Kind: target.kind, Namespace: namespace, Name: target.name, Query: o.Query(), Accept: acceptTable}
 		if target.name == "" {
 			req.Verb = conn.List
-			req.Query.Set("limit", "500")
 		}
 		before := len(table.Rows)
 		err := fetchPages(ctx, h.Conn(), req, table)
@@ -84,30 +83,28 @@ func fetchTable(ctx context.Context, h conn.Handle, target kindArg, q getQuery, 
 }
 
 func fetchPages(ctx context.Context, c *conn.Conn, req conn.Request, table *metav1.Table) error {
-	start := len(table.Rows)
-	for {
-		reply, err := c.Do(ctx, req)
-		if apierrors.IsResourceExpired(err) && req.Query.Has("continue") {
+	start, size := len(table.Rows), int64(0)
+	if req.Verb == conn.List {
+		size = 500
+	}
+	return pager.Each(req, size, func(req conn.Request, first bool) (string, error) {
+		if first {
 			table.Rows = table.Rows[:start]
-			req.Query.Del("continue")
-			req.Query.Del("limit")
-			continue
-		} else if err != nil {
-			return err
+		}
+		reply, err := c.Do(ctx, req)
+		if err != nil {
+			return "", err
 		}
 		page, err := decodeTable(reply.Body)
 		if err != nil {
-			return req.Failed(err)
+			return "", req.Failed(err)
 		}
 		if len(table.ColumnDefinitions) == 0 {
 			table.ColumnDefinitions = page.ColumnDefinitions
 		}
 		table.Rows = append(table.Rows, page.Rows...)
-		if page.Continue == "" {
-			return nil
-		}
-		req.Query.Set("continue", page.Continue)
-	}
+		return page.Continue, nil
+	})
 }
 
 // decodeTable reads a table, or makes one of names from the plain object or

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"io"
 	"net/url"
-	"strconv"
 	"time"
 
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/discovery"
+	"github.com/thole-dev/thole/internal/wire/pager"
 	"github.com/thole-dev/thole/internal/wire/scan"
 )
 
@@ -66,38 +66,36 @@ func (q Query) request(verb conn.Verb, values url.Values) conn.Request {
 
 const defaultPageSize = 1000
 
-// List makes a consistent list and calls each for every page, whose data is
-// valid during the call. It does not reach the record of writes.
-func (q Query) List(ctx context.Context, each func(scan.List)) error {
-	return q.pages(ctx, defaultPageSize, DefaultSilence, func(page scan.List, _ []byte) (bool, error) {
+// List makes a consistent list and calls each for every page, whose data is valid during the call.
+// It calls begin before it starts, and again if it starts over. It does not reach the record of writes.
+func (q Query) List(ctx context.Context, begin func(), each func(scan.List)) error {
+	return q.pages(ctx, defaultPageSize, DefaultSilence, begin, func(page scan.List, _ []byte) (string, error) {
 		each(page)
-		return true, nil
+		return page.Continue, nil
 	})
 }
 
-func (q Query) pages(ctx context.Context, size int, silence time.Duration, each func(page scan.List, body []byte) (more bool, err error)) error {
+func (q Query) pages(ctx context.Context, size int, silence time.Duration, begin func(), each func(page scan.List, body []byte) (next string, err error)) error {
 	var buffer bytes.Buffer
-	values := url.Values{"limit": {strconv.Itoa(size)}}
-	for {
-		body, err := q.open(ctx, q.request(conn.List, values), silence)
-		if err != nil {
-			return err
+	return pager.Each(q.request(conn.List, url.Values{}), int64(size), func(req conn.Request, first bool) (string, error) {
+		if first {
+			begin()
 		}
-		buffer.Reset()
-		_, err = buffer.ReadFrom(body)
-		body.close()
+		body, err := q.open(ctx, req, silence)
 		if err != nil {
-			return err
+			return "", err
+		}
+		defer body.close()
+		buffer.Reset()
+		if _, err := buffer.ReadFrom(body); err != nil {
+			return "", err
 		}
 		page, err := scan.ParseList(buffer.Bytes())
 		if err != nil {
-			return err
+			return "", err
 		}
-		if more, err := each(page, buffer.Bytes()); !more || err != nil || page.Continue == "" {
-			return err
-		}
-		values.Set("continue", page.Continue)
-	}
+		return each(page, buffer.Bytes())
+	})
 }
 
 var errSilent = errors.New("the server does not answer")

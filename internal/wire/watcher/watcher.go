@@ -197,11 +197,11 @@ func (w *Watcher) checkHistory(ctx context.Context) error {
 	if !w.reported {
 		patience = min(patience, outagePatience)
 	}
-	err := probe.pages(ctx, 1, patience, func(page scan.List, _ []byte) (bool, error) {
+	err := probe.pages(ctx, 1, patience, func() {}, func(page scan.List, _ []byte) (string, error) {
 		if order, err := resourceversion.CompareResourceVersion(page.Version, w.Version); err != nil || order < 0 {
 			w.Version = ""
 		}
-		return false, nil
+		return "", nil
 	})
 	if apierrors.IsForbidden(err) {
 		return nil // The watch will tell.
@@ -210,21 +210,17 @@ func (w *Watcher) checkHistory(ctx context.Context) error {
 }
 
 func (w *Watcher) list(ctx context.Context) error {
-	w.Sink.Listing()
 	var version string
-	err := w.pages(ctx, w.PageSize, w.Silence, func(page scan.List, body []byte) (more bool, err error) {
+	err := w.pages(ctx, w.PageSize, w.Silence, w.Sink.Listing, func(page scan.List, body []byte) (next string, err error) {
 		if version = page.Version; w.Format == Table {
 			page.Items, err = w.rows(body)
 		}
 		for _, item := range page.Items {
 			w.Sink.Item(item)
 		}
-		return true, err
+		return page.Continue, err
 	})
 	switch {
-	case apierrors.IsResourceExpired(err):
-		// The list outlived its snapshot. Fewer pages take less time.
-		w.PageSize = min(w.PageSize*4, 1<<24)
 	case errors.Is(err, errSilent):
 		// A list that needs longer than the limit would otherwise never finish.
 		w.Silence = max(w.Silence, min(2*w.Silence, DefaultSilence))
