@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
 const writing = conn.DryRuns | conn.Managing
@@ -81,9 +83,8 @@ func (r Resource[T]) Upsert(ctx context.Context, object *T, options ...Option) (
 	if err != nil {
 		return nil, err
 	}
-	for _, serverSet := range []string{"resourceVersion", "uid", "creationTimestamp", "generation", "managedFields"} {
-		unstructured.RemoveNestedField(fields.Object, "metadata", serverSet)
-	}
+	metadata, _ := fields.Object["metadata"].(map[string]any)
+	maps.DeleteFunc(metadata, serverset.Field)
 	if err := setBody(&patch, fields.Object); err != nil {
 		return nil, err
 	}

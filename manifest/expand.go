@@ -1,12 +1,15 @@
 package manifest
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
 // expand adds the objects that value stands for: itself, or the items of a list.
@@ -140,19 +143,13 @@ func dropServerFields(fields map[string]any) {
 	version, _ := metadata["resourceVersion"].(string)
 	if uid != "" || version != "" {
 		delete(fields, "status")
-		delete(annotations, "deployment.kubernetes.io/revision")
-		delete(annotations, "deprecated.daemonset.template.generation")
+		maps.DeleteFunc(annotations, serverset.Annotation)
 	}
-	delete(annotations, "kubectl.kubernetes.io/last-applied-configuration")
+	delete(annotations, serverset.LastApplied)
 	if annotated && len(annotations) == 0 {
 		delete(metadata, "annotations")
 	}
-	for _, key := range []string{
-		"uid", "resourceVersion", "generation", "selfLink", "managedFields",
-		"creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds",
-	} {
-		delete(metadata, key)
-	}
+	maps.DeleteFunc(metadata, serverset.Field)
 }
 
 func describe(value any) string {

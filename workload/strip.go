@@ -9,6 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
 // stripped returns a copy of obj without what belongs to the cluster that it came from.
@@ -95,6 +97,9 @@ func dropEmptyMetadata(template map[string]any) {
 
 // isMark reports whether a label or annotation is bookkeeping, as opposed to something that a user wrote.
 func isMark(key, _ string) bool {
+	if serverset.Annotation(key, nil) {
+		return true
+	}
 	prefix, name, _ := strings.Cut(key, "/")
 	switch prefix {
 	case "thole.dev":
@@ -103,7 +108,7 @@ func isMark(key, _ string) bool {
 		return true
 	}
 	switch key {
-	case "kubectl.kubernetes.io/last-applied-configuration", "deprecated.daemonset.template.generation", "batch.kubernetes.io/job-tracking",
+	case serverset.LastApplied, "batch.kubernetes.io/job-tracking",
 		"volume.kubernetes.io/selected-node", "volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner",
 		"kubernetes.io/service-account.uid", "kubernetes.io/legacy-token-last-used":
 		return true
