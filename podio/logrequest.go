@@ -15,10 +15,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
-var podKind = thole.Kind{Version: "v1", Kind: "Pod", Plural: "pods", Singular: "pod", Namespaced: true}
+var podKind = builtin.V1(builtin.Pod)
 
 func (s *logSource) query(previous, follow bool) url.Values {
 	query := url.Values{"container": {s.Container}, "timestamps": {"true"}}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/owners"
 	"github.com/thole-dev/thole/live"
 )
@@ -67,17 +68,17 @@ func (s *podSet) readObject(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	switch object.GroupVersionKind().GroupKind().String() {
-	case "Pod":
+	switch object.GroupVersionKind().GroupKind() {
+	case builtin.Pod:
 		s.named = new(corev1.Pod)
 		return runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, s.named)
-	case "CronJob.batch":
+	case builtin.CronJob:
 		s.cronJob, s.ownJobs = object.GetUID(), map[types.UID]bool{}
 		s.selector, err = labels.Parse("job-name")
 		return err
-	case "Job.batch":
+	case builtin.Job:
 		s.isJob = true
-	case "Service":
+	case builtin.Service:
 		s.service = new(corev1.Service)
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, s.service); err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/live"
 )
 
@@ -38,7 +39,7 @@ func Check(ctx context.Context, c *thole.Client, obj *unstructured.Unstructured)
 
 // unboundClass returns the class of a claim that no pod has caused to be bound yet, and else "".
 func unboundClass(obj *unstructured.Unstructured) string {
-	if obj == nil || obj.GroupVersionKind().GroupKind() != claimKind || Of(obj).State != Updating {
+	if obj == nil || obj.GroupVersionKind().GroupKind() != builtin.PersistentVolumeClaim || Of(obj).State != Updating {
 		return ""
 	}
 	annotations := obj.GetAnnotations()
@@ -91,7 +92,7 @@ type classLookup struct{ late, unreadable bool }
 
 func (w *waiter) judgeClaims() {
 	for _, it := range w.items {
-		if it.object != nil && it.kind.GroupKind() == claimKind {
+		if it.object != nil && it.kind.GroupKind() == builtin.PersistentVolumeClaim {
 			w.saw(it, it.object)
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/owners"
 	"github.com/thole-dev/thole/live"
@@ -169,7 +170,7 @@ func (w *waiter) explainItem(it *item, b *beneath, logsLeft *int) {
 	cause, pod, trouble := b.causeOf(it.object)
 	next := it.result
 	// A Job that gives up deletes its running pods, and what they said is still the cause.
-	if it.kind.GroupKind() != jobKind || pod != nil || next.Cause == "" {
+	if it.kind.GroupKind() != builtin.Job || pod != nil || next.Cause == "" {
 		next.Cause = cause
 		if trouble.crashed == "" {
 			next.Log = nil
@@ -193,7 +194,7 @@ func (b *beneath) causeOf(obj *unstructured.Unstructured) (string, *corev1.Pod, 
 		}
 		return ""
 	}
-	if obj.GroupVersionKind().GroupKind() == podKind {
+	if obj.GroupVersionKind().GroupKind() == builtin.Pod {
 		var pod corev1.Pod
 		if runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, &pod) == nil {
 			if t := troubleOf(&pod); t.severity > slow {
@@ -227,7 +228,7 @@ func (b *beneath) laggingPods(obj *unstructured.Unstructured) []*corev1.Pod {
 	if selector == nil {
 		return nil
 	}
-	isJob := obj.GroupVersionKind().GroupKind() == jobKind
+	isJob := obj.GroupVersionKind().GroupKind() == builtin.Job
 	var pods []*corev1.Pod
 	for _, pod := range b.pods {
 		// Other workloads replace a failed pod and leave it lying about.
@@ -244,7 +245,7 @@ func (b *beneath) laggingPods(obj *unstructured.Unstructured) []*corev1.Pod {
 
 func usesImage(workload *unstructured.Unstructured, image string) bool {
 	for _, list := range []string{"initContainers", "containers"} {
-		field, _, _ := unstructured.NestedFieldNoCopy(workload.Object, "spec", "template", "spec", list)
+		field, _, _ := unstructured.NestedFieldNoCopy(workload.Object, builtin.PodSpec(workload.GroupVersionKind().GroupKind(), list)...)
 		containers, _ := field.([]any)
 		for _, container := range containers {
 			if fields, ok := container.(map[string]any); ok && fields["image"] == image {
@@ -298,7 +299,7 @@ func (w *waiter) lastLines(it *item, pod *corev1.Pod, t trouble) []string {
 func readLog(ctx context.Context, c *thole.Client, pod *corev1.Pod, of run) []string {
 	ctx, cancel := context.WithTimeout(ctx, traceTime)
 	defer cancel()
-	kind, err := c.ResolveGVK(ctx, podKind.WithVersion("v1"))
+	kind, err := c.ResolveGVK(ctx, builtin.Pod.WithVersion("v1"))
 	if err != nil {
 		return nil
 	}

@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/jsonpath"
+
+	"github.com/thole-dev/thole/internal/wire/builtin"
 )
 
 // Goal is what to wait for. The zero Goal is readiness, as [Of] judges it.
@@ -165,7 +167,7 @@ func (g Goal) judge(obj *unstructured.Unstructured) verdict {
 	}
 	// Other kinds can leave a failure behind, and the goal may be just that.
 	kind := obj.GroupVersionKind().GroupKind()
-	ended := status.State == Failed && (kind == jobKind || text(obj.Object, "status", "phase") == "Failed" && kind == podKind)
+	ended := status.State == Failed && (kind == builtin.Job || text(obj.Object, "status", "phase") == "Failed" && kind == builtin.Pod)
 	if ended {
 		missing = joined(missing, status.Reason)
 	}
@@ -196,7 +198,7 @@ func (g Goal) missingValue(obj *unstructured.Unstructured) string {
 	if err := path.Parse(g.name); err != nil {
 		return err.Error()
 	}
-	secret := obj.GroupVersionKind().GroupKind() == secretKind
+	secret := obj.GroupVersionKind().GroupKind() == builtin.Secret
 	results, err := path.FindResults(obj.Object)
 	if err != nil && !secret {
 		return joined(g.name+" is not set", err.Error())

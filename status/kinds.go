@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/thole-dev/thole/internal/wire/builtin"
 )
 
 func ofJob(job *unstructured.Unstructured) Status {
@@ -36,7 +38,7 @@ func ofJob(job *unstructured.Unstructured) Status {
 
 func deletesItself(obj *unstructured.Unstructured) bool {
 	_, hasTTL := integer(obj.Object, "spec", "ttlSecondsAfterFinished")
-	return hasTTL && obj.GroupVersionKind().GroupKind() == jobKind
+	return hasTTL && obj.GroupVersionKind().GroupKind() == builtin.Job
 }
 
 func ofClaim(claim *unstructured.Unstructured) Status {
@@ -94,12 +96,12 @@ func ofPod(obj *unstructured.Unstructured) Status {
 // ofUpdatedOnDelete judges a workload whose pods are updated only when someone deletes them: they need only be ready.
 func ofUpdatedOnDelete(obj *unstructured.Unstructured) (Status, bool) {
 	kind := obj.GroupVersionKind().GroupKind()
-	if (kind != statefulSetKind && kind != daemonSetKind) || text(obj.Object, "spec", "updateStrategy", "type") != "OnDelete" {
+	if (kind != builtin.StatefulSet && kind != builtin.DaemonSet) || text(obj.Object, "spec", "updateStrategy", "type") != "OnDelete" {
 		return Status{}, false
 	}
 	wanted, _ := integer(obj.Object, "spec", "replicas")
 	ready, _ := integer(obj.Object, "status", "readyReplicas")
-	if kind == daemonSetKind {
+	if kind == builtin.DaemonSet {
 		wanted, _ = integer(obj.Object, "status", "desiredNumberScheduled")
 		ready, _ = integer(obj.Object, "status", "numberReady")
 	}
@@ -122,10 +124,10 @@ func rolloutReason(obj *unstructured.Unstructured, otherwise string) string {
 	}
 	total, updated, ready := count("replicas"), count("updatedReplicas"), count("readyReplicas")
 	switch obj.GroupVersionKind().GroupKind() {
-	case deploymentKind, statefulSetKind:
-	case replicaSetKind:
+	case builtin.Deployment, builtin.StatefulSet:
+	case builtin.ReplicaSet:
 		updated = total
-	case daemonSetKind:
+	case builtin.DaemonSet:
 		wanted, total = count("desiredNumberScheduled"), count("currentNumberScheduled")
 		updated, ready = count("updatedNumberScheduled"), count("numberReady")
 	default:

@@ -9,7 +9,8 @@ import (
 
 	kstatus "github.com/fluxcd/cli-utils/pkg/kstatus/status"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/thole-dev/thole/internal/wire/builtin"
 )
 
 // State is how far an object has come. The values are stable and appear in JSON.
@@ -67,15 +68,15 @@ func Of(obj *unstructured.Unstructured) Status {
 		return terminating(obj)
 	}
 	switch obj.GroupVersionKind().GroupKind() {
-	case podKind:
+	case builtin.Pod:
 		return ofPod(obj)
-	case jobKind:
+	case builtin.Job:
 		return ofJob(obj)
-	case claimKind:
+	case builtin.PersistentVolumeClaim:
 		return ofClaim(obj)
-	case apiServiceKind:
+	case builtin.APIService:
 		return ofAPIService(obj)
-	case quotaKind:
+	case builtin.ResourceQuota:
 		return ofQuota(obj)
 	}
 	if behind, ok := unobserved(obj); ok {
@@ -110,44 +111,6 @@ func Of(obj *unstructured.Unstructured) Status {
 		}
 		return Status{Updating, rolloutReason(obj, reason)}
 	}
-}
-
-var (
-	podKind         = schema.GroupKind{Kind: "Pod"}
-	claimKind       = schema.GroupKind{Kind: "PersistentVolumeClaim"}
-	namespaceKind   = schema.GroupKind{Kind: "Namespace"}
-	secretKind      = schema.GroupKind{Kind: "Secret"}
-	quotaKind       = schema.GroupKind{Kind: "ResourceQuota"}
-	jobKind         = schema.GroupKind{Group: "batch", Kind: "Job"}
-	deploymentKind  = schema.GroupKind{Group: "apps", Kind: "Deployment"}
-	statefulSetKind = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
-	daemonSetKind   = schema.GroupKind{Group: "apps", Kind: "DaemonSet"}
-	replicaSetKind  = schema.GroupKind{Group: "apps", Kind: "ReplicaSet"}
-	apiServiceKind  = schema.GroupKind{Group: "apiregistration.k8s.io", Kind: "APIService"}
-)
-
-// readyOnceItExists reports whether the kind has no status that bears on readiness.
-func readyOnceItExists(kind schema.GroupKind) bool {
-	switch kind.Group {
-	case "":
-		switch kind.Kind {
-		case "ConfigMap", "Secret", "ServiceAccount", "Service", "Namespace", "LimitRange", "Endpoints", "PodTemplate":
-			return true
-		}
-	case "batch":
-		return kind.Kind == "CronJob"
-	case "networking.k8s.io":
-		return kind.Kind == "NetworkPolicy" || kind.Kind == "Ingress" || kind.Kind == "IngressClass"
-	case "storage.k8s.io":
-		return kind.Kind == "StorageClass" || kind.Kind == "CSIDriver"
-	case "scheduling.k8s.io":
-		return kind.Kind == "PriorityClass"
-	case "admissionregistration.k8s.io":
-		return strings.HasSuffix(kind.Kind, "WebhookConfiguration")
-	case "rbac.authorization.k8s.io":
-		return true
-	}
-	return false
 }
 
 // unobserved reports an object whose status describes an older spec.
@@ -214,7 +177,7 @@ func failureReason(result *kstatus.Result) string {
 // terminating says what holds a deleted object back.
 func terminating(obj *unstructured.Unstructured) Status {
 	var holds []string
-	if obj.GroupVersionKind().GroupKind() == namespaceKind {
+	if obj.GroupVersionKind().GroupKind() == builtin.Namespace {
 		for _, c := range conditionsOf(obj) {
 			if c.status == "True" {
 				holds = append(holds, c.kind+": "+c.text())

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/owners"
 	"github.com/thole-dev/thole/internal/wire/pager"
@@ -238,7 +239,7 @@ func (w *waiter) events(ctx context.Context, kind thole.Kind, s scope) iter.Seq2
 		options = append(options, thole.LabelSelector(s.labels.AsSelector()))
 	}
 	mode := w.options.For.mode
-	if mode == forCondition || mode == forPath || !readyOnceItExists(kind.GroupKind()) || kind.GroupKind() == namespaceKind {
+	if mode == forCondition || mode == forPath || !builtin.Is(kind.GroupKind(), builtin.AlwaysReady) || kind.GroupKind() == builtin.Namespace {
 		return live.Watch(ctx, resource, options...)
 	}
 	return func(yield func(live.Event[unstructured.Unstructured], error) bool) {

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
@@ -231,7 +232,7 @@ func (w *waiter) begin(it *item, kind thole.Kind, err error) {
 	case target.UID == "" || w.options.For.mode == forDeletion:
 	case target.Object != nil && target.Object.GetResourceVersion() != "":
 		w.saw(it, target.Object)
-	case w.options.For.mode == forReady && readyOnceItExists(kind.GroupKind()):
+	case w.options.For.mode == forReady && builtin.Is(kind.GroupKind(), builtin.AlwaysReady):
 		w.record(it, verdict{Status: Status{State: Ready}, met: true})
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/manifest"
 )
@@ -73,7 +74,7 @@ func Objects(ctx context.Context, c *thole.Client, objects []manifest.Object) ([
 			report(path{}.key("metadata").key("name"), "the object is also defined at "+earlier.String())
 		}
 		seen[id] = object.Source
-		check := checker{kind: kind, secret: id.GroupKind == schema.GroupKind{Kind: "Secret"}, builtIn: codec.BuiltIn(object.GroupVersionKind()), report: report}
+		check := checker{kind: kind, secret: id.GroupKind == builtin.Secret, builtIn: codec.BuiltIn(object.GroupVersionKind()), report: report}
 		check.value(nil, object.Object, kind.root)
 		slices.SortStableFunc(faults[first:], func(a, b Fault) int { return cmp.Compare(a.Source.Line, b.Source.Line) })
 	}

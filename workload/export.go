@@ -10,15 +10,15 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
 var (
-	namespaceKind = schema.GroupVersionKind{Version: "v1", Kind: "Namespace"}
-	secretKind    = schema.GroupVersionKind{Version: "v1", Kind: "Secret"}
+	namespaceKind = builtin.Namespace.WithVersion("v1")
+	secretKind    = builtin.Secret.WithVersion("v1")
 )
 
 // ExportOptions say what [Export] reads. The zero value is every namespace and its workloads.

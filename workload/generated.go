@@ -5,6 +5,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/thole-dev/thole/internal/wire/builtin"
 )
 
 // generated reports whether a controller, the cluster or thole made the object, so that another cluster will get its own.
@@ -13,19 +15,21 @@ func generated(obj *unstructured.Unstructured) bool {
 	if len(obj.GetOwnerReferences()) > 0 || labels["kubernetes.io/bootstrapping"] != "" || labels["kube-aggregator.kubernetes.io/automanaged"] != "" {
 		return true
 	}
-	switch obj.GroupVersionKind().GroupKind().String() {
-	case "Event", "Event.events.k8s.io":
+	kind := obj.GroupVersionKind().GroupKind()
+	if builtin.Is(kind, builtin.Events) {
 		return true
-	case "ConfigMap", "Secret":
+	}
+	switch kind {
+	case builtin.ConfigMap, builtin.Secret:
 		// The record of a set, which applying the export as a set makes anew.
-		if labels["applyset.kubernetes.io/id"] != "" || (name == "kube-root-ca.crt" && obj.GetKind() == "ConfigMap") {
+		if labels["applyset.kubernetes.io/id"] != "" || builtin.InEveryNamespace(kind, name) {
 			return true
 		}
-	case "ServiceAccount":
-		if len(obj.GetManagedFields()) == 0 && (name == "default" || obj.GetNamespace() == "kube-system") {
+	case builtin.ServiceAccount:
+		if len(obj.GetManagedFields()) == 0 && (builtin.InEveryNamespace(kind, name) || obj.GetNamespace() == "kube-system") {
 			return true // nobody has set anything on it
 		}
-	case "PersistentVolume":
+	case builtin.PersistentVolume:
 		if obj.GetAnnotations()["pv.kubernetes.io/provisioned-by"] != "" {
 			return true
 		}

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
@@ -25,13 +26,13 @@ func stripped(original *unstructured.Unstructured) *unstructured.Unstructured {
 	maps.DeleteFunc(annotations, isMark)
 
 	spec, _ := obj.Object["spec"].(map[string]any)
-	switch obj.GroupVersionKind().GroupKind().String() {
-	case "Namespace":
+	switch obj.GroupVersionKind().GroupKind() {
+	case builtin.Namespace:
 		delete(obj.Object, "spec")
 		delete(labels, "kubernetes.io/metadata.name")
-	case "Service":
+	case builtin.Service:
 		stripService(spec, chosen)
-	case "Job.batch":
+	case builtin.Job:
 		if manual, _ := spec["manualSelector"].(bool); !manual {
 			delete(spec, "selector")
 			for _, key := range []string{"controller-uid", "batch.kubernetes.io/controller-uid", "job-name", "batch.kubernetes.io/job-name"} {
@@ -42,24 +43,24 @@ func stripped(original *unstructured.Unstructured) *unstructured.Unstructured {
 				unstructured.RemoveNestedField(spec, "template", "metadata", "labels")
 			}
 		}
-	case "Pod":
+	case builtin.Pod:
 		stripPod(spec, chosen)
-	case "PersistentVolumeClaim":
+	case builtin.PersistentVolumeClaim:
 		// Unless it was chosen, the class is this cluster's default.
 		chosen.keepOnly(spec, "volumeName", "storageClassName")
-	case "PersistentVolume":
+	case builtin.PersistentVolume:
 		chosen.keepOnly(spec, "claimRef")
 		unstructured.RemoveNestedField(spec, "claimRef", "uid")
 		unstructured.RemoveNestedField(spec, "claimRef", "resourceVersion")
-	case "ClusterRole.rbac.authorization.k8s.io":
+	case builtin.ClusterRole:
 		if obj.Object["aggregationRule"] != nil {
 			delete(obj.Object, "rules")
 		}
-	case "Secret":
+	case builtin.Secret:
 		if obj.Object["type"] == "kubernetes.io/service-account-token" {
 			delete(obj.Object, "data")
 		}
-	case "StatefulSet.apps":
+	case builtin.StatefulSet:
 		for _, claim := range mapsAt(spec, "volumeClaimTemplates") {
 			delete(claim, "status")
 			dropEmptyMetadata(claim)

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/status"
 )
 
@@ -55,12 +56,10 @@ type Kind struct {
 // kindsWith returns the built-in kinds and the caller's, which replace built-in ones of the same group and kind.
 func kindsWith(further []Kind) []Kind {
 	kinds := []Kind{
-		{GroupKind: schema.GroupKind{Group: "apps", Kind: "Deployment"}},
-		{GroupKind: schema.GroupKind{Group: "apps", Kind: "DaemonSet"}},
-		{GroupKind: schema.GroupKind{Group: "apps", Kind: "StatefulSet"}},
-		{schema.GroupKind{Group: "batch", Kind: "CronJob"}, func(obj *unstructured.Unstructured) []Container {
-			return podContainers(obj, "spec", "jobTemplate", "spec", "template", "spec")
-		}},
+		{GroupKind: builtin.Deployment},
+		{GroupKind: builtin.DaemonSet},
+		{GroupKind: builtin.StatefulSet},
+		{GroupKind: builtin.CronJob},
 		{schema.GroupKind{Group: "helm.toolkit.fluxcd.io", Kind: "HelmRelease"}, releaseImages},
 		{schema.GroupKind{Group: "helm.fluxcd.io", Kind: "HelmRelease"}, releaseImages},
 	}
@@ -81,7 +80,7 @@ func (k Kind) describe(obj *unstructured.Unstructured) Workload {
 	if k.Containers != nil {
 		w.Containers = k.Containers(obj)
 	} else {
-		w.Containers = podContainers(obj, "spec", "template", "spec")
+		w.Containers = podContainers(obj, k.GroupKind)
 	}
 	if w.Containers == nil {
 		w.Containers = []Container{}
@@ -89,10 +88,10 @@ func (k Kind) describe(obj *unstructured.Unstructured) Workload {
 	return w
 }
 
-func podContainers(obj *unstructured.Unstructured, podSpec ...string) []Container {
+func podContainers(obj *unstructured.Unstructured, kind schema.GroupKind) []Container {
 	var containers []Container
 	for _, list := range []string{"initContainers", "containers"} {
-		for _, fields := range mapsAt(obj.Object, append(slices.Clip(podSpec), list)...) {
+		for _, fields := range mapsAt(obj.Object, builtin.PodSpec(kind, list)...) {
 			name, _ := fields["name"].(string)
 			image, _ := fields["image"].(string)
 			containers = append(containers, Container{Name: name, Image: image, Init: list == "initContainers"})
@@ -119,7 +118,7 @@ func rolloutOf(obj *unstructured.Unstructured) *Rollout {
 		n, _, _ := unstructured.NestedInt64(obj.Object, "status", field)
 		return n
 	}
-	if obj.GetKind() == "DaemonSet" {
+	if obj.GetKind() == builtin.DaemonSet.Kind {
 		updated := count("updatedNumberScheduled")
 		return &Rollout{
 			Desired: count("desiredNumberScheduled"), Updated: updated, Ready: count("numberReady"),

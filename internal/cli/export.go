@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/workload"
 )
 
@@ -85,7 +86,7 @@ func exportSet(ctx context.Context, a *app, c *thole.Client, set string, secrets
 	var objects []*unstructured.Unstructured
 	var withheld []string
 	for _, obj := range members {
-		if obj.GetAPIVersion() == "v1" && obj.GetKind() == "Secret" {
+		if obj.GroupVersionKind().GroupKind() == builtin.Secret {
 			if !secrets {
 				withheld = append(withheld, obj.GetName())
 				continue

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/podio"
 )
 
@@ -122,5 +123,5 @@ func namesPod(ctx context.Context, c *thole.Client, arg string) bool {
 		return true
 	}
 	kind, err := c.Resolve(ctx, text) // reading the logs reports the error
-	return err == nil && kind.GroupKind().String() == "Pod"
+	return err == nil && kind.GroupKind() == builtin.Pod
 }

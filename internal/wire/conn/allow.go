@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/discovery"
 )
 
@@ -73,8 +74,7 @@ func (c *Conn) NoticeEmpty(ctx context.Context, namespace string) {
 	if len(c.settings.AllowNamespaces) == 0 || namespace == "" || !c.firstTime("exists "+namespace) {
 		return
 	}
-	kind := discovery.Kind{Version: "v1", Kind: "Namespace", Plural: "namespaces"}
-	if _, err := c.Do(ctx, Request{Verb: Get, Kind: kind, Name: namespace}); apierrors.IsNotFound(err) && c.firstTime("skip "+namespace) {
+	if _, err := c.Do(ctx, Request{Verb: Get, Kind: builtin.V1(builtin.Namespace), Name: namespace}); apierrors.IsNotFound(err) && c.firstTime("skip "+namespace) {
 		c.Warn(fmt.Sprintf("skipping the allowed namespace %q: it does not exist", namespace))
 	}
 }

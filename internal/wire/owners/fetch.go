@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 )
 
 // Fetch returns the whole objects for ones whose metadata is known, in their order, with nil
@@ -24,7 +25,7 @@ func Fetch(ctx context.Context, c *thole.Client, known []*unstructured.Unstructu
 	places := map[place][]int{}
 	for i, obj := range known {
 		p := place{obj.GroupVersionKind(), obj.GetNamespace()}
-		if p.kind.GroupKind() == (schema.GroupKind{Kind: "Secret"}) {
+		if p.kind.GroupKind() == builtin.Secret {
 			whole[i] = obj
 		} else {
 			places[p] = append(places[p], i)

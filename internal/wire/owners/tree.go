@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 )
 
 const (
@@ -165,9 +166,7 @@ func reach(roots []*unstructured.Unstructured) (namespaces []string, clusterScop
 
 // canBeOwned leaves out computed kinds, which cannot be watched, and the numerous or deprecated ones that nothing owns.
 func canBeOwned(kind thole.Kind) bool {
-	isEvent := kind.Kind == "Event" && (kind.Group == "" || kind.Group == "events.k8s.io")
-	isEndpoints := kind.Kind == "Endpoints" && kind.Group == ""
-	return slices.Contains(kind.Verbs, "list") && slices.Contains(kind.Verbs, "watch") && !isEvent && !isEndpoints
+	return kind.Supports("list") && kind.Supports("watch") && !builtin.Is(kind.GroupKind(), builtin.Events) && kind.GroupKind() != builtin.Endpoints
 }
 
 // fill replaces the nodes' metadata with whole objects, and returns the nodes whose objects have gone meanwhile.
