@@ -11,6 +11,8 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/crd"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -73,41 +75,27 @@ type kindSchema struct {
 // schemas finds a kind's schema in the input first, since that is what an apply would install.
 type schemas struct {
 	client    *thole.Client
-	defined   map[schema.GroupKind]definition
+	defined   map[schema.GroupKind]map[string]kindSchema // by version
 	documents map[schema.GroupVersion]map[string]*node
 	misses    map[schema.GroupVersionKind]error
 }
 
-// definition is the spec of a CustomResourceDefinition.
-type definition struct {
-	Group string `json:"group"`
-	Scope string `json:"scope"`
-	Names struct {
-		Kind string `json:"kind"`
-	} `json:"names"`
-	Versions []struct {
-		Name   string `json:"name"`
-		Served bool   `json:"served"`
-		Schema struct {
-			Root *node `json:"openAPIV3Schema"`
-		} `json:"schema"`
-	} `json:"versions"`
-}
-
-var definitions = schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}
-
 func newSchemas(c *thole.Client, objects []manifest.Object) *schemas {
-	s := &schemas{c, map[schema.GroupKind]definition{}, map[schema.GroupVersion]map[string]*node{}, map[schema.GroupVersionKind]error{}}
+	s := &schemas{c, map[schema.GroupKind]map[string]kindSchema{}, map[schema.GroupVersion]map[string]*node{}, map[schema.GroupVersionKind]error{}}
 	for _, object := range objects {
-		if object.GroupVersionKind() != definitions {
+		if object.GroupVersionKind() != builtin.CRD.WithVersion("v1") {
 			continue
 		}
-		// What does not decode is reported when the definition itself is checked.
-		var d definition
-		if data, err := json.Marshal(object.Object["spec"]); err == nil {
-			_ = kjson.Unmarshal(data, &d)
+		versions := map[string]kindSchema{}
+		for _, version := range crd.Served(object.Object) {
+			// What does not decode is reported when the CRD itself is checked.
+			var root *node
+			if data, err := json.Marshal(version.Schema); err == nil {
+				_ = kjson.Unmarshal(data, &root)
+			}
+			versions[version.Kind.Version] = kindSchema{root: asResource(root), namespaced: version.Kind.Namespaced}
 		}
-		s.defined[schema.GroupKind{Group: d.Group, Kind: d.Names.Kind}] = d
+		s.defined[crd.Defines(object.Object)] = versions
 	}
 	return s
 }
@@ -119,12 +107,10 @@ func (e unserved) Error() string { return string(e) }
 func (e unserved) Unwrap() error { return thole.ErrUnknownKind }
 
 func (s *schemas) of(ctx context.Context, gvk schema.GroupVersionKind) (kindSchema, error) {
-	if d, ok := s.defined[gvk.GroupKind()]; ok {
-		for _, version := range d.Versions {
-			if version.Name == gvk.Version && version.Served {
-				named, err := s.document(ctx, definitions.GroupVersion()) // For the schema of metadata.
-				return kindSchema{asResource(version.Schema.Root), named, d.Scope == "Namespaced"}, err
-			}
+	if versions, ok := s.defined[gvk.GroupKind()]; ok {
+		if version, served := versions[gvk.Version]; served {
+			named, err := s.document(ctx, builtin.CRD.WithVersion("v1").GroupVersion()) // For the schema of metadata.
+			return kindSchema{version.root, named, version.namespaced}, err
 		}
 		return kindSchema{}, unserved(fmt.Sprintf("the definition of %s in the input does not serve version %s", gvk.Kind, gvk.Version))
 	}
@@ -173,7 +159,7 @@ func (s *schemas) document(ctx context.Context, gv schema.GroupVersion) (map[str
 	return s.documents[gv], nil
 }
 
-// asResource adds the fields that every object has to a definition's schema.
+// asResource adds the fields that every object has to a CRD's schema.
 func asResource(root *node) *node {
 	resource := node{Preserve: true}
 	if root != nil {

@@ -6,14 +6,16 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/crd"
 	"github.com/thole-dev/thole/manifest"
 )
 
 func installCRDs(ctx context.Context, c *thole.Client, path string) error {
-	crdKind := schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}
+	crdKind := builtin.CRD.WithVersion("v1")
 	objects, err := manifest.Loader{}.Load(ctx, path)
 	if err != nil {
 		return err
@@ -22,42 +24,18 @@ func installCRDs(ctx context.Context, c *thole.Client, path string) error {
 	if len(crds) == 0 {
 		return errors.New("there is no CustomResourceDefinition")
 	}
-	var kinds []schema.GroupVersionKind
-	for _, crd := range crds {
-		stored, err := thole.ForGVK[definition](c, crdKind).Apply(ctx, crd.Unstructured, thole.Force())
+	var versions []crd.Version
+	for _, object := range crds {
+		stored, err := thole.ForGVK[unstructured.Unstructured](c, crdKind).Apply(ctx, object.Unstructured, thole.Force())
 		if err != nil {
-			return fmt.Errorf("%s: %w", crd.Source, err)
+			return fmt.Errorf("%s: %w", object.Source, err)
 		}
-		kinds = append(kinds, stored.servedKinds()...)
+		versions = append(versions, crd.Served(stored.Object)...)
 	}
-	for _, kind := range kinds {
-		if _, err := c.WaitForKind(ctx, kind); err != nil {
+	for _, version := range versions {
+		if _, err := c.WaitForKind(ctx, version.Kind.GroupVersionKind()); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// definition is what matters here of a CustomResourceDefinition.
-type definition struct {
-	Spec struct {
-		Group string `json:"group"`
-		Names struct {
-			Kind string `json:"kind"`
-		} `json:"names"`
-		Versions []struct {
-			Name   string `json:"name"`
-			Served bool   `json:"served"`
-		} `json:"versions"`
-	} `json:"spec"`
-}
-
-func (d *definition) servedKinds() []schema.GroupVersionKind {
-	var kinds []schema.GroupVersionKind
-	for _, version := range d.Spec.Versions {
-		if version.Served {
-			kinds = append(kinds, schema.GroupVersionKind{Group: d.Spec.Group, Version: version.Name, Kind: d.Spec.Names.Kind})
-		}
-	}
-	return kinds
 }
