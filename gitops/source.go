@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/thole-dev/thole/gitops/internal/gitfetch"
-	"github.com/thole-dev/thole/internal/fslink"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/kustomize"
@@ -147,7 +146,7 @@ func (f Folder) read(ctx context.Context) (Revision, error) {
 func read(ctx context.Context, files fs.FS, at string) ([]manifest.Object, error) {
 	at = cmp.Or(strings.TrimPrefix(path.Clean(filepath.ToSlash(at)), "/"), ".")
 	if !fs.ValidPath(at) {
-		return nil, fmt.Errorf("%s: %w", at, fslink.ErrOutside)
+		return nil, fmt.Errorf("%s: %w", at, manifest.ErrOutside)
 	}
 	objects, err := manifest.Loader{}.Load(ctx, manifest.FSPath{FS: files, Path: at})
 	fault, ok := errors.AsType[*manifest.Error](err)

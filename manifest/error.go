@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/thole-dev/thole/internal/document"
+	"github.com/thole-dev/thole/manifest/internal/document"
+	"github.com/thole-dev/thole/manifest/internal/fslink"
 )
 
 var (
@@ -15,6 +16,8 @@ var (
 	ErrSubfolders = errors.New("the folder has manifests in subfolders")
 	// ErrLimit marks input that is too large or too deeply nested, or whose aliases expand too far.
 	ErrLimit = document.ErrLimit
+	// ErrOutside marks a path that leads out of the file system that was given.
+	ErrOutside = fslink.ErrOutside
 )
 
 // Error is a fault in an input. Its message never holds a Secret's value.

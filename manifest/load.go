@@ -17,7 +17,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/thole-dev/thole/internal/document"
+	"github.com/thole-dev/thole/manifest/internal/document"
 )
 
 // Subfolders says what to do with the folders inside a folder.

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/thole-dev/thole/internal/document"
+	"github.com/thole-dev/thole/manifest/internal/document"
 )
 
 // Object is a Kubernetes object and the place that it came from.

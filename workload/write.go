@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"github.com/thole-dev/thole/internal/document"
+	"github.com/thole-dev/thole/manifest"
 )
 
 // WriteYAML writes the objects as one YAML stream. Equal objects give equal bytes.
@@ -130,7 +130,7 @@ func readsAs(text, want []byte) bool {
 	if got, err := yaml.YAMLToJSON(text); err != nil || !bytes.Equal(got, want) {
 		return false
 	}
-	_, err := document.Part{Text: string(text)}.Parse(new(document.Budget))
+	_, err := manifest.Load(text)
 	return err == nil
 }
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/gitops"
-	"github.com/thole-dev/thole/internal/fslink"
+	"github.com/thole-dev/thole/manifest"
 )
 
 // syncSource is the flags that say where a sync reads.
@@ -98,7 +98,7 @@ func (s *syncSource) advise(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case len(s.folders) > 0 && strings.Contains(err.Error(), fslink.ErrOutside.Error()):
+	case len(s.folders) > 0 && strings.Contains(err.Error(), manifest.ErrOutside.Error()):
 		return fmt.Errorf("%w\nName a folder that holds it all with -f, and the part to sync with --path", err)
 	case errors.Is(err, gitops.ErrAccessDenied) && strings.HasPrefix(s.git.URL, "http"):
 		return fmt.Errorf("%w\nThe token comes from --git-token-file or THOLE_GIT_TOKEN", err)

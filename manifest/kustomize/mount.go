@@ -8,7 +8,7 @@ import (
 
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
-	"github.com/thole-dev/thole/internal/fslink"
+	"github.com/thole-dev/thole/manifest/internal/fslink"
 )
 
 // mountPoint is where an fs.FS appears to kustomize. At "/", a path that

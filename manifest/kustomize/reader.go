@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
-	"github.com/thole-dev/thole/internal/document"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/internal/document"
 )
 
 // reader sees each file before kustomize does. It holds files to the loader's limits,
