@@ -10,71 +10,30 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole/internal/wire/serverset"
+	"github.com/thole-dev/thole/manifest/internal/document"
 )
 
-// expand adds the objects that value stands for: itself, or the items of a list.
-// The argument at holds only value's place.
-func (p *piece) expand(at Object, value any, itemLines []int) {
-	switch value := value.(type) {
-	case []any:
-		for i, item := range value {
-			p.expand(at.item(itemLines, i), item, nil)
+// expand adds the objects of a document. The argument at holds only the document's place.
+func (p *piece) expand(at Object, doc document.Document) {
+	for _, item := range doc.Items() {
+		o := at
+		if at.text != nil && item.Path != nil {
+			o.text = &place{at.text.locator, at.text.document, slices.Concat(at.text.path, item.Path)}
+			if o.Source.Line = item.Line; item.Line == 0 {
+				o.Source = o.Locate()
+			}
 		}
-	case map[string]any:
-		if isList(value) {
-			p.expandList(at, value, itemLines)
-			return
-		}
-		at.Unstructured = &unstructured.Unstructured{Object: value}
-		if err := checkIdentity(at); err != nil {
+		fields, isMap := item.Value.(map[string]any)
+		o.Unstructured = &unstructured.Unstructured{Object: fields}
+		if !isMap {
+			p.errs = append(p.errs, errorAt(o.Source, "expected a Kubernetes object, found %s", describe(item.Value)))
+		} else if err := checkIdentity(o); err != nil {
 			p.errs = append(p.errs, err)
-			return
+		} else {
+			dropServerFields(fields)
+			p.errs = append(p.errs, checkText(o)...)
+			p.objects = append(p.objects, o)
 		}
-		dropServerFields(value)
-		p.errs = append(p.errs, checkText(at)...)
-		p.objects = append(p.objects, at)
-	default:
-		p.errs = append(p.errs, errorAt(at.Source, "expected a Kubernetes object, found %s", describe(value)))
-	}
-}
-
-// item returns the place of a list's ith item, given the keys that lead to the list.
-func (o Object) item(lines []int, i int, keys ...string) Object {
-	if o.text == nil {
-		return o
-	}
-	steps := append(slices.Clone(keys), strconv.Itoa(i))
-	item := Object{Source: o.Source, text: &place{o.text.locator, o.text.document, slices.Concat(o.text.path, steps)}}
-	if i < len(lines) {
-		item.Source.Line = lines[i]
-	} else {
-		item.Source = o.Locate(steps...)
-	}
-	return item
-}
-
-// isList tells a list from a custom resource whose kind happens to end in "List".
-func isList(fields map[string]any) bool {
-	kind, _ := fields["kind"].(string)
-	_, hasItems := fields["items"]
-	return kind == "List" || hasItems && strings.HasSuffix(kind, "List")
-}
-
-func (p *piece) expandList(at Object, list map[string]any, itemLines []int) {
-	kind, _ := list["kind"].(string)
-	value, present := list["items"]
-	items, ok := value.([]any)
-	if !present {
-		p.errs = append(p.errs, errorAt(at.Source, "the %s has no items", kind))
-	} else if !ok && value != nil {
-		p.errs = append(p.errs, errorAt(at.Locate("items"), "the items of a %s must be a list, not %s", kind, describe(value)))
-	}
-	for i, item := range items {
-		// The server leaves the type out of the items of a typed list.
-		if fields, ok := item.(map[string]any); ok && kind != "List" && fields["kind"] == nil && fields["apiVersion"] == nil {
-			fields["apiVersion"], fields["kind"] = list["apiVersion"], strings.TrimSuffix(kind, "List")
-		}
-		p.expand(at.item(itemLines, i, "items"), item, nil)
 	}
 }
 
@@ -85,13 +44,18 @@ func objectLike(value any) bool {
 		return slices.ContainsFunc(value, objectLike)
 	case map[string]any:
 		metadata, _ := value["metadata"].(map[string]any)
-		return value["apiVersion"] != nil && value["kind"] != nil || metadata["name"] != nil || isList(value)
+		return value["apiVersion"] != nil && value["kind"] != nil || metadata["name"] != nil || document.IsList(value)
 	}
 	return false
 }
 
 func checkIdentity(o Object) error {
-	if o.Object["apiVersion"] == nil && o.Object["kind"] == nil {
+	switch items := o.Object["items"]; {
+	case document.IsList(o.Object) && items == nil:
+		return errorAt(o.Source, "the List has no items")
+	case document.IsList(o.Object):
+		return errorAt(o.Locate("items"), "the items of a %s must be a list, not %s", o.GetKind(), describe(items))
+	case o.Object["apiVersion"] == nil && o.Object["kind"] == nil:
 		return errorAt(o.Source, "not a Kubernetes object: it has no apiVersion and no kind%s", misspelling(o.Object, "kind"))
 	}
 	for _, key := range []string{"kind", "apiVersion"} {

@@ -248,7 +248,7 @@ func (p *piece) parse(file string, budget *document.Budget) {
 		}
 		p.objectLike = p.objectLike || objectLike(doc.Value)
 		at := Object{Source: Source{File: file, Line: doc.Line}, text: &place{locator: locator, document: i}}
-		p.expand(at, doc.Value, doc.ItemLines)
+		p.expand(at, doc)
 	}
 }
 

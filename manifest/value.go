@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/thole-dev/thole/internal/wire/codec"
+	"github.com/thole-dev/thole/manifest/internal/document"
 )
 
 func (l *loading) addValue(ctx context.Context, input any) error {
@@ -53,7 +54,7 @@ func (l *loading) addValue(ctx context.Context, input any) error {
 		return &Error{Source: at.Source, Err: err}
 	}
 	var p piece
-	p.expand(at, fields, nil)
+	p.expand(at, document.Document{Value: fields})
 	l.files = append(l.files, &file{name: at.Source.File, pieces: []piece{p}})
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/pager"
 )
@@ -110,26 +111,23 @@ func fetchPages(ctx context.Context, c *conn.Conn, req conn.Request, table *meta
 // decodeTable reads a table, or makes one of names from the plain object or
 // list with which some extension servers answer.
 func decodeTable(data []byte) (*metav1.Table, error) {
-	var reply struct {
-		metav1.Table
-		Items []json.RawMessage `json:"items"`
+	var table metav1.Table
+	if err := kjson.Unmarshal(data, &table); err != nil || table.Kind == "Table" {
+		return &table, err
 	}
-	if err := kjson.Unmarshal(data, &reply); err != nil || reply.Kind == "Table" {
-		return &reply.Table, err
+	items, err := [][]byte{data}, error(nil)
+	if strings.HasSuffix(table.Kind, "List") {
+		_, items, err = codec.SplitList("application/json", data)
 	}
-	if !strings.HasSuffix(reply.Kind, "List") {
-		reply.Items = []json.RawMessage{data}
-	}
-	reply.ColumnDefinitions = []metav1.TableColumnDefinition{{Name: "Name", Format: "name"}}
-	var errs []error
-	for _, item := range reply.Items {
+	table.ColumnDefinitions = []metav1.TableColumnDefinition{{Name: "Name", Format: "name"}}
+	for _, item := range items {
 		var meta metav1.PartialObjectMetadata
-		errs = append(errs, json.Unmarshal(item, &meta))
+		err = errors.Join(err, json.Unmarshal(item, &meta))
 		row := metav1.TableRow{Cells: []any{meta.Name}}
 		row.Object.Raw = item
-		reply.Rows = append(reply.Rows, row)
+		table.Rows = append(table.Rows, row)
 	}
-	return &reply.Table, errors.Join(errs...)
+	return &table, err
 }
 
 func (q getQuery) shows(column metav1.TableColumnDefinition) bool {

@@ -103,7 +103,9 @@ func (r *reader) inspect(path string, data []byte) ([]byte, error) {
 		r.syntax = r.errorIn(path, err)
 	}
 	for _, doc := range docs {
-		r.note(path, doc.Value, doc.Line, doc.ItemLines)
+		for _, item := range doc.Items() {
+			r.note(path, item.Value, item.Line)
+		}
 	}
 	var k types.Kustomization
 	if isKustomization && k.Unmarshal(data) == nil {
@@ -162,7 +164,7 @@ func (r *reader) inspectKustomization(path string, k *types.Kustomization) error
 			return limit.Err
 		}
 		for _, doc := range docs {
-			r.note("", doc.Value, 0, nil)
+			r.note("", doc.Value, 0)
 		}
 	}
 	if r.confined {
@@ -171,13 +173,8 @@ func (r *reader) inspectKustomization(path string, k *types.Kustomization) error
 	return nil
 }
 
-func (r *reader) note(path string, value any, line int, itemLines []int) {
+func (r *reader) note(path string, value any, line int) {
 	fields, _ := value.(map[string]any)
-	if items, ok := fields["items"].([]any); ok && len(items) == len(itemLines) {
-		for i, item := range items {
-			r.note(path, item, itemLines[i], nil)
-		}
-	}
 	object := unstructured.Unstructured{Object: fields}
 	kind := object.GetKind()
 	if r.resources[path] {
