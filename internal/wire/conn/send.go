@@ -121,7 +121,7 @@ func (x *exchange) attempt(ctx context.Context, whole bool) (*http.Response, err
 	transport, done := c.route(r)
 	release := func() { timer.Stop(); cancel(nil); done() }
 
-	req, err := http.NewRequestWithContext(ctx, r.Verb.method(), x.url.String(), bytes.NewReader(r.Body))
+	req, err := http.NewRequestWithContext(ctx, r.Verb.method(), x.url.String(), bytes.NewReader(r.body()))
 	if err != nil {
 		release()
 		return nil, err
