@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -195,6 +196,9 @@ func (r *run) gather() (*Result, []error) {
 func (r *run) apply(ctx context.Context, objects []manifest.Object) (*Result, error) {
 	if len(objects) == 0 && !r.opts.AllowEmpty && (len(r.opts.Delete) == 0 || r.opts.Prune) {
 		return nil, fmt.Errorf("%w; if that is meant, pass --allow-empty", ErrEmpty)
+	}
+	if empty := manifest.EmptyInputs(objects); len(empty) > 0 && r.opts.Prune && !r.opts.AllowEmpty {
+		return nil, fmt.Errorf("%s: %w; if that is meant, pass --allow-empty", strings.Join(empty, ", "), ErrEmpty)
 	}
 	return r.bounded(ctx, "apply.Run", func(ctx context.Context) (bool, error) {
 		if err := r.begin(ctx, objects); err != nil {

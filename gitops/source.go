@@ -140,6 +140,10 @@ func (f Folder) read(ctx context.Context) (Revision, error) {
 			return Revision{}, err
 		}
 	}
+	// A file that is emptied, or that gets a comment, changes what may be pruned.
+	for _, name := range manifest.EmptyInputs(objects) {
+		fmt.Fprintln(digest, name)
+	}
 	return Revision{ID: hex.EncodeToString(digest.Sum(nil)[:20]), Objects: objects}, nil
 }
 

@@ -14,7 +14,7 @@ var (
 	ErrKustomization = errors.New("this is a kustomization, which must be built")
 	// ErrSubfolders marks a folder refused under [RefuseSubfolders].
 	ErrSubfolders = errors.New("the folder has manifests in subfolders")
-	// ErrLimit marks input that is too large or too deeply nested, or whose aliases expand too far.
+	// ErrLimit marks input that is too large or too deeply nested, whose aliases expand too far, or whose build costs too much.
 	ErrLimit = document.ErrLimit
 	// ErrOutside marks a path that leads out of the file system that was given.
 	ErrOutside = fslink.ErrOutside
@@ -42,7 +42,7 @@ func errorAt(source Source, format string, args ...any) error {
 }
 
 // fileError places err in a file, without repeating the file's name.
-func fileError(file string, err error) error {
+func fileError(file string, err error) *Error {
 	if inText, ok := errors.AsType[*document.Error](err); ok {
 		return &Error{Source: Source{File: file, Line: inText.Line}, Err: inText.Err}
 	}

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -27,7 +28,7 @@ func (p *piece) expand(at Object, doc document.Document) {
 		o.Unstructured = &unstructured.Unstructured{Object: fields}
 		if !isMap {
 			p.errs = append(p.errs, errorAt(o.Source, "expected a Kubernetes object, found %s", describe(item.Value)))
-		} else if err := checkIdentity(o); err != nil {
+		} else if err := cmp.Or(checkSecretKeys(o), checkIdentity(o)); err != nil {
 			p.errs = append(p.errs, err)
 		} else {
 			dropServerFields(fields)

@@ -67,19 +67,20 @@ func (l *loading) addTree(ctx context.Context, t tree, root string) error {
 		if err := w.walk(ctx, root, 0); err != nil {
 			return err
 		}
-		names = w.found
+		if names = w.found; len(names) == 0 {
+			l.noteEmpty(root)
+		}
 	} else if isKustomization(filepath.Base(root)) {
 		return &Error{Source: Source{File: root}, Err: ErrKustomization}
+	} else if _, onDisk := t.(diskTree); !onDisk && !info.Mode().IsRegular() {
+		// A pipe on disk is what a shell's <(…) gives. In a file system it would only block.
+		return errorAt(Source{File: root}, "not a regular file")
 	}
 	for _, name := range names {
-		f, err := l.addText(ctx, name, func() (io.ReadCloser, error) { return t.open(name) })
-		if err != nil {
+		f := &file{name: name, mayBeOther: info.IsDir() && isOtherTools(filepath.Base(name))}
+		if err := l.addText(ctx, f, func() (io.ReadCloser, error) { return t.open(name) }); err != nil {
 			return err
 		}
-		if len(f.pieces) == 0 {
-			l.skip(name, "it holds no document")
-		}
-		f.mayBeOther = info.IsDir() && isOtherTools(filepath.Base(name))
 	}
 	return nil
 }
@@ -116,7 +117,7 @@ func (w *walker) firstVisit(name string, info fs.FileInfo) bool {
 }
 
 func (w *walker) walk(ctx context.Context, dir string, depth int) error {
-	if err := ctx.Err(); err != nil {
+	if err := context.Cause(ctx); err != nil {
 		return err
 	}
 	if depth > maxFolderDepth {

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/thole-dev/thole/manifest/internal/document"
+	"github.com/thole-dev/thole/manifest/internal/download"
 )
 
 // Subfolders says what to do with the folders inside a folder.
@@ -71,11 +73,13 @@ func Load(inputs ...any) ([]Object, error) {
 //   - a Go value, which is copied: an [Object], an unstructured object or map, an apply configuration,
 //     or a struct, whose zero values are left out and which needs apiVersion and kind unless it is a
 //     built-in type; or a list type of any of these;
+//   - a [Renderer], such as a kustomization;
 //   - a slice of inputs.
 //
 // A folder gives its .yaml, .yml and .json files, in the order of their names. What a server
 // wrote into an object (its uid, resourceVersion, managedFields, status and so on) is left out.
 //
+// An input with nothing in it is no fault, but the objects remember it: see [EmptyInputs].
 // If any input is at fault there are no objects, and the error holds an [*Error] for each of the
 // first few faults. If ctx ends while a reader blocks, Load returns and leaves that Read pending.
 func (l Loader) Load(ctx context.Context, inputs ...any) ([]Object, error) {
@@ -96,6 +100,7 @@ type loading struct {
 	Loader
 	budget    document.Budget
 	files     []*file
+	empty     []string
 	stdinRead bool
 	values    int
 }
@@ -110,19 +115,23 @@ type file struct {
 
 // piece is the unit of parallel work, and its result.
 type piece struct {
-	part       document.Part
+	part document.Part
+	// origin is set for rendered text, whose own lines mean nothing to the user.
+	origin     *Source
 	objects    []Object
 	errs       []error
 	objectLike bool
 }
 
 func (l *loading) add(ctx context.Context, input any) error {
-	if err := ctx.Err(); err != nil {
+	if err := context.Cause(ctx); err != nil {
 		return err
 	}
 	switch input := input.(type) {
 	case string:
 		return l.addPath(ctx, input)
+	case Renderer:
+		return l.addRendered(ctx, input)
 	case FSPath:
 		return l.addTree(ctx, fsTree{input.FS}, input.Path)
 	case fs.FS:
@@ -159,48 +168,58 @@ func (l *loading) addPath(ctx context.Context, path string) error {
 	return l.addReader(ctx, "<stdin>", l.Stdin)
 }
 
+func (l *loading) addURL(ctx context.Context, address string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return &Error{Err: fmt.Errorf("invalid URL: %w", download.WithoutURL(err))}
+	}
+	client := cmp.Or(l.HTTPClient, download.Client(nil))
+	return l.addText(ctx, &file{name: download.Name(request.URL)}, func() (io.ReadCloser, error) { return download.Open(client, request) })
+}
+
 func (l *loading) addReader(ctx context.Context, name string, r io.Reader) error {
-	_, err := l.addText(ctx, name, func() (io.ReadCloser, error) { return io.NopCloser(r), nil })
-	return err
+	return l.addText(ctx, &file{name: name}, func() (io.ReadCloser, error) { return io.NopCloser(r), nil })
 }
 
 // addText opens and reads in the background, since a terminal or a pipe can block for ever.
-func (l *loading) addText(ctx context.Context, name string, open func() (io.ReadCloser, error)) (*file, error) {
+func (l *loading) addText(ctx context.Context, f *file, open func() (io.ReadCloser, error)) error {
 	var raw []byte
 	done := make(chan error, 1)
 	go func() {
 		r, err := open()
 		if err == nil {
-			raw, err = io.ReadAll(io.LimitReader(r, l.budget.BytesLeft()+1))
+			raw, err = l.budget.Read(r)
 			err = errors.Join(err, r.Close())
 		}
 		done <- err
 	}()
 	select {
 	case <-ctx.Done():
-		return nil, fileError(name, ctx.Err())
+		return fileError(f.name, context.Cause(ctx))
 	case err := <-done:
 		if err != nil {
-			return nil, fileError(name, err)
+			return fileError(f.name, err)
 		}
-	}
-	if err := l.budget.SpendBytes(len(raw)); err != nil {
-		return nil, fileError(name, err)
 	}
 	text, err := document.Decode(raw)
 	if err != nil {
-		return nil, fileError(name, err)
+		return fileError(f.name, err)
 	}
-	parts, err := document.Split(text, extension(name) == ".json", &l.budget)
+	parts, err := document.Split(text, extension(f.name) == ".json", &l.budget)
 	if err != nil {
-		return nil, fileError(name, err)
+		return fileError(f.name, err)
 	}
-	f := &file{name: name, pieces: make([]piece, len(parts))}
+	if document.Empty(text) && !f.mayBeOther {
+		l.noteEmpty(f.name)
+	} else if len(parts) == 0 {
+		l.skip(f.name, "it holds no document")
+	}
+	f.pieces = make([]piece, len(parts))
 	for i, part := range parts {
 		f.pieces[i].part = part
 	}
 	l.files = append(l.files, f)
-	return f, nil
+	return nil
 }
 
 func (l *loading) parse(ctx context.Context) error {
@@ -238,7 +257,11 @@ func (l *loading) parse(ctx context.Context) error {
 func (p *piece) parse(file string, budget *document.Budget) {
 	docs, err := p.part.Parse(budget)
 	if err != nil {
-		p.errs, p.objectLike = []error{fileError(file, err)}, true
+		fault := fileError(file, err)
+		if p.origin != nil {
+			fault.Source = *p.origin
+		}
+		p.errs, p.objectLike = []error{fault}, true
 		return
 	}
 	locator := document.NewLocator(p.part)
@@ -248,6 +271,9 @@ func (p *piece) parse(file string, budget *document.Budget) {
 		}
 		p.objectLike = p.objectLike || objectLike(doc.Value)
 		at := Object{Source: Source{File: file, Line: doc.Line}, text: &place{locator: locator, document: i}}
+		if p.origin != nil {
+			at = Object{Source: *p.origin}
+		}
 		p.expand(at, doc)
 	}
 }
@@ -268,6 +294,7 @@ func (l *loading) collect() ([]Object, error) {
 	if len(errs) > 0 {
 		return nil, joinErrors(errs)
 	}
+	l.markIncomplete(objects)
 	if l.Selector != nil {
 		objects = slices.DeleteFunc(objects, func(o Object) bool { return !l.Selector.Matches(labels.Set(o.GetLabels())) })
 	}

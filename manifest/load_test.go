@@ -137,7 +137,7 @@ func TestDoubtIsRefusedWithPlaceAndCause(t *testing.T) {
 	}{
 		{"duplicate key", cm + "data:\n  k: a\n  k: b\n", 7, `duplicate key "k"`},
 		{"duplicate JSON key", "{\"kind\": \"A\",\n\"x\": 1,\n\"x\": 2}", 3, `duplicate key "x"`},
-		{"missing marker", cm + cm, 5, "--- missing"},
+		{"missing marker", cm + configMap("b"), 7, "--- missing"},
 		{"tab", cm + "data:\n\tk: a\n", 6, "tab"},
 		{"tab after a value", cm + "data:\n  j: a\n\tk: a\n", 7, "tab"},
 		{"no-break spaces", cm + "data:\n\u00a0\u00a0k: a\n", 6, "invisible"},

@@ -15,6 +15,8 @@ type Object struct {
 	Source Source
 
 	text *place
+	// empty is what [EmptyInputs] returns. It is a pointer so that objects can be compared.
+	empty *[]string
 }
 
 // place is where an object stands within a part of a file.

@@ -47,7 +47,7 @@ func (l *loading) addValue(ctx context.Context, input any) error {
 
 	at := Object{Source: Source{File: l.nextValueName()}}
 	if loaded, ok := input.(*Object); ok && loaded.Source.File != "" {
-		at.Source, at.text = loaded.Source, loaded.text
+		at = *loaded
 	}
 	fields, err := toFields(input)
 	if err != nil {

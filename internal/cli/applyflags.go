@@ -71,7 +71,7 @@ func (f *applyFlags) addApplyFlags(cmd *cobra.Command) {
 	f.addRunFlags(cmd, "Track the objects as the set of this name, whose record is kept in the namespace")
 	flags, o := cmd.Flags(), &f.options
 	flags.BoolVar(&o.Prune, "prune", false, "Delete the set's members that are no longer in the input")
-	flags.BoolVar(&o.AllowEmpty, "allow-empty", false, "Accept an input without objects")
+	flags.BoolVar(&o.AllowEmpty, "allow-empty", false, "Accept an input without objects, and prune even if one of several inputs is empty")
 	flags.BoolVar(&o.Wait, "wait", false, "Wait until every object is ready")
 	flags.BoolVar(&f.force, "force-conflicts", false, "Take fields from other managers, and objects from other sets")
 	flags.StringSliceVar(&o.TakeOver, "take-over", nil, "Make all fields of this manager ours, such as helm or kubectl; may be repeated")
@@ -98,7 +98,7 @@ func (f *applyFlags) prepare(ctx context.Context, a *app) (*thole.Client, []mani
 	if f.recreate {
 		o.Recreate = apply.RecreateOnChange
 	}
-	objects, err := f.load(ctx, a)
+	objects, err := f.loadWithin(ctx, a, &o.Timeout)
 	if err != nil {
 		return nil, nil, err
 	}

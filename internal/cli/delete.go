@@ -75,7 +75,7 @@ func objectsToDelete(ctx context.Context, a *app, f *runFlags, args []string) ([
 	case ways != 1:
 		return nil, usagef("say what to delete in one way: by -f or -k, as KIND/NAME, or by --applyset NAME")
 	case f.given():
-		return f.load(ctx, a)
+		return f.loadWithin(ctx, a, &f.options.Timeout)
 	case f.selector != "":
 		return nil, usagef("-l picks among the objects of -f and -k, and cannot be used without them")
 	case len(args) == 0:

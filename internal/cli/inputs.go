@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -57,16 +58,13 @@ func (in *inputs) load(ctx context.Context, a *app) ([]manifest.Object, error) {
 	} else if !in.recursive {
 		loader.Subfolders = manifest.SkipSubfolders
 	}
-	objects, err := loader.Load(ctx, in.files)
+	folders := make([]kustomize.Folder, len(in.kustomizations))
+	for i, dir := range in.kustomizations {
+		folders[i].Path = dir
+	}
+	objects, err := loader.Load(ctx, in.files, folders)
 	if err != nil {
 		return nil, withInputAdvice(err)
-	}
-	for _, dir := range in.kustomizations {
-		built, err := kustomize.Build(ctx, dir)
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, built...)
 	}
 	all := len(objects)
 	objects = slices.DeleteFunc(objects, func(o manifest.Object) bool {
@@ -76,6 +74,19 @@ func (in *inputs) load(ctx context.Context, a *app) ([]manifest.Object, error) {
 		return nil, fmt.Errorf("no object matches -l %s (the input has %d)", in.selector, all)
 	}
 	return objects, nil
+}
+
+// loadWithin is load under a command's --timeout, if that is positive. It takes the whole seconds that it has used off the timeout.
+func (in *inputs) loadWithin(ctx context.Context, a *app, timeout *time.Duration) ([]manifest.Object, error) {
+	if *timeout <= 0 {
+		return in.load(ctx, a)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, *timeout, fmt.Errorf("timed out after %v while reading the input", *timeout))
+	defer cancel()
+	start := time.Now()
+	objects, err := in.load(ctx, a)
+	*timeout = max(*timeout-time.Since(start).Truncate(time.Second), time.Millisecond)
+	return objects, err
 }
 
 func withInputAdvice(err error) error {

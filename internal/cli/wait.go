@@ -92,7 +92,7 @@ func (q *waitQuery) check(args []string) error {
 func (q *waitQuery) targets(ctx context.Context, a *app, args []string) (*thole.Client, []status.Target, error) {
 	var targets []status.Target
 	if q.in.given() {
-		objects, err := q.in.load(ctx, a)
+		objects, err := q.in.loadWithin(ctx, a, &q.timeout)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -2,254 +2,177 @@ package kustomize
 
 import (
 	"bytes"
-	"context"
-	"encoding/base64"
 	"errors"
 	"io"
+	"net/http"
+	"net/url"
+	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
-	"unicode/utf8"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/kustomize/api/konfig"
-	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/internal/document"
+	"github.com/thole-dev/thole/manifest/internal/download"
 )
 
-// reader sees each file before kustomize does. It holds files to the loader's limits,
-// and notes what kustomize does not keep: where objects began, and which text is secret.
+// reader is kustomize's file system and network, in the child. It reads each file before kustomize does,
+// holds it to the loader's rules and limits, and hands on a text that kustomize cannot misread.
 type reader struct {
+	// FileSystem is empty. It answers the calls that a build does not need.
 	filesys.FileSystem
-	stopped  func() error
-	name     func(path string) string // as the user knows it
-	confined bool
-	budget   document.Budget
+	job    job
+	ask    func(message) reply
+	client *http.Client
+	// budget counts what is parsed or downloaded, and output what is built.
+	budget, output document.Budget
 
-	top       string          // the first kustomization
-	resources map[string]bool // paths listed as resources
-	origins   map[string][]origin
-	secrets   []string
+	resolved       map[string]reply          // by any path
+	files          map[string][]byte         // by resolved path, as they were read
+	prepared       map[string][]byte         // by resolved path, as kustomize gets them
+	asData         map[string]bool           // files that a generator takes byte for byte
+	downloads      map[string]preparation    // by URL
+	kustomizations map[string]*kustomization // by resolved folder
 
-	// Kustomize hides the errors of its file system behind its own guesses.
-	refusal error
-	// syntax is a fault in a manifest, for when kustomize fails too and names no line.
-	syntax error
+	top    string // the first kustomization's file
+	byKind map[string][]*resource
+	empty  []string
+	// masked is set once a text has needed [document.Mask], and sawSecret once one has mentioned a Secret.
+	masked, sawSecret bool
+
+	// Kustomize hides the errors of its file system behind its own guesses, so they are kept here.
+	// A refusal ends the build. A failed download does not, since the URL may be a git repository's.
+	refusal, failedDownload error
 }
 
-type origin struct {
-	name   string
-	source manifest.Source
+// preparation checks a file, and returns what kustomize is to read in its place.
+type preparation func(name string, raw []byte) ([]byte, error)
+
+func newReader(j job, ask func(message) reply) *reader {
+	return &reader{
+		FileSystem: filesys.MakeFsInMemory(), job: j, ask: ask,
+		resolved: map[string]reply{}, files: map[string][]byte{}, prepared: map[string][]byte{}, asData: map[string]bool{},
+		downloads: map[string]preparation{}, kustomizations: map[string]*kustomization{}, byKind: map[string][]*resource{},
+	}
 }
 
-func newReader(ctx context.Context, files filesys.FileSystem, name func(string) string) *reader {
-	return &reader{FileSystem: files, stopped: ctx.Err, name: name, resources: map[string]bool{}, origins: map[string][]origin{}}
+// name returns a path as the user knows it.
+func (r *reader) name(path string) string {
+	if r.job.Confined {
+		return unmount(path)
+	}
+	if relative, err := filepath.Rel(r.job.Dir, path); err == nil {
+		return filepath.Join(r.job.Shown, relative)
+	}
+	return path
 }
 
-// ReadFile is the only way in which a build reads a file.
+func (r *reader) CleanedAbs(path string) (filesys.ConfirmedDir, string, error) {
+	answer, known := r.resolved[path]
+	if !known {
+		answer = r.ask(message{Resolve: path})
+		r.resolved[path] = answer
+	}
+	if answer.Fault != nil {
+		return "", "", answer.Fault
+	}
+	return filesys.ConfirmedDir(answer.Dir), answer.Base, nil
+}
+
+func (r *reader) IsDir(path string) bool {
+	_, base, err := r.CleanedAbs(path)
+	return err == nil && base == ""
+}
+
+// ReadFile is the only way in which kustomize reads a file.
 func (r *reader) ReadFile(path string) ([]byte, error) {
+	// The kustomization of a remote base can be loaded only now that git has fetched it.
+	_, known := r.files[path]
+	if !known && r.refusal == nil && slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path)) {
+		_, r.refusal = r.load(filepath.Dir(path), 0)
+	}
 	if r.refusal != nil {
 		return nil, r.refusal
 	}
-	data, err := r.read(path)
-	if err == nil {
-		data, err = r.inspect(path, data)
-		r.refusal = err
-	} else if errors.Is(err, manifest.ErrLimit) {
-		r.refusal = r.errorIn(path, err)
+	if data, ok := r.prepared[path]; ok && !r.asData[path] {
+		return data, nil
 	}
+	data, err := r.read(path)
+	r.refusal = err
 	return data, err
 }
 
 func (r *reader) read(path string) ([]byte, error) {
-	if err := r.stopped(); err != nil {
-		return nil, err
+	if data, ok := r.files[path]; ok {
+		return data, nil
 	}
-	file, err := r.Open(path)
+	answer := r.ask(message{Read: path})
+	if answer.Fault != nil {
+		return nil, errorIn(r.name(path), answer.Fault)
+	}
+	r.files[path] = answer.Data
+	r.sawSecret = r.sawSecret || mentionsSecret(answer.Data)
+	return answer.Data, nil
+}
+
+// prepare reads the file at a resolved path, and stores what kustomize is to get for it.
+func (r *reader) prepare(path string, with preparation) error {
+	raw, err := r.read(path)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	data, err := io.ReadAll(io.LimitReader(file, r.budget.BytesLeft()+1))
-	return data, errors.Join(err, file.Close(), r.budget.SpendBytes(len(data)))
-}
-
-func (r *reader) errorIn(path string, err error) error {
-	if inText, ok := errors.AsType[*document.Error](err); ok {
-		return &manifest.Error{Source: manifest.Source{File: r.name(path), Line: inText.Line}, Err: inText.Err}
-	}
-	return &manifest.Error{Source: manifest.Source{File: r.name(path)}, Err: err}
-}
-
-func (r *reader) inspect(path string, data []byte) ([]byte, error) {
-	isKustomization := slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path))
-	isManifest := isKustomization || r.resources[path]
-	text, err := document.Decode(data)
-	var docs []document.Document
-	if err == nil {
-		// Of UTF-16, kustomize would keep the first document and drop the rest.
-		if isManifest && (!utf8.Valid(data) || bytes.ContainsAny(data, "\x00\ufeff")) {
-			data = []byte(strings.ReplaceAll(text, "\n\ufeff", "\n"))
-		}
-		docs, err = r.parse(text)
-	}
-	switch {
-	case errors.Is(err, manifest.ErrLimit):
-		return nil, r.errorIn(path, err)
-	case err != nil && isManifest && r.syntax == nil:
-		r.syntax = r.errorIn(path, err)
-	}
-	for _, doc := range docs {
-		for _, item := range doc.Items() {
-			r.note(path, item.Value, item.Line)
-		}
-	}
-	var k types.Kustomization
-	if isKustomization && k.Unmarshal(data) == nil {
-		if err := r.inspectKustomization(path, &k); err != nil {
-			return nil, r.errorIn(path, err)
-		}
-	}
-	return data, nil
-}
-
-// parse goes on after a fault, since kustomize may accept it and then meet what is past a limit.
-func (r *reader) parse(text string) ([]document.Document, error) {
-	parts, fault := document.Split(text, false, &r.budget)
-	var all []document.Document
-	for _, part := range parts {
-		docs, err := part.Parse(&r.budget)
-		if errors.Is(err, manifest.ErrLimit) {
-			return nil, err
-		}
-		if fault == nil {
-			fault = err
-		}
-		all = append(all, docs...)
-	}
-	return all, fault
-}
-
-func (r *reader) inspectKustomization(path string, k *types.Kustomization) error {
-	k.FixKustomization()
-	if r.top == "" {
-		r.top = path
-	}
-	for _, resource := range k.Resources {
-		if dir, base, err := r.CleanedAbs(filepath.Join(filepath.Dir(path), resource)); err == nil {
-			r.resources[dir.Join(base)] = true
-		}
-	}
-	for _, generator := range k.SecretGenerator {
-		for _, literal := range generator.LiteralSources {
-			r.secrets = append(r.secrets, literal[strings.Index(literal, "=")+1:])
-		}
-	}
-	if len(k.HelmCharts) > 0 || len(k.HelmChartInflationGenerator) > 0 {
-		return errors.New("helmCharts would run Helm, which is not done here; render the chart first")
-	}
-	inline := slices.Concat(k.Generators, k.Transformers, k.Validators)
-	for _, patch := range slices.Concat(k.Patches, k.PatchesJson6902) { //nolint:staticcheck // Kustomize still builds the deprecated fields.
-		inline = append(inline, patch.Patch)
-	}
-	for _, patch := range k.PatchesStrategicMerge { //nolint:staticcheck // As above.
-		inline = append(inline, string(patch))
-	}
-	for _, text := range inline {
-		docs, err := r.parse(text)
-		if limit, ok := errors.AsType[*document.Error](err); ok && errors.Is(err, manifest.ErrLimit) {
-			return limit.Err
-		}
-		for _, doc := range docs {
-			r.note("", doc.Value, 0)
-		}
-	}
-	if r.confined {
-		return r.checkConfined(filepath.Dir(path), k)
+	if r.prepared[path], err = with(r.name(path), raw); err != nil {
+		return errorIn(r.name(path), err)
 	}
 	return nil
 }
 
-func (r *reader) note(path string, value any, line int) {
-	fields, _ := value.(map[string]any)
-	object := unstructured.Unstructured{Object: fields}
-	kind := object.GetKind()
-	if r.resources[path] {
-		r.origins[kind] = append(r.origins[kind], origin{object.GetName(), manifest.Source{File: r.name(path), Line: line}})
-	}
-	if kind != "Secret" {
-		return
-	}
-	for _, key := range []string{"data", "stringData"} {
-		values, _ := fields[key].(map[string]any)
-		for _, value := range values {
-			if text, ok := value.(string); ok {
-				r.secrets = append(r.secrets, strings.Split(text, "\n")...)
-			}
-		}
+// prepareDownload notes how to prepare a remote file, if kustomize comes to fetch it.
+func (r *reader) prepareDownload(address string, with preparation) {
+	if parsed, err := url.ParseRequestURI(address); err == nil {
+		r.downloads[parsed.String()] = with
 	}
 }
 
-// sourceOf finds the resource that an object began as: prefixes and suffixes leave its name inside the new one.
-func (r *reader) sourceOf(object *unstructured.Unstructured) manifest.Source {
-	var best origin
-	certain := false
-	name := object.GetName()
-	for _, candidate := range r.origins[object.GetKind()] {
-		switch {
-		case !strings.Contains(name, candidate.name):
-		case len(candidate.name) > len(best.name):
-			best, certain = candidate, true
-		case len(candidate.name) == len(best.name) && candidate.source != best.source:
-			certain = false
-		}
+// RoundTrip is the only way in which kustomize fetches a file.
+func (r *reader) RoundTrip(request *http.Request) (*http.Response, error) {
+	name := download.Name(request.URL)
+	if r.refusal == nil && r.job.Confined {
+		r.refusal = errorIn(r.top, refuseRemote(name))
 	}
-	if !certain {
-		return manifest.Source{File: r.name(r.top)}
+	if r.refusal != nil {
+		return nil, r.refusal
 	}
-	return best.source
+	body, err := download.Open(r.client, request)
+	if err != nil && !os.IsTimeout(err) {
+		r.failedDownload = errorIn(name, err)
+		return nil, r.failedDownload
+	}
+	var data []byte
+	if err == nil {
+		defer body.Close()
+		data, err = r.budget.Read(body)
+		r.sawSecret = r.sawSecret || mentionsSecret(data)
+	}
+	if with := r.downloads[request.URL.String()]; err == nil && with != nil {
+		data, err = with(name, data)
+	}
+	if err != nil {
+		r.refusal = errorIn(name, err)
+		return nil, r.refusal
+	}
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(data))}, nil
 }
 
-var (
-	urlCredentials = regexp.MustCompile(`://[^/\s@]+@`)
-	// Kustomize quotes whole configurations, patches, literals and lines of env files.
-	quotedInput = []*regexp.Regexp{
-		regexp.MustCompile("(?s)(with config: `).*(\n`: )"),
-		regexp.MustCompile(`(?s)(\[patch: ").*("\])`),
-		regexp.MustCompile(`(?s)(literal sources \[).*(\]: )`),
-		regexp.MustCompile(`(?s)(invalid literal source ).*(, expected)`),
-		regexp.MustCompile(`(?s)(invalid utf8 bytes: ).*()`),
+// errorIn places err in a file, unless it has a place.
+func errorIn(name string, err error) *manifest.Error {
+	if placed, ok := errors.AsType[*manifest.Error](err); ok {
+		return placed
 	}
-)
-
-// explain returns the best account of a build's failure, or nil if it did not fail.
-func (r *reader) explain(err error, dir string) error {
-	switch {
-	case r.refusal != nil:
-		return r.refusal
-	case err == nil:
-		return nil
-	case r.stopped() != nil:
-		return r.stopped()
-	case r.syntax != nil && strings.Contains(strings.ToLower(err.Error()), "yaml:"):
-		return r.syntax
+	if inText, ok := errors.AsType[*document.Error](err); ok {
+		return &manifest.Error{Source: manifest.Source{File: name, Line: inText.Line}, Err: inText.Err}
 	}
-	message := urlCredentials.ReplaceAllString(err.Error(), "://")
-	for _, quoted := range quotedInput {
-		message = quoted.ReplaceAllString(message, "${1}…${2}")
-	}
-	slices.SortFunc(r.secrets, func(a, b string) int { return len(b) - len(a) })
-	for _, secret := range r.secrets {
-		// A shorter one would blot out ordinary words.
-		if secret = strings.TrimSpace(secret); len(secret) >= 4 {
-			message = strings.NewReplacer(secret, "***", base64.StdEncoding.EncodeToString([]byte(secret)), "***").Replace(message)
-		}
-	}
-	if r.confined {
-		message = strings.NewReplacer(mountPoint+string(filepath.Separator), "", mountPoint, ".").Replace(message)
-	}
-	return &manifest.Error{Source: manifest.Source{File: dir}, Err: errors.New(message)}
+	return &manifest.Error{Source: manifest.Source{File: name}, Err: err}
 }

@@ -3,8 +3,10 @@ package document
 import (
 	"maps"
 	"reflect"
+	"strconv"
 
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // convert turns a syntax tree that has been measured into values. Each alias gets a copy of its own.
@@ -73,7 +75,7 @@ func mapping(n *yaml.Node, depth int) (any, *Error) {
 			}
 			continue
 		}
-		if _, taken := fields[key]; taken && !merged[key] {
+		if first, taken := fields[key]; taken && !merged[key] && !reflect.DeepEqual(first, value) {
 			return nil, duplicate(key, keyNode.Line, depth)
 		}
 		delete(merged, key)
@@ -83,10 +85,24 @@ func mapping(n *yaml.Node, depth int) (any, *Error) {
 }
 
 func duplicate(key string, line, depth int) *Error {
-	if depth == 0 && (key == "apiVersion" || key == "kind") {
+	if depth == 0 && (key == "apiVersion" || key == "kind" || key == "metadata") {
 		return errorAt(line, "duplicate key %q; is a --- missing between two objects?", key)
 	}
-	return errorAt(line, "duplicate key %q", key)
+	return errorAt(line, "duplicate key %s, with another value", quoteKey(key))
+}
+
+// DataKeyRule says in words what [IsDataKey] checks.
+const DataKeyRule = "may have only letters, digits, '-', '_' and '.'"
+
+// IsDataKey reports whether a Secret or a ConfigMap can have that key.
+func IsDataKey(key string) bool { return len(validation.IsConfigMapKey(key)) == 0 }
+
+// quoteKey leaves out a key that looks like none, since it may be a value that has slipped into its place.
+func quoteKey(key string) string {
+	if IsDataKey(key) || len(validation.IsQualifiedName(key)) == 0 {
+		return strconv.Quote(key)
+	}
+	return "on this line"
 }
 
 func isMerge(key *yaml.Node) bool {
@@ -117,7 +133,7 @@ func merge(fields map[string]any, merged map[string]bool, from any, line int) *E
 		}
 	}
 	if disputed != nil {
-		return errorAt(line, "key %q is set both above this merge key (<<) and by it, and tools disagree on which wins; put << first", *disputed)
+		return errorAt(line, "key %s is set both above this merge key (<<) and by it, and tools disagree on which wins; put << first", quoteKey(*disputed))
 	}
 	return nil
 }

@@ -64,8 +64,8 @@ func Split(text string, jsonFile bool, budget *Budget) ([]Part, error) {
 		// Files joined by cat keep their byte-order marks.
 		bare := strings.TrimPrefix(line, byteOrderMark)
 		if isMarker(bare) {
-			if content && budget.parts.Add(1) > maxParts {
-				return nil, errorAt(number, "%w: more than %d documents", ErrLimit, maxParts)
+			if content && budget.parts.Add(1) > MaxDocuments {
+				return nil, errorAt(number, "%w: more than %d documents", ErrLimit, MaxDocuments)
 			}
 			flush(at)
 			if !blank(bare[3:]) {
@@ -77,6 +77,17 @@ func Split(text string, jsonFile bool, budget *Budget) ([]Part, error) {
 	}
 	flush(len(text))
 	return parts, nil
+}
+
+// Empty reports whether text from [Decode] has neither a value nor a comment, as when the program that should write it has failed.
+func Empty(text string) bool {
+	for word := range strings.FieldsSeq(text) {
+		// jq and yq print null for what they do not find.
+		if word != "---" && word != "..." && word != "null" {
+			return false
+		}
+	}
+	return true
 }
 
 func isMarker(line string) bool {
@@ -111,10 +122,11 @@ func (p Part) parse(budget *Budget) ([]Document, *Error) {
 		}
 		return []Document{doc}, nil
 	}
-	return p.parseTrees(budget)
+	return p.parseTrees(budget, func(*yaml.Node) {})
 }
 
-func (p Part) parseTrees(budget *Budget) ([]Document, *Error) {
+// parseTrees calls adjust on each syntax tree before it makes values of it.
+func (p Part) parseTrees(budget *Budget, adjust func(root *yaml.Node)) ([]Document, *Error) {
 	if len(p.Text) > largePart {
 		budget.large.Lock()
 		defer budget.large.Unlock()
@@ -131,6 +143,7 @@ func (p Part) parseTrees(budget *Budget) ([]Document, *Error) {
 		if err := budget.spendTree(root); err != nil {
 			return nil, err
 		}
+		adjust(root)
 		value, err := convert(root, 0)
 		if err != nil {
 			return nil, err

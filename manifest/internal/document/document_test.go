@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"go.yaml.in/yaml/v3"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"pgregory.net/rapid"
 	kyaml "sigs.k8s.io/yaml"
@@ -119,7 +120,7 @@ func checkBlock(t failer, text string) bool {
 		return false
 	}
 	var budget Budget
-	want, err := Part{Text: text, Line: 1}.parseTrees(&budget)
+	want, err := Part{Text: text, Line: 1}.parseTrees(&budget, func(*yaml.Node) {})
 	if err != nil || len(want) != 1 {
 		t.Fatalf("%q: the fast path gives %#v; the library %#v, error %v", text, got, want, err)
 	}
@@ -183,7 +184,7 @@ func FuzzAgreesWithKubectl(f *testing.F) {
 		}
 		text, _ := Decode([]byte(raw))
 		parts, _ := Split(text, false, &Budget{})
-		if len(docs) != 1 || loneTag.MatchString(text) || strings.Contains(text, byteOrderMark) {
+		if len(docs) != 1 || loneTag.MatchString(text) || strings.ContainsAny(text, byteOrderMark+"\u0085") {
 			return
 		}
 		want, err := asKubectl(parts[0].Text)

@@ -4,13 +4,18 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-var errJSONComment = errors.New("invalid JSON: it has no comments")
+var (
+	errJSONComment = errors.New("invalid JSON: it has no comments")
+	// quotedCharacter matches what the library's errors quote of the text.
+	quotedCharacter = regexp.MustCompile(" '.*'| `.*`")
+)
 
 // jsonReader builds the same trees as the YAML parser, which itself rejects some
 // valid JSON (surrogate pairs, long keys, several values in a row).
@@ -26,8 +31,8 @@ func parseJSON(text string) ([]*yaml.Node, *Error) {
 	r.decoder.UseNumber()
 	var roots []*yaml.Node
 	for strings.TrimLeft(text[r.offset:], " \t\n") != "" {
-		if len(roots) == maxParts {
-			return nil, errorAt(r.line, "%w: more than %d documents", ErrLimit, maxParts)
+		if len(roots) == MaxDocuments {
+			return nil, errorAt(r.line, "%w: more than %d documents", ErrLimit, MaxDocuments)
 		}
 		root, err := r.value(0)
 		if err != nil {
@@ -59,7 +64,7 @@ func (r *jsonReader) token() (json.Token, *Error) {
 	case (rest[0] == '}' || rest[0] == ']') && strings.HasSuffix(strings.TrimRight(r.text[:end], " \t\n"), ","):
 		return nil, errorAt(line, "invalid JSON: a comma comes before the closing %c", rest[0])
 	}
-	return nil, errorAt(line, "invalid JSON: %w", err)
+	return nil, errorAt(line, "invalid JSON: %s", quotedCharacter.ReplaceAllString(err.Error(), ""))
 }
 
 func (r *jsonReader) value(depth int) (*yaml.Node, *Error) {

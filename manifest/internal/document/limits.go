@@ -1,8 +1,10 @@
 package document
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,12 +18,13 @@ var ErrLimit = errors.New("input is past a limit")
 const (
 	// MaxBytes bounds all the text that shares a Budget, with aliases expanded.
 	MaxBytes = 128 << 20
+	// MaxDocuments bounds the documents that share a Budget.
+	MaxDocuments = 250_000
 	// maxValues bounds the keys, scalars, lists and maps that share a Budget.
 	maxValues = 3_000_000
 	// maxSeparators bounds a part's syntax tree, which is built before values can be counted.
 	maxSeparators = 1_000_000
 	maxDepth      = 200
-	maxParts      = 250_000
 	largePart     = 256 << 10
 	// maxExpansion bounds what the aliases of one document stand for.
 	maxExpansion = 16 << 20
@@ -36,8 +39,11 @@ type Budget struct {
 	large sync.Mutex
 }
 
-// BytesLeft returns how much more text is allowed.
-func (b *Budget) BytesLeft() int64 { return max(0, MaxBytes-b.bytes.Load()) }
+// Read returns all that r holds, and counts it.
+func (b *Budget) Read(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, max(0, MaxBytes-b.bytes.Load())+1))
+	return data, cmp.Or(err, b.SpendBytes(len(data)))
+}
 
 // SpendBytes counts text that was read.
 func (b *Budget) SpendBytes(n int) error {

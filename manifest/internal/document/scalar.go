@@ -111,7 +111,7 @@ func checkPlainKey(key string) error {
 	switch value := resolve(key).(type) {
 	case string:
 		if strings.HasPrefix(key, "\u00a0") || strings.HasPrefix(key, byteOrderMark) {
-			return fmt.Errorf("key %+q starts with an invisible character; indent with plain spaces", key)
+			return fmt.Errorf("a key starts with the invisible character %U; indent with plain spaces", []rune(key)[0])
 		}
 		return nil
 	case nil:

@@ -14,9 +14,16 @@ import (
 var errTemplate = errors.New("unrendered template ({{ … }}): render it first, or quote the text if the braces are meant")
 
 func parseYAML(text string) ([]*yaml.Node, *Error) {
-	roots, err := decodeYAML(text)
+	masked, err := Mask(text)
 	if err != nil {
-		return nil, explain(text, err)
+		return nil, &Error{Line: 1, Err: err}
+	}
+	roots, err := decodeYAML(masked)
+	if err != nil {
+		return nil, explain(masked, err)
+	}
+	if masked != text {
+		unmaskTrees(roots)
 	}
 	return roots, nil
 }

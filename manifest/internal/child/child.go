@@ -1,0 +1,162 @@
+// Package child runs work on untrusted input in a second process of the running program. A goroutine
+// cannot be stopped, and it takes the whole program down if it overflows its stack or runs out of memory.
+package child
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/thole-dev/thole/manifest/internal/document"
+)
+
+const (
+	maxTime   = 2 * time.Minute
+	maxMemory = 768 << 20
+	maxStack  = 64 << 20
+
+	// variable names, in a child's environment, the work that it is for.
+	variable = "THOLE_CHILD"
+	// greeting ends whatever the program's other packages print as they are initialized.
+	greeting = "\x00thole child\n"
+	// exitMemory is the exit code of a child that has reached maxMemory.
+	exitMemory = 86
+)
+
+// Conn carries Go values between the two processes.
+type Conn struct {
+	*gob.Encoder
+	*gob.Decoder
+}
+
+// Run starts a child for the work of that name, and calls talk. The child is killed when talk returns,
+// when ctx ends, and at the limits of time and memory. Nothing that it prints is passed on, as that may quote its input.
+func Run(ctx context.Context, name string, talk func(Conn) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, maxTime, fmt.Errorf("%w: the build takes more than %.0f minutes", document.ErrLimit, maxTime.Minutes()))
+	defer cancel()
+	program, err := executable()
+	if err != nil {
+		return err
+	}
+	var stderr head
+	cmd := exec.CommandContext(ctx, program)
+	cmd.Args = []string{"thole-" + name}
+	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), variable+"="+name), &stderr, time.Second
+	killDescendantsToo(cmd)
+	in, inErr := cmd.StdinPipe()
+	out, outErr := cmd.StdoutPipe()
+	if err := cmp.Or(inErr, outErr); err != nil {
+		return err
+	}
+	if err := cmd.Start(); err != nil {
+		return cmp.Or(context.Cause(ctx), fmt.Errorf("cannot start a process for the build: %w", err))
+	}
+	// Talk may be held up by a file system that does not answer.
+	done := make(chan error, 1)
+	go func() {
+		replies := bufio.NewReader(out)
+		line, err := "", error(nil)
+		for err == nil && !strings.HasSuffix(line, greeting) {
+			line, err = replies.ReadString('\n')
+		}
+		if err == nil {
+			err = talk(Conn{gob.NewEncoder(in), gob.NewDecoder(replies)})
+		}
+		done <- err
+	}()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	stopped := context.Cause(ctx)
+	cancel()
+	_ = cmd.Wait() // The exit code tells more than this error.
+	switch printed := string(stderr); {
+	case err == nil:
+		return nil
+	case stopped != nil:
+		return stopped
+	case cmd.ProcessState.ExitCode() == exitMemory:
+		return fmt.Errorf("%w: the build needs more than %d MiB of memory", document.ErrLimit, maxMemory>>20)
+	case strings.Contains(printed, "out of memory"), strings.Contains(printed, "cannot allocate memory"):
+		return fmt.Errorf("%w: the build needs more memory than the system allows", document.ErrLimit)
+	case strings.Contains(printed, "stack overflow"):
+		return fmt.Errorf("%w: the build nests without end; does an alias (*) stand inside its own anchor?", document.ErrLimit)
+	}
+	return fmt.Errorf("the process of the build ended early (%s): %w", cmd.ProcessState, err)
+}
+
+func executable() (string, error) {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, setting := range info.Settings {
+			if setting.Key == "-buildmode" && setting.Value != "exe" && setting.Value != "pie" {
+				return "", fmt.Errorf("a build runs in a second process of this program, which cannot be started in the build mode %s", setting.Value)
+			}
+		}
+	}
+	// This name still leads to the running program after an upgrade has replaced its file.
+	const self = "/proc/self/exe"
+	if _, err := os.Stat(self); err == nil && runtime.GOOS == "linux" {
+		return self, nil
+	}
+	return os.Executable()
+}
+
+// head keeps the start of what is written to it.
+type head []byte
+
+func (h *head) Write(p []byte) (int, error) {
+	*h = append(*h, p[:min(len(p), 1<<20-len(*h))]...)
+	return len(p), nil
+}
+
+// Serve does the work and exits, if this process is a child for the work of that name. In any other process it does nothing.
+// A package calls it as it is initialized, so that the child never reaches the program's main function.
+func Serve(name string, work func(Conn) error) {
+	if os.Getenv(variable) != name {
+		return
+	}
+	_ = os.Unsetenv(variable) // Programs that the work starts are not children in this sense.
+	// The parent decides what a signal to the whole group means.
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// If memory runs out on Linux, the kernel is to choose this process.
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
+	debug.SetMaxStack(maxStack)
+	debug.SetMemoryLimit(maxMemory * 7 / 8)
+	go watchMemory()
+	requests, pipe := io.Pipe()
+	go func() {
+		_, _ = io.Copy(pipe, os.Stdin)
+		os.Exit(1) // The parent is gone.
+	}()
+	out := os.Stdout
+	os.Stdout = os.Stderr
+	_, err := out.WriteString(greeting)
+	if err := errors.Join(err, work(Conn{gob.NewEncoder(out), gob.NewDecoder(requests)})); err != nil {
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func watchMemory() {
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	for range time.Tick(5 * time.Millisecond) {
+		if metrics.Read(samples); samples[0].Value.Uint64()-samples[1].Value.Uint64() > maxMemory {
+			os.Exit(exitMemory)
+		}
+	}
+}
