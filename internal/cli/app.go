@@ -17,6 +17,9 @@ type app struct {
 	sandbox   bool
 	connected *thole.Client
 
+	// document is the result for -o json or yaml. It is printed when the command has ended, with its errors.
+	document any
+
 	notes    sync.Mutex
 	noteSink func(line string) // takes the place of errOut while a live display owns it
 	warned   sync.Map

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"regexp"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -57,8 +58,24 @@ func (f *runFlags) check(a *app) error {
 		o.Timeout = -1
 	}
 	o.Namespace = a.config.Namespace
-	o.DryRun = map[string]apply.DryRun{"server": apply.DryRunServer, "true": apply.DryRunServer, "client": apply.DryRunClient}[f.dryRun]
+	o.DryRun = dryRunOf(f.dryRun)
 	return nil
+}
+
+func dryRunOf(flag string) apply.DryRun {
+	return map[string]apply.DryRun{"server": apply.DryRunServer, "true": apply.DryRunServer, "client": apply.DryRunClient}[flag]
+}
+
+// mayNotWrite matches the server's refusals for lack of a right to write. Admission
+// and quotas answer 403 too, but there the dry run has found what it is for.
+var mayNotWrite = regexp.MustCompile(`cannot (create|update|patch|delete) resource|attempting to grant RBAC permissions`)
+
+// advise adds the way out to a run's error.
+func (f *runFlags) advise(err error) error {
+	if err != nil && f.options.DryRun == apply.DryRunServer && mayNotWrite.MatchString(err.Error()) {
+		return withAdvice(err, "The server's dry run takes the right to write. With --dry-run=client, the right to read is enough.")
+	}
+	return err
 }
 
 // applyFlags are the same for apply and diff, so that one command line serves both.

@@ -19,12 +19,12 @@ type runReport struct {
 	display   progressDisplay
 	lines     io.Writer
 	namespace string
-	format    string
+	flags     *runFlags
 	dry       bool
 }
 
 func (a *app) startReport(title string, total int, namespace string, f *runFlags) *runReport {
-	r := &runReport{a: a, display: a.startProgress(title, total), namespace: namespace, format: f.output, dry: f.options.DryRun != apply.DryRunNone}
+	r := &runReport{a: a, display: a.startProgress(title, total), namespace: namespace, flags: f, dry: f.options.DryRun != apply.DryRunNone}
 	r.lines = r.display.Writer(a.out)
 	return r
 }
@@ -47,7 +47,7 @@ func (r *runReport) event(e apply.Event) {
 		if e.Change.Err != nil {
 			shown.Phase, shown.Reason = progress.Failed, errors.Unwrap(e.Change.Err).Error()
 		}
-		if r.format == "" {
+		if r.flags.output == "" {
 			_, _ = io.WriteString(r.lines, r.line(e.Change)) // A closed stdout is reported when the command ends.
 		}
 	}
@@ -71,12 +71,14 @@ func (r *runReport) line(c *apply.Change) string {
 func (r *runReport) end(result *apply.Result, err error) error {
 	r.display.Stop()
 	if result == nil {
-		return errorsByLine(r.a, err)
+		return r.flags.advise(err)
 	}
-	if r.format != "" {
-		if err := printData(r.a.out, r.format, runDocumentOf(result, r.dry, err)); err != nil {
-			return err
+	if r.flags.output != "" {
+		document := runDocumentOf(result, r.dry)
+		if err != nil || r.flags.options.Wait && !r.dry {
+			document.setReadiness(result)
 		}
+		r.a.document = document
 	}
 	r.a.notef("%s", runSummary(result, r.dry))
 	for i := range result.Changes {
@@ -87,7 +89,7 @@ func (r *runReport) end(result *apply.Result, err error) error {
 			}
 		}
 	}
-	return errorsByLine(r.a, err)
+	return r.flags.advise(err)
 }
 
 func runSummary(result *apply.Result, dry bool) string {
@@ -118,40 +120,12 @@ func runSummary(result *apply.Result, dry bool) string {
 	return text
 }
 
-// errorsByLine prints all but the last of a run's errors as the last will be, and returns that one.
-func errorsByLine(a *app, err error) error {
-	errs := splitErrors(err)
-	if len(errs) == 0 {
-		return nil
-	}
-	for _, err := range errs[:len(errs)-1] {
-		a.notef("error: %v", err)
-	}
-	return errs[len(errs)-1]
-}
-
-// splitErrors undoes errors.Join, and no other wrapping of several errors.
-func splitErrors(err error) []error {
-	if err == nil {
-		return nil
-	}
-	joined, ok := err.(interface{ Unwrap() []error })
-	if !ok || len(joined.Unwrap()) == 0 || errors.Join(joined.Unwrap()...).Error() != err.Error() {
-		return []error{err}
-	}
-	var errs []error
-	for _, part := range joined.Unwrap() {
-		errs = append(errs, splitErrors(part)...)
-	}
-	return errs
-}
-
 // runDocument is the output of -o, for apply, diff and delete.
 type runDocument struct {
 	DryRun  bool                 `json:"dryRun"`
+	Ready   bool                 `json:"ready,omitempty"` // printDocument makes it false for a failure
 	Objects []objectDocument     `json:"objects"`
 	Counts  map[apply.Action]int `json:"counts"`
-	Errors  []string             `json:"errors,omitempty"`
 }
 
 type objectDocument struct {
@@ -161,21 +135,22 @@ type objectDocument struct {
 	Source     manifest.Source  `json:"source,omitzero"`
 	Action     apply.Action     `json:"action"`
 	Note       string           `json:"note,omitempty"`
-	Ready      bool             `json:"ready,omitempty"`
+	Ready      *bool            `json:"ready,omitempty"`
 	Error      string           `json:"error,omitempty"`
 	Conflicts  []apply.Conflict `json:"conflicts,omitempty"`
 	Log        []string         `json:"log,omitempty"`
 	Diff       string           `json:"diff,omitempty"`
+	Lines      *lineCounts      `json:"lines,omitempty"`
 	Local      bool             `json:"computedLocally,omitempty"`
 }
 
-func runDocumentOf(result *apply.Result, dry bool, err error) runDocument {
+func runDocumentOf(result *apply.Result, dry bool) runDocument {
 	doc := runDocument{DryRun: dry, Objects: []objectDocument{}, Counts: map[apply.Action]int{}}
 	for i := range result.Changes {
 		c := &result.Changes[i]
 		object := objectDocument{
 			ID: c.ID, APIVersion: c.APIVersion, UID: c.UID, Source: c.Source, Action: c.Action,
-			Note: c.Note, Ready: c.Ready, Log: c.Log, Diff: c.Diff(), Local: c.Local,
+			Note: c.Note, Log: c.Log, Diff: c.Diff(), Local: c.Local,
 		}
 		if c.Err != nil {
 			object.Error = errors.Unwrap(c.Err).Error()
@@ -186,8 +161,17 @@ func runDocumentOf(result *apply.Result, dry bool, err error) runDocument {
 		doc.Objects = append(doc.Objects, object)
 		doc.Counts[c.Action]++
 	}
-	for _, err := range splitErrors(err) {
-		doc.Errors = append(doc.Errors, err.Error())
-	}
 	return doc
+}
+
+// setReadiness is for a run that waited or failed. It says of each object of the input whether it was seen ready.
+func (d *runDocument) setReadiness(result *apply.Result) {
+	d.Ready = true
+	for i := range result.Changes {
+		switch c := &result.Changes[i]; c.Action {
+		case apply.Pruned, apply.Deleted, apply.Absent, apply.Kept, apply.Ignored:
+		default:
+			d.Objects[i].Ready, d.Ready = &c.Ready, d.Ready && c.Ready
+		}
+	}
 }

@@ -71,7 +71,7 @@ func (a *app) printEvents(cmd *cobra.Command, opts cluster.EventOptions, types [
 		case err != nil:
 		case len(types) > 0 && !slices.Contains(types, strings.ToLower(event.Type)):
 		case output != "":
-			err = a.printEventData(event, output)
+			err = printRecord(a.out, output, event)
 		case opts.Follow:
 			err = a.printGrowingRow(widths, eventRow(opts, event))
 		default:
@@ -89,20 +89,6 @@ func (a *app) printEvents(cmd *cobra.Command, opts cluster.EventOptions, types [
 		return nil
 	}
 	return printTable(a.out, rows)
-}
-
-func (a *app) printEventData(event cluster.Event, output string) error {
-	if output == "yaml" {
-		if _, err := fmt.Fprintln(a.out, "---"); err != nil {
-			return err
-		}
-		return printData(a.out, output, event)
-	}
-	line, err := jsonLine(event)
-	if err == nil {
-		_, err = a.out.Write(line)
-	}
-	return err
 }
 
 func eventColumns(opts cluster.EventOptions, namespace string, others ...string) []string {

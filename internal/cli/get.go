@@ -132,13 +132,12 @@ func getObjects(ctx context.Context, a *app, c *thole.Client, q getQuery) error 
 	single := len(q.targets) == 1 && q.targets[0].name != ""
 	switch {
 	case q.output == "name" || len(items) == 0 && (single || failed != nil):
-		return failed
 	case single:
-		return printData(a.out, q.output, items[0])
+		a.document = items[0]
 	default:
-		list := map[string]any{"apiVersion": "v1", "kind": "List", "metadata": map[string]string{"resourceVersion": ""}, "items": items}
-		return errors.Join(failed, printData(a.out, q.output, list))
+		a.document = map[string]any{"apiVersion": "v1", "kind": "List", "metadata": map[string]string{"resourceVersion": ""}, "items": items}
 	}
+	return failed
 }
 
 func fetch[T any](ctx context.Context, r thole.Resource[T], name string, q getQuery) ([]*T, error) {

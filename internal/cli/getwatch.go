@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -101,16 +100,9 @@ func (q getQuery) printEvent(a *app, kind thole.Kind, event live.Event[unstructu
 		Type   watch.EventType `json:"type"`
 		Object map[string]any  `json:"object"`
 	}{what, event.Object.Object}
-	switch q.output {
-	case "name":
+	if q.output == "name" {
 		_, err := fmt.Fprintln(a.out, printable(kindSlash(kind, event.Name)))
 		return err
-	case "yaml":
-		_, err := fmt.Fprintln(a.out, "---")
-		return errors.Join(err, printData(a.out, "yaml", line))
-	default:
-		encoder := json.NewEncoder(a.out)
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(line)
 	}
+	return printRecord(a.out, q.output, line)
 }

@@ -41,7 +41,8 @@ first line to your git host as a read-only deploy key.`,
 				a.notef("The key is replaced. Fetches fail until your git host has the new one.")
 			}
 			if output != "" {
-				return printData(a.out, output, identity)
+				a.document = identity
+				return nil
 			}
 			// As comments, the fingerprints can go into authorized_keys with the key.
 			_, err = fmt.Fprintf(a.out, "%s\n# %s\n# %s\n", identity.PublicKey, identity.SHA256, identity.MD5)

@@ -58,7 +58,8 @@ What you may not read is shown as unknown, with the reason.`,
 			r.Runtimes = reportFact(r, "Runtimes", info.Runtimes, describeRuntimes)
 			r.Registry = reportFact(r, "Registry", info.Registry, describeRegistry)
 			if output != "" {
-				return printData(a.out, output, r)
+				a.document = r
+				return nil
 			}
 			return printTable(a.out, r.rows)
 		},

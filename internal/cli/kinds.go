@@ -54,8 +54,9 @@ func kindsCommand(a *app) *cobra.Command {
 			slices.SortStableFunc(kinds, func(x, y thole.Kind) int {
 				return cmp.Or(cmp.Compare(x.Group, y.Group), cmp.Compare(x.Plural, y.Plural))
 			})
-			if output == "json" || output == "yaml" {
-				return printData(a.out, output, map[string][]thole.Kind{"kinds": kinds})
+			if isData(output) {
+				a.document = map[string][]thole.Kind{"kinds": kinds}
+				return nil
 			}
 			return printTable(a.out, kindRows(kinds, output))
 		},

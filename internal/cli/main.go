@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -21,11 +19,8 @@ import (
 // Main runs the process's command line and returns its exit code.
 func Main() int {
 	klog.SetLogger(logr.Discard()) // client-go would repeat our errors in its own format.
-	// A closed stdout becomes a failed write, and no longer kills an apply halfway.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := catchSignals()
 	defer stop()
-	context.AfterFunc(ctx, stop) // A second Ctrl-C kills.
 
 	a := &app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}
 	root := rootCommand(a)
@@ -67,37 +62,71 @@ func (a *app) run(interrupt context.Context, root *cobra.Command, args []string)
 	root.SetErr(a.errOut)
 	cmd, err := root.ExecuteContextC(ctx)
 
-	code := 1
+	failed := 1
 	if cmd.Name() == "diff" {
-		code = 2 // Its 1 means "there are differences".
+		failed = 2 // Its 1 means "there are differences".
 	}
+	code := failed
 	exit, coded := errors.AsType[*exitError](err)
 	switch closed := stdout.err(); {
 	case closed != nil && (err == nil || ctx.Err() != nil || errors.Is(err, closed) || coded && exit.err == nil):
 		err = fmt.Errorf("cannot write to standard output: %w", closed)
 	case err == nil:
-		return 0
+		code = 0
 	case !started || coded && exit.usage:
-		code, err = 2, fmt.Errorf("%w\nSee '%s --help'", err, cmd.CommandPath())
+		code, err = 2, withAdvice(err, "See '"+cmd.CommandPath()+" --help'")
 	case coded:
 		code, err = exit.code, exit.err
 	}
-	if err != nil {
-		a.notef("error: %s", explain(interrupt, err))
+	failure := explain(interrupt, err)
+	if err := a.printDocument(cmd, args, failure); err != nil && len(failure) == 0 {
+		code, failure = failed, []string{"cannot write to standard output: " + err.Error()}
+	}
+	for _, message := range failure {
+		a.notef("error: %s", message)
 	}
 	return code
 }
 
-func explain(interrupt context.Context, err error) string {
+// explain returns a message for each error that err joins.
+func explain(interrupt context.Context, err error) (messages []string) {
 	switch {
-	case interrupt.Err() != nil && errors.Is(err, context.Canceled):
-		return strings.ReplaceAll(err.Error(), context.Canceled.Error(), "interrupted")
 	case errors.Is(err, thole.ErrNoConfig):
-		return err.Error() + "\nName a cluster with --kubeconfig or KUBECONFIG, or try a local one with --sandbox."
+		err = withAdvice(err, "Name a cluster with --kubeconfig or KUBECONFIG, or try a local one with --sandbox.")
 	case errors.Is(err, thole.ErrNotAllowed) && strings.Contains(err.Error(), "cluster-scoped"):
-		return err.Error() + "\n--allow-cluster-writes permits them."
+		err = withAdvice(err, "--allow-cluster-writes permits them.")
 	}
-	return err.Error()
+	for _, err := range splitErrors(err) {
+		message := err.Error()
+		if interrupt.Err() != nil && errors.Is(err, context.Canceled) {
+			message = strings.ReplaceAll(message, context.Canceled.Error(), "interrupted")
+		}
+		messages = append(messages, message)
+	}
+	return messages
+}
+
+// withAdvice adds a line to the last of the errors that err joins, which must not be nil.
+func withAdvice(err error, advice string) error {
+	errs := splitErrors(err)
+	errs[len(errs)-1] = fmt.Errorf("%w\n%s", errs[len(errs)-1], advice)
+	return errors.Join(errs...)
+}
+
+// splitErrors undoes errors.Join, and no other wrapping of several errors.
+func splitErrors(err error) []error {
+	if err == nil {
+		return nil
+	}
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok || len(joined.Unwrap()) == 0 || errors.Join(joined.Unwrap()...).Error() != err.Error() {
+		return []error{err}
+	}
+	var errs []error
+	for _, part := range joined.Unwrap() {
+		errs = append(errs, splitErrors(part)...)
+	}
+	return errs
 }
 
 // untilInterrupted is the outcome of a command whose usual end is Ctrl-C.

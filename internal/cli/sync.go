@@ -123,7 +123,7 @@ func (f *syncFlags) run(ctx context.Context, a *app) error {
 }
 
 func (f *syncFlags) runOnce(ctx context.Context, a *app, c *thole.Client, source gitops.Source) error {
-	report := a.startReport("Syncing", 0, c.Namespace(), &runFlags{output: f.output})
+	report := a.startReport("Syncing", 0, c.Namespace(), &runFlags{output: f.output, options: apply.Options{Wait: f.options.Wait}})
 	defer report.display.Stop()
 	f.options.Progress = report.event
 	syncer, err := gitops.New(c, source, f.options)

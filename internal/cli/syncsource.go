@@ -99,9 +99,9 @@ func (s *syncSource) advise(err error) error {
 	case err == nil:
 		return nil
 	case len(s.folders) > 0 && strings.Contains(err.Error(), manifest.ErrOutside.Error()):
-		return fmt.Errorf("%w\nName a folder that holds it all with -f, and the part to sync with --path", err)
+		return withAdvice(err, "Name a folder that holds it all with -f, and the part to sync with --path")
 	case errors.Is(err, gitops.ErrAccessDenied) && strings.HasPrefix(s.git.URL, "http"):
-		return fmt.Errorf("%w\nThe token comes from --git-token-file or THOLE_GIT_TOKEN", err)
+		return withAdvice(err, "The token comes from --git-token-file or THOLE_GIT_TOKEN")
 	}
 	return err
 }

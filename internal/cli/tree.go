@@ -53,7 +53,8 @@ func treeCommand(a *app) *cobra.Command {
 			branches := judged(ctx, c, nodes)
 			switch {
 			case output != "":
-				return printData(a.out, output, map[string][]branch{"objects": branches})
+				a.document = map[string][]branch{"objects": branches}
+				return nil
 			case len(branches) == 0:
 				a.notef("No objects found.")
 				return nil

@@ -55,33 +55,28 @@ balancer, else a node's address with the node ports.
 			if len(urls) == 0 {
 				return fmt.Errorf("service %s has no URL for port %q", name, port)
 			}
-			if err := a.printURLs(urls, output); err != nil || !open {
-				return err
-			}
-			for _, u := range urls {
-				if strings.HasPrefix(u.URL, "http") {
-					return openBrowser(u.URL)
+			if output == "" {
+				for _, u := range urls {
+					_, _ = fmt.Fprintln(a.out, printable(u.URL))
 				}
 			}
-			return fmt.Errorf("service %s has no TCP port for a browser to open", name)
+			if open {
+				web := slices.IndexFunc(urls, func(u cluster.ServiceURL) bool { return strings.HasPrefix(u.URL, "http") })
+				if web < 0 {
+					return fmt.Errorf("service %s has no TCP port for a browser to open", name)
+				}
+				if err := openBrowser(urls[web].URL); err != nil {
+					return err
+				}
+			}
+			a.document = urls // This comes last, since an array has no place for errors.
+			return nil
 		},
 	}
 	cmd.Flags().BoolVar(&open, "open", false, "Open the first URL in the browser")
 	cmd.Flags().StringVar(&port, "port", "", "Keep only this port of the Service, by number or name")
 	addOutputFlag(cmd, &output, "json", "yaml")
 	return cmd
-}
-
-func (a *app) printURLs(urls []cluster.ServiceURL, output string) error {
-	if output != "" {
-		return printData(a.out, output, urls)
-	}
-	for _, u := range urls {
-		if _, err := fmt.Fprintln(a.out, printable(u.URL)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func openBrowser(url string) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -37,21 +38,23 @@ CEL rules, admission and the server's built-in rules are not in a schema;
 			if err != nil {
 				return err
 			}
-			if output != "" {
-				err = printData(a.out, output, struct {
-					Objects int              `json:"objects"`
-					Faults  []validate.Fault `json:"faults"`
-				}{len(objects), append([]validate.Fault{}, faults...)})
-			} else {
-				for _, fault := range faults {
+			a.document = struct {
+				Objects int              `json:"objects"`
+				Faults  []validate.Fault `json:"faults"`
+			}{len(objects), append([]validate.Fault{}, faults...)}
+			var errs []error
+			for _, fault := range faults {
+				if output != "" {
+					errs = append(errs, errors.New(fault.String()))
+				} else {
 					_, _ = fmt.Fprintln(a.out, printable(fault.String()))
 				}
 			}
 			a.notef("objects checked: %d, faults: %d", len(objects), len(faults))
-			if err == nil && len(faults) > 0 {
-				return exitWith(1, nil)
+			if len(faults) > 0 {
+				return exitWith(1, errors.Join(errs...))
 			}
-			return err
+			return nil
 		},
 	}
 	in.addFlags(cmd)

@@ -36,7 +36,8 @@ func versionCommand(a *app) *cobra.Command {
 				Platform  string `json:"platform"`
 			}{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
 			if output != "" {
-				return printData(a.out, output, build)
+				a.document = build
+				return nil
 			}
 			_, err := fmt.Fprintf(a.out, "thole %s (%s, %s)\n", build.Version, build.GoVersion, build.Platform)
 			return err

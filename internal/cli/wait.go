@@ -195,7 +195,8 @@ func (q *waitQuery) wait(ctx context.Context, a *app, c *thole.Client, targets [
 	}})
 	display.Stop()
 	if q.output != "" {
-		return errors.Join(err, printData(a.out, q.output, waitReport(results)))
+		a.document = waitReport(results)
+		return err
 	}
 	return q.print(a, results, err)
 }

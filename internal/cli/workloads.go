@@ -85,8 +85,8 @@ func workloadsCommand(a *app) *cobra.Command {
 			switch {
 			case err != nil:
 				return err
-			case output == "json" || output == "yaml":
-				return printData(a.out, output, map[string][]workload.Workload{"workloads": append([]workload.Workload{}, found...)})
+			case isData(output):
+				a.document = map[string][]workload.Workload{"workloads": append([]workload.Workload{}, found...)}
 			case len(found) == 0 && (scope.allNamespaces || len(ids) > 0):
 				a.notef("No workloads found.")
 			case len(found) == 0:
