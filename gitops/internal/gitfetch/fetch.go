@@ -26,8 +26,12 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// maxPack bounds a download.
-const maxPack = 1 << 30
+const (
+	// maxPack bounds a download.
+	maxPack = 1 << 30
+	// Objects are cached up to cacheSize in all, and one above largeObject is never read whole.
+	cacheSize, largeObject = 16 << 20, 8 << 20
+)
 
 // Remote is a repository and the way into it.
 type Remote struct {
@@ -126,8 +130,8 @@ func fetch(ctx context.Context, s session, ref, have string) (*Commit, error) {
 	if err != nil {
 		return nil, err
 	}
-	store := filesystem.NewStorageWithOptions(osfs.New(dir), cache.NewObjectLRU(16*cache.MiByte),
-		filesystem.Options{KeepDescriptors: true, LargeObjectThreshold: 8 << 20})
+	store := filesystem.NewStorageWithOptions(osfs.New(dir), cache.NewObjectLRU(cacheSize),
+		filesystem.Options{KeepDescriptors: true, LargeObjectThreshold: largeObject})
 	discard := func() error { return errors.Join(store.Close(), os.RemoveAll(dir)) }
 	var commit *Commit
 	if err = download(ctx, s, request, store); err == nil {
@@ -144,6 +148,7 @@ func fetch(ctx context.Context, s session, ref, have string) (*Commit, error) {
 func newRequest(advertised *packp.AdvRefs, id string) (*packp.UploadPackRequest, error) {
 	offered := advertised.Capabilities
 	request := packp.NewUploadPackRequestFromCapabilities(offered)
+	request.Capabilities.Delete(capability.ThinPack) // go-git cannot read one.
 	if offered.Supports(capability.NoProgress) {
 		if err := request.Capabilities.Set(capability.NoProgress); err != nil {
 			return nil, err

@@ -47,6 +47,7 @@ func TestRefsOverEachTransport(t *testing.T) {
 		},
 		"clone": func(_ *testing.T, r *gittest.Repository) gitfetch.Remote { return gitfetch.Remote{URL: r.Clone} },
 		"https": func(_ *testing.T, r *gittest.Repository) gitfetch.Remote { return overHTTPS(r, token) },
+		"azure": func(t *testing.T, r *gittest.Repository) gitfetch.Remote { return likeAzure(t, overHTTPS(r, token)) },
 		"ssh":   func(t *testing.T, r *gittest.Repository) gitfetch.Remote { remote, _ := overSSH(t, r); return remote },
 	} {
 		t.Run(name, func(t *testing.T) {

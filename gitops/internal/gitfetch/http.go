@@ -36,7 +36,7 @@ func (r Remote) fetchHTTP(ctx context.Context, endpoint *transport.Endpoint, ref
 		}
 		auth = &githttp.BasicAuth{Username: user, Password: password}
 	}
-	s, err := githttp.NewClient(r.HTTPClient).NewUploadPackSession(endpoint, auth)
+	s, err := newHTTPSession(r.HTTPClient, endpoint, auth)
 	if err != nil {
 		return nil, err
 	}

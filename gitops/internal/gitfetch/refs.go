@@ -6,12 +6,10 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/go-git/go-git/v5"
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/go-git/go-git/v5/plumbing/object"
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
 	"github.com/go-git/go-git/v5/plumbing/storer"
-	"github.com/go-git/go-git/v5/plumbing/transport"
 )
 
 const fullID = 40
@@ -62,45 +60,6 @@ func (r refs) resolve(ref string) (string, error) {
 		return "", errors.New("the repository has no default branch, or no commit on it; name a branch")
 	}
 	return "", fmt.Errorf("the repository has no branch or tag %q", ref)
-}
-
-// openLocal reads a repository on this machine in place.
-func openLocal(endpoint *transport.Endpoint, ref, have string) (*Commit, error) {
-	if endpoint.Host != "" && endpoint.Host != "localhost" {
-		return nil, errors.New("a file URL has three slashes and an absolute path, as in file:///srv/shop.git")
-	}
-	repository, err := git.PlainOpenWithOptions(endpoint.Path, &git.PlainOpenOptions{EnableDotGitCommonDir: true})
-	if err != nil {
-		return nil, err
-	}
-	store := repository.Storer
-	references, err := store.IterReferences()
-	if err != nil {
-		return nil, err
-	}
-	all := refs{}
-	err = references.ForEach(func(reference *plumbing.Reference) error {
-		// HEAD may name a branch that has no commit yet.
-		if target, err := storer.ResolveReference(store, reference.Name()); err == nil {
-			all[reference.Name().String()] = target.Hash()
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	id, err := all.resolve(ref)
-	if err != nil {
-		return nil, err
-	}
-	if have != "" && strings.HasPrefix(have, id) {
-		return &Commit{ID: have}, nil
-	}
-	commit, err := readCommit(store, id)
-	if err == nil && commit.ID == have {
-		commit.Files = nil
-	}
-	return commit, err
 }
 
 // readCommit takes the ID of a commit or a tag, or the beginning of a commit's.

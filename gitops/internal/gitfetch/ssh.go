@@ -55,8 +55,8 @@ func (r Remote) fetchSSH(ctx context.Context, endpoint *transport.Endpoint, ref,
 	case errors.Is(err, ErrHostKey):
 		return nil, cmp.Or(errors.Unwrap(err), err)
 	case err != nil && strings.Contains(err.Error(), "unable to authenticate"):
-		return nil, fmt.Errorf("%w: the server does not accept the deploy key %s for the user %s; authorise the key that 'thole identity' prints",
-			ErrRefused, ssh.FingerprintSHA256(key.PublicKey()), config.User)
+		return nil, fmt.Errorf("%w: the server does not accept the deploy key %s for the user %s; authorise its public half: %s",
+			ErrRefused, ssh.FingerprintSHA256(key.PublicKey()), config.User, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key.PublicKey()))))
 	case err != nil:
 		return nil, err
 	}
@@ -142,7 +142,6 @@ func (s *sshSession) AdvertisedReferencesContext(context.Context) (*packp.AdvRef
 	case err != nil:
 		return nil, err
 	}
-	transport.FilterUnsupportedCapabilities(advertised.Capabilities)
 	return advertised, nil
 }
 
