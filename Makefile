@@ -5,7 +5,7 @@ GOTEST ?= go test
 TESTFLAGS ?=
 BENCHFLAGS ?=
 
-.PHONY: build install sandbox demo test lint bench bench-view bench-pods dist api check-api check-install clean
+.PHONY: build install sandbox demo short test lint bench bench-view bench-pods dist api check-api check-install clean
 
 build: ## bin/thole
 	go build -ldflags '$(STAMP)' -o bin/thole ./cmd/thole
@@ -18,6 +18,9 @@ sandbox: ## Build the sandbox's control plane, once.
 
 demo: build ## Apply examples/shop to the sandbox and wait until it is ready.
 	bin/thole apply --sandbox -f examples/shop --wait
+
+short: ## The tests that need no cluster.
+	$(GOTEST) -short ./...
 
 test: sandbox ## Both modules' tests. TESTFLAGS=-race adds the race detector to the library's.
 	$(GOTEST) -timeout 20m $(TESTFLAGS) ./...

@@ -3,7 +3,6 @@ package thole_test
 import (
 	"context"
 	"encoding/json"
-	"log"
 	"os"
 	"sync"
 	"testing"
@@ -16,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
@@ -28,20 +28,15 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	cluster, err := sandbox.Start(ctx, sandbox.Options{APIServerOnly: true})
-	if err == nil {
-		err = os.Setenv("KUBECONFIG", cluster.Kubeconfig())
+	if !testkit.SkipExamplesIfShort() {
+		cluster := must(sandbox.Start(ctx, sandbox.Options{APIServerOnly: true}))
+		defer func() { _ = cluster.Stop() }()
+		if err := os.Setenv("KUBECONFIG", cluster.Kubeconfig()); err != nil {
+			panic(err)
+		}
+		client = must(thole.Connect(thole.Config{}))
 	}
-	if err == nil {
-		client, err = thole.Connect(thole.Config{})
-	}
-	if err != nil {
-		log.Fatal(err)
-	}
-	sandboxtest.Main(m, sandboxtest.APIServerOnly(), sandboxtest.CRDs("testdata/widgets.yaml"))
-	if err := cluster.Stop(); err != nil {
-		log.Fatal(err)
-	}
+	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly(), sandboxtest.CRDs("testdata/widgets.yaml"))
 }
 
 // must stops the test binary, with a trace to the call, if a step of set-up fails.

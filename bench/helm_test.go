@@ -17,7 +17,7 @@ import (
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
-func TestMain(m *testing.M) { sandboxtest.Main(m) }
+func TestMain(m *testing.M) { sandboxtest.Main(m, sandboxtest.SkipIfShort()) }
 
 func TestHelmUsesTheClientsCluster(t *testing.T) {
 	must := func(err error) {

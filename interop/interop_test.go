@@ -20,7 +20,9 @@ import (
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
-func TestMain(m *testing.M) { sandboxtest.Main(m, sandboxtest.APIServerOnly()) }
+func TestMain(m *testing.M) {
+	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly())
+}
 
 func must[T any](value T, err error) T {
 	if err != nil {

@@ -18,13 +18,15 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/live"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
 func TestMain(m *testing.M) {
-	sandboxtest.Main(m, sandboxtest.APIServerOnly(), sandboxtest.CRDs("testdata/widgets.yaml"))
+	testkit.SkipExamplesIfShort()
+	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly(), sandboxtest.CRDs("testdata/widgets.yaml"))
 }
 
 const patience = 90 * time.Second

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"pgregory.net/rapid"
 
+	"github.com/thole-dev/thole/internal/testkit/property"
 	"github.com/thole-dev/thole/internal/wire/scan"
 	"github.com/thole-dev/thole/live/internal/delta"
 	"github.com/thole-dev/thole/live/internal/treap"
@@ -156,7 +157,7 @@ func (m *model) check(t *rapid.T) {
 
 func TestOverlayHoldsFinishedWritesAndNeverGoesBack(t *testing.T) {
 	for range 30 {
-		rapid.Check(t, func(t *rapid.T) {
+		property.Check(t, func(t *rapid.T) {
 			m := &model{states: []map[string]*entry{{}, {}}, at: map[string]int{}}
 			m.overlay = overlay{objects: new(treap.Map[entry]), watermark: "1", selective: rapid.Bool().Draw(t, "selective")}
 			t.Repeat(map[string]func(*rapid.T){

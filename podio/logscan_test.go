@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/thole-dev/thole/internal/testkit/property"
 )
 
 func scanAll(r io.Reader, limit int) []record {
@@ -69,7 +71,7 @@ func FuzzLogScanner(f *testing.F) {
 // The test node stamps each line on its own, so shared timestamps, which other
 // runtimes give, are tried on a model of the kubelet.
 func TestResumingDeliversEachLineOnce(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		type line struct {
 			time time.Time
 			text string

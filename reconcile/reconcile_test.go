@@ -23,7 +23,9 @@ import (
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
-func TestMain(m *testing.M) { sandboxtest.Main(m, sandboxtest.APIServerOnly()) }
+func TestMain(m *testing.M) {
+	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly())
+}
 
 type request = reconcile.Request[corev1.ConfigMap]
 

@@ -30,6 +30,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/sandbox"
 )
 
@@ -115,6 +116,7 @@ func podSpec() corev1.PodSpec {
 }
 
 func TestWholeSandbox(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	// The flag admits ExternalName Services, the only kind that can point at loopback.
 	c, client := start(t, sandbox.Options{APIServerFlags: []string{"--enable-aggregator-routing=false"}})
@@ -296,6 +298,7 @@ func readLogsFrom(t *testing.T, client *kubernetes.Clientset, port int32) error 
 }
 
 func TestEgressGoesThroughTheCallersSocket(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	dir, err := os.MkdirTemp("", "egress") // A socket's path must be short.
 	must(t, err)
@@ -319,6 +322,7 @@ func TestEgressGoesThroughTheCallersSocket(t *testing.T) {
 }
 
 func TestRunsWithoutRootAndDiesWithAKilledProcess(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	// Copies, since another user may be unable to reach the originals.
 	home, err := os.MkdirTemp("", "holder")
@@ -373,6 +377,7 @@ func share(t *testing.T, from, to string) {
 }
 
 func TestAProgramThatEndsIsReportedWithItsLog(t *testing.T) {
+	testkit.Slow(t)
 	temp := t.TempDir()
 	t.Setenv("TMPDIR", temp)
 	_, err := sandbox.Start(t.Context(), sandbox.Options{APIServerFlags: []string{"--no-such-flag"}})
@@ -385,6 +390,7 @@ func TestAProgramThatEndsIsReportedWithItsLog(t *testing.T) {
 }
 
 func TestACancelledStartLeavesNothing(t *testing.T) {
+	testkit.Slow(t)
 	temp := t.TempDir()
 	t.Setenv("TMPDIR", temp)
 	ctx, cancel := context.WithCancel(t.Context())

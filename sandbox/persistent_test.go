@@ -17,10 +17,12 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/sandbox"
 )
 
 func TestUpAndDown(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	ctx, opts := t.Context(), sandbox.Options{APIServerOnly: true}
 	// Longer than a socket's path may be, and awkward for a shell.

@@ -18,7 +18,7 @@ import (
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
-func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m)) }
+func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m, sandboxtest.SkipIfShort())) }
 
 // lab is a test's namespace: an administrator to arrange things, and a client behind a proxy to wait with.
 type lab struct {

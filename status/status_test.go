@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"pgregory.net/rapid"
 	"sigs.k8s.io/yaml"
+
+	"github.com/thole-dev/thole/internal/testkit/property"
 )
 
 func parse(t testing.TB, text string) *unstructured.Unstructured {
@@ -123,7 +125,7 @@ func TestGoalDoesNotQuoteASecret(t *testing.T) {
 
 func TestMergedSelectorsMissNoPod(t *testing.T) {
 	set := rapid.MapOfN(rapid.SampledFrom([]string{"a", "b", "c"}), rapid.SampledFrom([]string{"1", "2", "3"}), 1, 3)
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		sets := rapid.SliceOfN(set, 1, 12).Draw(t, "selectors")
 		var selectors []labels.Selector
 		for _, s := range sets {

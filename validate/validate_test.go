@@ -16,7 +16,9 @@ import (
 	"github.com/thole-dev/thole/validate"
 )
 
-func TestMain(m *testing.M) { sandboxtest.Main(m, sandboxtest.APIServerOnly()) }
+func TestMain(m *testing.M) {
+	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly())
+}
 
 // faults validates as a user who has no rights, and fails the test on any write.
 func faults(t *testing.T, input any) []validate.Fault {

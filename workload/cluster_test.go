@@ -21,7 +21,7 @@ import (
 	"github.com/thole-dev/thole/status"
 )
 
-func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m)) }
+func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m, sandboxtest.SkipIfShort())) }
 
 func must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {

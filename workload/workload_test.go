@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"pgregory.net/rapid"
 
+	"github.com/thole-dev/thole/internal/testkit/property"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -66,7 +67,7 @@ func TestReleaseImages(t *testing.T) {
 func TestYAMLReadsBackAsWritten(t *testing.T) {
 	text := rapid.OneOf(rapid.String(), rapid.StringMatching(`[ \n\t#:a1-]{0,12}`),
 		rapid.SampledFrom([]string{"<<", "yes", "0644", "1e3", "~", "1:20", "2026-01-01", "---", "a\n---\nb", "\u0085", "\x7f", "\ufeff", "=", "\u2028", "\u00a0a", "{{ a }}"}))
-	rapid.Check(t, func(r *rapid.T) {
+	property.Check(t, func(r *rapid.T) {
 		data := map[string]any{}
 		for key, value := range rapid.MapOf(text, text).Draw(r, "data") {
 			data[key] = value

@@ -20,7 +20,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// With no garbage collector, only the finalizer can withdraw vouchers.
-	sandboxtest.Main(m, sandboxtest.APIServerOnly(), sandboxtest.CRDs("../shop/promotion-crd.yaml"))
+	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly(), sandboxtest.CRDs("../shop/promotion-crd.yaml"))
 }
 
 func TestEachVoucherIsCreatedExactlyOnce(t *testing.T) {

@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 
 type withSandbox struct{ *testing.M }
 
-func (m withSandbox) Run() int { return sandboxtest.Main(m.M) }
+func (m withSandbox) Run() int { return sandboxtest.Main(m.M, sandboxtest.SkipIfShort()) }
 
 // TestScripts runs testdata/*.txtar in parallel on one sandbox, each in its own namespace.
 func TestScripts(t *testing.T) {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
@@ -9,7 +8,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -20,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/internal/testkit/testnode"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
@@ -181,10 +180,7 @@ func (r *faultRig) converges(t *testing.T, p *faultproxy.Proxy, completed bool) 
 // disturb gives the command each fault at a seeded request. THOLE_FAULT_ROUNDS tries more requests.
 func (r *faultRig) disturb(t *testing.T, prepare func(t *testing.T) (namespace string)) {
 	t.Helper()
-	rounds, err := strconv.Atoi(cmp.Or(os.Getenv("THOLE_FAULT_ROUNDS"), "1"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	rounds := testkit.Size(t, "THOLE_FAULT_ROUNDS", 1)
 	seed := fnv.New64()
 	seed.Write([]byte(r.args))
 	random := rand.New(rand.NewPCG(seed.Sum64(), 0))

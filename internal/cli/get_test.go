@@ -1,14 +1,13 @@
 package cli
 
 import (
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
@@ -19,10 +18,7 @@ var (
 )
 
 func TestGetPrintsWhatKubectlPrints(t *testing.T) {
-	peers := os.Getenv("THOLE_PEERS")
-	if peers == "" {
-		t.Skip("THOLE_PEERS is not set")
-	}
+	kubectl := testkit.Peer(t, "kubectl")
 	t.Parallel()
 	kubeconfig := sandboxtest.Kubeconfig(t)
 	newProcess(t, kubeconfig, `
@@ -38,7 +34,7 @@ spec:
 {apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{port: 80}]}}`, "thole", "apply", "-f", "-", "--wait").succeed(t)
 	both := func(args ...string) (ours, theirs string) {
 		ours = newProcess(t, kubeconfig, "", append([]string{"thole", "get"}, args...)...).succeed(t)
-		return ours, newProcess(t, kubeconfig, "", append([]string{filepath.Join(peers, "kubectl"), "get"}, args...)...).succeed(t)
+		return ours, newProcess(t, kubeconfig, "", append([]string{kubectl, "get"}, args...)...).succeed(t)
 	}
 	for _, args := range []string{
 		"pods", "all -o wide", "deploy,svc --show-labels", "deploy/web svc/web", "deploy web -o yaml", "svc -o json", "all -o name",

@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
@@ -102,10 +101,7 @@ func applyWorld(t *testing.T, kubeconfig, manifest string, flags ...string) *pro
 // THOLE_KILLS sets the number of kills, which four seeds share.
 func TestARunKilledAnywhereLeavesNoOrphan(t *testing.T) {
 	t.Parallel()
-	kills, err := strconv.Atoi(cmp.Or(os.Getenv("THOLE_KILLS"), "12"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	kills := testkit.Size(t, "THOLE_KILLS", 12)
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()

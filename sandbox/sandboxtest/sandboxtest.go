@@ -36,6 +36,8 @@ type needs struct {
 	cluster sandbox.Options
 	crds    []string
 	private bool
+
+	skipIfShort bool
 }
 
 // APIServerOnly leaves out the controller manager, the scheduler and the node.
@@ -51,7 +53,7 @@ func APIServerFlags(flags ...string) Option {
 
 // CRDs installs the CustomResourceDefinitions in the given files and folders,
 // and waits until their kinds are served. Other objects there are left out.
-// The definitions stay for the life of the cluster.
+// The CRDs stay for the life of the cluster.
 func CRDs(paths ...string) Option {
 	return func(n *needs) { n.crds = append(n.crds, paths...) }
 }
@@ -61,6 +63,12 @@ func CRDs(paths ...string) Option {
 // cluster. Each call that means this cluster must pass the option.
 func Private() Option {
 	return func(n *needs) { n.private = true }
+}
+
+// SkipIfShort skips the test under "go test -short". Given to [Main], it
+// leaves just the tests that need no cluster.
+func SkipIfShort() Option {
+	return func(n *needs) { n.skipIfShort = true }
 }
 
 // process is what the tests of one binary share.
@@ -145,6 +153,9 @@ func lookUp(t testing.TB, opts []Option) (*cluster, needs) {
 	var n needs
 	for _, opt := range slices.Concat(process.defaults, opts) {
 		opt(&n)
+	}
+	if n.skipIfShort && testing.Short() {
+		t.Skip("sandboxtest: -short leaves out the tests that need a cluster")
 	}
 	key := clusterKey{controlPlane: fmt.Sprintf("%t %q", n.cluster.APIServerOnly, n.cluster.APIServerFlags)}
 	if n.private {

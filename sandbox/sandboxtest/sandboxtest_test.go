@@ -11,11 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/sandbox"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
-func TestMain(m *testing.M) { sandboxtest.Main(m) }
+func TestMain(m *testing.M) { sandboxtest.Main(m, sandboxtest.SkipIfShort()) }
 
 func TestEachTestHasOneNamespaceOnOneCluster(t *testing.T) {
 	t.Parallel()
@@ -51,11 +52,12 @@ func TestCRDsAreServedAtOnce(t *testing.T) {
 		t.Error(err)
 	}
 	if _, err := thole.For[corev1.Namespace](c).Get(t.Context(), "shop"); err == nil {
-		t.Error("more than the definitions was installed")
+		t.Error("more than the CRDs was installed")
 	}
 }
 
 func TestAPrivateClusterEndsWithItsTest(t *testing.T) {
+	testkit.Slow(t)
 	t.Parallel()
 	var private *sandbox.Cluster
 	t.Run("owner", func(t *testing.T) {
@@ -70,12 +72,24 @@ func TestAPrivateClusterEndsWithItsTest(t *testing.T) {
 	}
 }
 
+// runWithoutPrograms runs a test that needs a cluster, with an empty folder as the cache.
+func runWithoutPrograms(t *testing.T, cache string, flags ...string) ([]byte, error) {
+	cmd := exec.CommandContext(t.Context(), os.Args[0], append(flags, "-test.run=^TestSettings$")...)
+	cmd.Env = append(os.Environ(), "THOLE_CACHE_DIR="+cache, "THOLE_ASSETS=", "KUBEBUILDER_ASSETS=")
+	return cmd.CombinedOutput()
+}
+
+func TestShortSkipsWhatNeedsACluster(t *testing.T) {
+	t.Parallel()
+	if out, err := runWithoutPrograms(t, t.TempDir(), "-test.short", "-test.v"); err != nil || !strings.Contains(string(out), "SKIP: TestSettings") {
+		t.Errorf("got %v:\n%s", err, out)
+	}
+}
+
 func TestFailsAtOnceWhenNothingIsBuilt(t *testing.T) {
 	t.Parallel()
 	cache := t.TempDir()
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestSettings$")
-	cmd.Env = append(os.Environ(), "THOLE_CACHE_DIR="+cache, "THOLE_ASSETS=", "KUBEBUILDER_ASSETS=")
-	out, err := cmd.CombinedOutput()
+	out, err := runWithoutPrograms(t, cache)
 	if err == nil || !strings.Contains(string(out), "go run github.com/thole-dev/thole/sandbox/install") {
 		t.Errorf("got %v:\n%s", err, out)
 	}

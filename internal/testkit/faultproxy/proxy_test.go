@@ -26,7 +26,9 @@ import (
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
-func TestMain(m *testing.M) { sandboxtest.Main(m, sandboxtest.APIServerOnly()) }
+func TestMain(m *testing.M) {
+	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly())
+}
 
 // A rig reaches one namespace's ConfigMaps through a proxy, and past it.
 type rig struct {

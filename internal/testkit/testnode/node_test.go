@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 )
 
 func eventually(t *testing.T, what string, holds func() bool) {
@@ -72,6 +73,7 @@ func TestVictim(t *testing.T) {
 }
 
 func TestAPodRunsAndAKilledTestLeavesNothing(t *testing.T) {
+	testkit.Slow(t)
 	_, err := findPrograms()
 	Check(t, err)
 	settings := kernelSettings(t)

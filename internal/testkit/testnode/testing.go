@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 )
 
 // shared is the node of this test binary.
@@ -40,9 +41,10 @@ func Main(m interface{ Run() int }, opts Options) int {
 
 // Get returns the node that the tests of a binary share, and starts it for the
 // first. Where no node can run it skips the test with the reason, or fails it
-// if THOLE_REQUIRE_NODE is set.
+// if THOLE_REQUIRE_NODE is set. It also skips the test under -short.
 func Get(t testing.TB) *Node {
 	t.Helper()
+	testkit.Slow(t)
 	shared.once.Do(func() { shared.node, shared.err = Start(context.Background(), shared.opts) })
 	Check(t, shared.err)
 	return shared.node

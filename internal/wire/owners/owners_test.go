@@ -17,7 +17,9 @@ import (
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
-func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m, sandboxtest.APIServerOnly())) }
+func TestMain(m *testing.M) {
+	os.Exit(sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly()))
+}
 
 func TestPodSelector(t *testing.T) {
 	for text, want := range map[string]string{

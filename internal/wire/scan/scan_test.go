@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"pgregory.net/rapid"
+
+	"github.com/thole-dev/thole/internal/testkit/property"
 )
 
 func must[T any](value T, err error) T {
@@ -43,7 +45,7 @@ func enveloped(kind string, data []byte) []byte {
 }
 
 func TestBothEncodingsAreReadAndTrimmedAsTheDecodersWould(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		object := sample(rapid.StringOf(rapid.RuneFrom([]rune("\"\\{}[],: a<é\n"))).Draw(t, "text"))
 		list := &corev1.ConfigMapList{ListMeta: metav1.ListMeta{ResourceVersion: "9", Continue: "more"}, Items: []corev1.ConfigMap{*object, *object}}
 		want := Meta{

@@ -10,10 +10,12 @@ import (
 	"weak"
 
 	"pgregory.net/rapid"
+
+	"github.com/thole-dev/thole/internal/testkit/property"
 )
 
 func TestWhatIsPackedComesBack(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		var packer Packer
 		text := rapid.SliceOfN(rapid.ByteRange('a', 'c'), 0, 40)
 		data := rapid.SliceOfN(rapid.ByteRange('a', 'c'), 80, 600).Draw(t, "first")

@@ -9,12 +9,14 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/thole-dev/thole/internal/testkit/property"
 )
 
 func self(key *string) string { return *key }
 
 func TestVersionsBehaveAsMaps(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		keys := rapid.StringMatching(`[a-d]{1,3}`)
 		var initial []*string
 		model := map[string]*string{}

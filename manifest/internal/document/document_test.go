@@ -16,6 +16,8 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"pgregory.net/rapid"
 	kyaml "sigs.k8s.io/yaml"
+
+	"github.com/thole-dev/thole/internal/testkit/property"
 )
 
 func parseAll(raw string) ([]Document, error) {
@@ -138,7 +140,7 @@ func TestFastPathAgreesOnGeneratedText(t *testing.T) {
 	indents := []string{"", "", "", " ", "  ", "  ", "  ", "    ", "    ", "      "}
 	starts := []string{"", "", "K: ", "K: ", "K: ", "K:", "K:", "items:", "- ", "- K: ", "- K:", "- - ", "-", `"K": `, "'K':", "# "}
 	ends := []string{"", "", "", "", "a", "a b ", "1", "|", "|-", "| #", "'a", "a'", "'a''b'", `"a`, `a"`, `"a\ " `, `"\\"`, "{}", "[] #", "a #b", "a: b", " ", "---", "..."}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		var text strings.Builder
 		text.WriteString("first:")
 		for i := range rapid.IntRange(1, 8).Draw(t, "lines") {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 	"pgregory.net/rapid"
+
+	"github.com/thole-dev/thole/internal/testkit/property"
 )
 
 type screen struct {
@@ -39,7 +41,7 @@ func TestFrameFitsAnyWindow(t *testing.T) {
 			Action: "created", Reason: text.Draw(t, "reason"), Log: rapid.SliceOfN(text, 0, 5).Draw(t, "log"),
 		}
 	})
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		now := time.Now()
 		b := newBoard(Options{Title: "Applying"}, now)
 		for _, e := range rapid.SliceOfN(event, 0, 40).Draw(t, "events") {
