@@ -5,27 +5,20 @@ import (
 	"encoding/xml"
 	"io"
 	"net"
-	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/thole-dev/thole/internal/testkit"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestEveryToolDoesTheWorkAndIsCounted(t *testing.T) {
+	testkit.Slow(t)
 	s := settings{
 		rows: []string{"changed"}, tools: []string{thole, kubectl, flux, helm}, repeats: 2, apps: changedApps + 1,
-		out: t.TempDir(), programs: t.TempDir(), peers: os.Getenv("THOLE_PEERS"),
-	}
-	if s.peers == "" {
-		t.Skip("THOLE_PEERS does not name a folder with kubectl and helm")
+		out: t.TempDir(), programs: t.TempDir(), peers: filepath.Dir(testkit.Peer(t, kubectl)),
 	}
 	// thole is built in its own module, with the dependencies that users get.
 	for dir, packages := range map[string]string{"../..": "./cmd/thole", ".": "./..."} {
@@ -33,9 +26,9 @@ func TestEveryToolDoesTheWorkAndIsCounted(t *testing.T) {
 			t.Fatalf("%v\n%s", err, out)
 		}
 	}
-	must(t, run(t.Context(), s))
+	testkit.Check(t, run(t.Context(), s))
 	r, err := loadResult(s.out, "changed")
-	must(t, err)
+	testkit.Check(t, err)
 	for tool, writes := range map[string]int{kubectl: 4*s.apps + 1, flux: changedApps} {
 		if got := r.summary(tool); got.runs != s.repeats || got.writes != writes || got.requests < writes || got.megabytes < 5 {
 			t.Errorf("%s: %+v, want %d writes", tool, got, writes)
@@ -67,15 +60,22 @@ func TestReportsJudgeByMediansAndTheFastestPeer(t *testing.T) {
 			flux:    {{Seconds: 10}, {Seconds: 20}},
 		}},
 	}
-	want := "| A & B | thole | 2.00 s | 1.00–9.00 s | 3 | 20 | 1 | 0 MB | **missed**: 7.50 times as fast as flux (at least 10); " +
-		"**missed**: 1 writes (at most 0); met: 20 requests (at most 20) |\n"
-	if got := table([]report{r}); !strings.Contains(got, want) {
-		t.Errorf("got\n%swant the line\n%s", got, want)
+	got := table([]report{r}) + verdicts([]report{r})
+	for _, want := range []string{
+		"| A & B | thole | 2.00 s |  | 1.00–9.00 s | 3 | 20 | 1 | 0 MB |",
+		"|  | flux | 15.0 s | 7.50 | 10.0–20.0 s | 2 | 0 | 0 | 0 MB |",
+		"MISSED  A & B: 7.50 times as fast as flux (at least 10)",
+		"MISSED  A & B: 1 writes (at most 0)",
+		"met     A & B: 20 requests (at most 20)",
+	} {
+		if !strings.Contains(got, want+"\n") {
+			t.Errorf("got\n%swant the line\n%s", got, want)
+		}
 	}
 	var svg struct {
 		Bars []struct{} `xml:"rect"`
 	}
-	must(t, xml.Unmarshal([]byte(chart([]report{r})), &svg))
+	testkit.Check(t, xml.Unmarshal([]byte(chart([]report{r})), &svg))
 	if len(svg.Bars) != 1+3 {
 		t.Errorf("%d rectangles, want a background and three bars", len(svg.Bars))
 	}
@@ -83,7 +83,7 @@ func TestReportsJudgeByMediansAndTheFastestPeer(t *testing.T) {
 
 func TestTheRelayDelaysBothWaysAndLosesNothing(t *testing.T) {
 	echo, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testkit.Check(t, err)
 	defer echo.Close()
 	go func() {
 		if conn, err := echo.Accept(); err == nil {
@@ -92,18 +92,18 @@ func TestTheRelayDelaysBothWaysAndLosesNothing(t *testing.T) {
 		}
 	}()
 	r, err := startRelay(echo.Addr().String(), farDelay)
-	must(t, err)
+	testkit.Check(t, err)
 	defer r.stop()
 	conn, err := net.Dial("tcp", r.address())
-	must(t, err)
+	testkit.Check(t, err)
 	defer conn.Close()
 
 	for _, sent := range [][]byte{fleet("f", 250, 0), []byte("ping")} {
 		start, got := time.Now(), make([]byte, len(sent))
 		_, err = conn.Write(sent)
-		must(t, err)
+		testkit.Check(t, err)
 		_, err = io.ReadFull(conn, got)
-		must(t, err)
+		testkit.Check(t, err)
 		// Only a lower bound, which a busy machine cannot break.
 		if elapsed := time.Since(start); !bytes.Equal(got, sent) || elapsed < 2*farDelay {
 			t.Errorf("intact: %v, after %s", bytes.Equal(got, sent), elapsed)

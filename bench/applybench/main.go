@@ -100,7 +100,7 @@ func run(ctx context.Context, s settings) error {
 		}
 	}
 	text := table(reports)
-	fmt.Print(text)
+	fmt.Print(text, "\n", verdicts(reports))
 	return errors.Join(append(failures,
 		os.WriteFile(filepath.Join(s.out, "apply.md"), []byte(text), 0o644),
 		os.WriteFile(filepath.Join(s.out, "apply.svg"), []byte(chart(reports)), 0o644),

@@ -25,34 +25,37 @@ func (r report) measured() []string {
 	return names
 }
 
-func (r report) verdicts() string {
-	if len(r.result.Samples[thole]) == 0 {
-		return ""
-	}
-	var verdicts []string
-	for _, judge := range r.row.targets {
-		switch text, met := judge(r.result); {
-		case met:
-			verdicts = append(verdicts, "met: "+text)
-		case text != "":
-			verdicts = append(verdicts, "**missed**: "+text)
+// verdicts returns a line for each target that could be judged.
+func verdicts(reports []report) string {
+	var b strings.Builder
+	for _, r := range reports {
+		if len(r.result.Samples[thole]) == 0 {
+			continue
+		}
+		for _, judge := range r.row.targets {
+			if text, met := judge(r.result); text != "" {
+				fmt.Fprintf(&b, "%-6s  %s: %s\n", map[bool]string{true: "met", false: "MISSED"}[met], r.row.title, text)
+			}
 		}
 	}
-	return strings.Join(verdicts, "; ")
+	return b.String()
 }
 
-// table returns Markdown.
+// table returns Markdown for the manual. A ratio is a median divided by thole's.
 func table(reports []report) string {
 	var b strings.Builder
-	b.WriteString("| | Tool | Median | Range | Runs | Requests | Writes | Peak memory | Targets |\n|---|---|--:|--:|--:|--:|--:|--:|---|\n")
+	b.WriteString("| | Tool | Median | Ratio | Range | Runs | Requests | Writes | Peak memory |\n|---|---|--:|--:|--:|--:|--:|--:|--:|\n")
 	setUps := map[string]bool{}
 	for _, r := range reports {
-		title, verdicts := r.row.title, r.verdicts()
+		title := r.row.title
 		for _, name := range r.measured() {
-			s := r.result.summary(name)
-			fmt.Fprintf(&b, "| %s | %s | %s s | %s–%s s | %d | %d | %d | %.0f MB | %s |\n",
-				title, name, seconds(s.median), seconds(s.fastest), seconds(s.slowest), s.runs, s.requests, s.writes, s.megabytes, verdicts)
-			title, verdicts = "", ""
+			s, ratio := r.result.summary(name), ""
+			if name != thole && len(r.result.Samples[thole]) > 0 {
+				ratio = fmt.Sprintf("%.2f", s.median/r.result.summary(thole).median)
+			}
+			fmt.Fprintf(&b, "| %s | %s | %s s | %s | %s–%s s | %d | %d | %d | %.0f MB |\n",
+				title, name, seconds(s.median), ratio, seconds(s.fastest), seconds(s.slowest), s.runs, s.requests, s.writes, s.megabytes)
+			title = ""
 		}
 		apps := r.result.Apps
 		setUps[fmt.Sprintf("Kubernetes %s; a fleet of %d objects; \"many\" is %d; \"far\" adds %s each way.",

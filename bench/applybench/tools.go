@@ -25,7 +25,7 @@ type job struct {
 }
 
 // command returns a job's command line. Only thole is made to track and prune
-// a set, beside Helm, which always does; no peer is held back by a rate limit.
+// a set, beside Helm, which always does; no peer has a client-side rate limit.
 func (s settings) command(j job) []string {
 	verb := "apply"
 	if j.step == diff {

@@ -51,7 +51,7 @@ func measureRow(ctx context.Context, s settings, r row, into *result) (err error
 				return err
 			}
 		}
-		for _, c := range inTurn(t.contenders, len(into.Samples[t.contenders[0].name])) {
+		for _, c := range rotated(t.contenders, len(into.Samples[t.contenders[0].name])) {
 			revision := 0
 			if r.step == changed || r.step == diff {
 				revision = round + 1
@@ -69,8 +69,8 @@ func measureRow(ctx context.Context, s settings, r row, into *result) (err error
 	return nil
 }
 
-// inTurn gives each contender each place in turn.
-func inTurn(contenders []contender, round int) []contender {
+// rotated returns the order of a round, so that over the rounds each contender runs first, second and so on.
+func rotated(contenders []contender, round int) []contender {
 	start := round % len(contenders)
 	return slices.Concat(contenders[start:], contenders[:start])
 }

@@ -41,7 +41,7 @@ type workload struct {
 func main() {
 	thole := flag.String("thole", "thole", "the thole program")
 	kubectl := flag.String("kubectl", filepath.Join(os.Getenv("THOLE_PEERS"), "kubectl"), "the kubectl program")
-	rounds := flag.Int("rounds", 5, "runs of each tool, in turns")
+	rounds := flag.Int("rounds", 5, "runs of each tool, which alternate")
 	only := flag.String("run", "", "a regular expression that chooses workloads")
 	flag.Parse()
 	chosen, err := regexp.Compile(*only)
@@ -77,8 +77,8 @@ func run(tholePath, kubectlPath string, rounds int, chosen *regexp.Regexp) (err 
 		var wall, cpu [2][]float64
 		var ratios []float64
 		for round := range rounds {
-			for turn := range tools {
-				i := (round + turn) % 2
+			for place := range tools {
+				i := (round + place) % 2
 				s, err := w.run(tools[i])
 				if err != nil {
 					return fmt.Errorf("%s with %s: %w", w.name, tools[i].path, err)

@@ -37,13 +37,12 @@ func pods() string {
 		pod("log-1", "log", writer) + pod("log-2", "log", writer) + pod("log-3", "log", writer) + pod("server", "server", server)
 }
 
+// thole always asks the kubelet for timestamps, so only with --timestamps do both tools give it the same work.
 func workloads() []workload {
 	return []workload{
-		{"Log of one container", "klines/s", lines / 1e3, readLines(lines, "logs", "log-1")},
-		{"The same, with timestamps", "klines/s", lines / 1e3, readLines(lines, "logs", "log-1", "--timestamps")},
-		{"Log of one container, followed", "klines/s", lines / 1e3, readLines(lines, "logs", "-f", "log-1")},
-		{"Logs of three pods, followed", "klines/s", 3 * lines / 1e3, readLines(3*lines, "logs", "-f", "-l", "app=log", "--tail=-1", "--prefix")},
-		{"The same, with timestamps", "klines/s", 3 * lines / 1e3, readLines(3*lines, "logs", "-f", "-l", "app=log", "--tail=-1", "--prefix", "--timestamps")},
+		{"Log of one container", "klines/s", lines / 1e3, readLines(lines, "logs", "--timestamps", "log-1")},
+		{"Logs of three pods, followed", "klines/s", 3 * lines / 1e3, readLines(3*lines, "logs", "--timestamps", "-f", "-l", "app=log", "--tail=-1", "--prefix")},
+		{"Log of one container, without timestamps", "klines/s", lines / 1e3, readLines(lines, "logs", "log-1")},
 		{"Forward, download", "MB/s", bulk / 1e6, forwarded("19", 1, download)},
 		{"Forward, upload", "MB/s", bulk / 1e6, forwarded("9", 1, upload)},
 		{"Forward, short connections", "conn/s", connections, forwarded("7", connections, echo)},
