@@ -1,8 +1,8 @@
 // Command view measures package live beside controller-runtime's cache, on one
 // cluster and in one run. Each trial has a process, and so a heap, of its own.
 //
-// By default it starts a sandbox and fills it, which takes some minutes. With
-// -sandbox it keeps one in a folder, for later runs.
+// For each workload it starts a sandbox and fills it, which takes some minutes.
+// With -sandbox it keeps them in a folder, for later runs.
 package main
 
 import (
@@ -12,9 +12,11 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"regexp"
 	"runtime/pprof"
 	"slices"
@@ -28,9 +30,10 @@ import (
 
 var (
 	podCount = flag.Int("pods", 20_000, "how many pods")
+	workload = flag.String("workload", "", "run only this workload: alike or random")
 	rounds   = flag.Int("rounds", 3, "how often each trial runs; the median counts")
 	only     = flag.String("only", "", "run only the trials that match this regular expression")
-	keepIn   = flag.String("sandbox", "", "folder of a sandbox to start or reuse, and leave running")
+	keepIn   = flag.String("sandbox", "", "folder in which to start or reuse a sandbox for each workload, and leave it running")
 	profiles = flag.String("profiles", "", "folder for a CPU profile of each trial")
 
 	trialName  = flag.String("trial", "", "internal: run this trial and print its figures")
@@ -44,7 +47,7 @@ func main() {
 	log.SetFlags(0)
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	run := compare
+	run := compareAll
 	if *trialName != "" {
 		run = runTrial
 	}
@@ -61,7 +64,7 @@ func runTrial(ctx context.Context) error {
 	}
 	config.QPS = -1
 	if *profiles != "" {
-		file, err := os.Create(*profiles + "/" + *trialName + ".pprof")
+		file, err := os.Create(filepath.Join(*profiles, *workload+"-"+*trialName+".pprof"))
 		if err != nil {
 			return err
 		}
@@ -84,9 +87,24 @@ func runTrial(ctx context.Context) error {
 
 func startCluster(ctx context.Context) (*sandbox.Cluster, error) {
 	if *keepIn != "" {
-		return sandbox.Up(ctx, *keepIn, sandbox.Options{APIServerOnly: true})
+		return sandbox.Up(ctx, filepath.Join(*keepIn, *workload), sandbox.Options{APIServerOnly: true})
 	}
 	return sandbox.Start(ctx, sandbox.Options{APIServerOnly: true})
+}
+
+func compareAll(ctx context.Context) error {
+	names := slices.Sorted(maps.Keys(workloads))
+	if slices.Contains(names, *workload) {
+		return compare(ctx)
+	} else if *workload != "" {
+		return fmt.Errorf("no workload %q; there are %q", *workload, names)
+	}
+	for _, *workload = range names {
+		if err := compare(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func compare(ctx context.Context) error {
@@ -116,10 +134,11 @@ func compare(ctx context.Context) error {
 	all := results{}
 	for range *rounds {
 		for _, t := range trials {
-			if !chosen.MatchString(t.name) {
+			if !chosen.MatchString(t.name) || t.anyPods && *workload != "alike" {
 				continue
 			}
-			cmd := exec.CommandContext(ctx, self, "-trial", t.name, "-kubeconfig", cluster.Kubeconfig(), "-pods", fmt.Sprint(*podCount), "-profiles", *profiles)
+			cmd := exec.CommandContext(ctx, self, "-trial", t.name, "-kubeconfig", cluster.Kubeconfig(),
+				"-workload", *workload, "-pods", fmt.Sprint(*podCount), "-profiles", *profiles)
 			cmd.Stderr = os.Stderr
 			out, err := cmd.Output()
 			var measured figures
@@ -135,7 +154,7 @@ func compare(ctx context.Context) error {
 			}
 		}
 	}
-	fmt.Printf("Kubernetes %s, %d pods, medians of %d\n", cluster.Version(), *podCount, *rounds)
+	fmt.Printf("Kubernetes %s, %d %s pods, medians of %d\n", cluster.Version(), *podCount, *workload, *rounds)
 	return all.print()
 }
 
@@ -160,6 +179,8 @@ func (r results) print() error {
 		{"view: load s", "download: load s", 0},
 		{"view-unstructured: load s", "informer-unstructured: load s", 1. / 3},
 		{"view-unstructured: load s", "download-json: load s", 0},
+		{"view: get µs", "informer: get µs", 1.5},
+		{"view: get CPU µs", "informer: get CPU µs", 1.5},
 		{"view: list ms", "informer: list ms", 1},
 		{"view: iterate ms", "informer: list ms", 1},
 		{"view: changes ms", "informer: list ms", 1. / 1000},

@@ -40,10 +40,39 @@ func (d dice) uid() types.UID {
 	return types.UID(fmt.Sprintf("%s-%s-%s-%s-%s", d.hex(8), d.hex(4), d.hex(4), d.hex(4), d.hex(12)))
 }
 
-// newPod returns the nth pod: an application and a proxy, running. What a
+// workloads make the nth pod of a cluster. Real clusters lie between the two.
+var workloads = map[string]func(n int) *corev1.Pod{
+	"alike":  func(n int) *corev1.Pod { return podOf(n%templates, n) },
+	"random": randomPod,
+}
+
+func newPod(n int) *corev1.Pod { return workloads[*workload](n) }
+
+// randomPod shares no template with another pod, and adds labels, annotations and
+// variables whose names and values are random text, which no compression can shorten much.
+func randomPod(n int) *corev1.Pod {
+	const capitals = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	pod, d := podOf(n, n), newDice(5, n)
+	value := func(longest int) string {
+		return d.text(capitals+"abcdefghijklmnopqrstuvwxyz0123456789", 8+d.IntN(longest-7))
+	}
+	for range 3 + d.IntN(8) {
+		pod.Labels[d.word()+"/"+d.word()] = value(24)
+	}
+	for range 1 + d.IntN(4) {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, d.word()+"/"+d.word(), value(100))
+	}
+	app := &pod.Spec.Containers[0]
+	for range 10 + d.IntN(21) {
+		app.Env = append(app.Env, corev1.EnvVar{Name: d.text(capitals, 8+d.IntN(13)), Value: value(64)})
+	}
+	return pod
+}
+
+// podOf returns the nth pod: an application and a proxy, running. What its
 // template decides comes from one set of dice, and what is the pod's own from another.
-func newPod(n int) *corev1.Pod {
-	shared, own := newDice(1, n%templates), newDice(2, n)
+func podOf(template, n int) *corev1.Pod {
+	shared, own := newDice(1, template), newDice(2, n)
 	app, hash := shared.word(), shared.hex(10)
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
 		Namespace: fmt.Sprint("team-", n%namespaces), GenerateName: app + "-" + hash + "-",

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"runtime"
 	"runtime/metrics"
+	"syscall"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -15,7 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	crlog "sigs.k8s.io/controller-runtime/pkg/log"
@@ -27,20 +30,22 @@ import (
 type trial struct {
 	name string
 	run  func(context.Context, *rest.Config, figures) error
+	// anyPods marks a trial that does not depend on the workload, and so runs with only one.
+	anyPods bool
 }
 
 var trials = []trial{
-	{"download", download(kruntime.ContentTypeProtobuf)},
-	{"informer", typedInformer},
-	{"view", typedView},
-	{"view-struct", onlyLoad[fiveFields]},
-	{"download-json", download(kruntime.ContentTypeJSON)},
-	{"informer-unstructured", unstructuredInformer},
-	{"view-unstructured", onlyLoad[unstructured.Unstructured]},
-	{"replay", replay(1)},
-	{"replay-10x", replay(10)},
-	{"informer-writes", informerWrites},
-	{"view-writes", viewWrites},
+	{name: "download", run: download(kruntime.ContentTypeProtobuf)},
+	{name: "informer", run: typedInformer},
+	{name: "view", run: typedView},
+	{name: "view-struct", run: onlyLoad[fiveFields]},
+	{name: "download-json", run: download(kruntime.ContentTypeJSON)},
+	{name: "informer-unstructured", run: unstructuredInformer},
+	{name: "view-unstructured", run: onlyLoad[unstructured.Unstructured]},
+	{name: "replay", run: replay(1), anyPods: true},
+	{name: "replay-10x", run: replay(10), anyPods: true},
+	{name: "informer-writes", run: informerWrites, anyPods: true},
+	{name: "view-writes", run: viewWrites, anyPods: true},
 }
 
 type fiveFields struct {
@@ -109,6 +114,34 @@ func (f figures) readAll(name string, read func() (int, error)) error {
 	return nil
 }
 
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // It fails only on bad arguments.
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// getEach measures the mean cost of one copy of one pod. It takes the pods in
+// random order, and often enough for many garbage collections, which count.
+func (f figures) getEach(get func(namespace, name string) (*corev1.Pod, error)) error {
+	const passes = 20
+	var names []types.NamespacedName
+	for _, n := range newDice(6, 0).Perm(*podCount) {
+		names = append(names, client.ObjectKeyFromObject(newPod(n)))
+	}
+	runtime.GC()
+	started, cpu := time.Now(), cpuTime()
+	for range passes {
+		for _, name := range names {
+			if pod, err := get(name.Namespace, name.Name); err != nil || pod.Name != name.Name {
+				return errors.Join(err, fmt.Errorf("did not get %s", name))
+			}
+		}
+	}
+	gets := float64(passes * len(names))
+	f["get µs"], f["get CPU µs"] = float64(time.Since(started))/1e3/gets, float64(cpuTime()-cpu)/1e3/gets
+	return nil
+}
+
 // download is the floor: one plain list, thrown away.
 func download(accept string) func(context.Context, *rest.Config, figures) error {
 	return func(ctx context.Context, config *rest.Config, f figures) error {
@@ -162,6 +195,18 @@ func typedInformer(ctx context.Context, config *rest.Config, f figures) error {
 	if err != nil {
 		return err
 	}
+	informer, err := informers.GetInformer(ctx, &corev1.Pod{})
+	if err != nil {
+		return err
+	}
+	lister := corelisters.NewPodLister(informer.(toolscache.SharedIndexInformer).GetIndexer())
+	err = f.getEach(func(namespace, name string) (*corev1.Pod, error) {
+		pod, err := lister.Pods(namespace).Get(name)
+		return pod.DeepCopy(), err
+	})
+	if err != nil {
+		return err
+	}
 	return f.readAll("list ms", func() (int, error) {
 		var list corev1.PodList
 		err := informers.List(ctx, &list)
@@ -210,6 +255,10 @@ func onlyLoad[T any](ctx context.Context, config *rest.Config, f figures) error 
 
 func typedView(ctx context.Context, config *rest.Config, f figures) error {
 	v, err := loadView[corev1.Pod](ctx, config, f, *podCount)
+	if err != nil {
+		return err
+	}
+	err = f.getEach(func(namespace, name string) (*corev1.Pod, error) { return v.query.Get(v.Snapshot(), namespace, name) })
 	if err != nil {
 		return err
 	}
