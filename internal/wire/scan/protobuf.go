@@ -1,8 +1,9 @@
 package scan
 
 import (
-	"encoding/binary"
 	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // Field numbers, which are the same for every kind.
@@ -26,7 +27,7 @@ const (
 // message steps through the fields of a protobuf message.
 type message struct {
 	rest   []byte
-	number uint64
+	number protowire.Number
 	value  []byte // without tag and length
 	whole  []byte // with them
 	err    error
@@ -36,42 +37,17 @@ func (m *message) next() bool {
 	if len(m.rest) == 0 {
 		return false
 	}
-	tag, start := binary.Uvarint(m.rest)
-	if start <= 0 {
-		return m.fail()
+	number, wire, start := protowire.ConsumeTag(m.rest)
+	size := protowire.ConsumeFieldValue(number, wire, m.rest[max(start, 0):])
+	if start < 0 || size < 0 {
+		m.rest, m.err = nil, errMalformed
+		return false
 	}
-	var size uint64
-	switch tag & 7 {
-	case 0:
-		_, n := binary.Uvarint(m.rest[start:])
-		if n <= 0 {
-			return m.fail()
-		}
-		size = uint64(n)
-	case 1:
-		size = 8
-	case 2:
-		length, n := binary.Uvarint(m.rest[start:])
-		if n <= 0 {
-			return m.fail()
-		}
-		start, size = start+n, length
-	case 5:
-		size = 4
-	default:
-		return m.fail()
+	m.number, m.whole, m.rest = number, m.rest[:start+size], m.rest[start+size:]
+	if m.value = m.whole[start:]; wire == protowire.BytesType {
+		m.value, _ = protowire.ConsumeBytes(m.value)
 	}
-	if size > uint64(len(m.rest)-start) {
-		return m.fail()
-	}
-	end := start + int(size)
-	m.number, m.value, m.whole, m.rest = tag>>3, m.rest[start:end], m.rest[:end], m.rest[end:]
 	return true
-}
-
-func (m *message) fail() bool {
-	m.rest, m.err = nil, errMalformed
-	return false
 }
 
 // pair returns fields 1 and 2, which is all there is to map entries, events and envelopes.
@@ -220,7 +196,7 @@ func protoTrim(dst, data []byte, metadataOnly, managedFields bool) ([]byte, erro
 			if meta.err != nil {
 				return nil, meta.err
 			}
-			dst = binary.AppendUvarint(append(dst, fieldMetadata<<3|2), uint64(size))
+			dst = protowire.AppendVarint(protowire.AppendTag(dst, fieldMetadata, protowire.BytesType), uint64(size))
 			for meta.rest = m.value; meta.next(); {
 				if meta.number != metaManagedFields {
 					dst = append(dst, meta.whole...)
