@@ -7,14 +7,17 @@ import (
 	"sync"
 	"unique"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/scan"
 	"github.com/thole-dev/thole/internal/wire/watcher"
 	"github.com/thole-dev/thole/live/internal/delta"
+	"github.com/thole-dev/thole/live/internal/quickproto"
 )
 
 // entry is one version of one object, encoded. It is immutable.
@@ -126,14 +129,35 @@ func (e *DecodeError) Unwrap() error { return e.Err }
 
 var scratchPool = sync.Pool{New: func() any { return new([]byte) }}
 
-// decode returns a copy of the object that shares nothing with the entry.
+// decode returns a copy of the object that the caller may change.
 func decode[T any](e *entry, gvk schema.GroupVersionKind) (*T, error) {
 	scratch := scratchPool.Get().(*[]byte)
 	defer scratchPool.Put(scratch)
-	object, err := codec.DecodeItem[T](e.protobuf, e.data.Bytes(scratch), gvk)
-	if err != nil {
-		namespace, name := splitKey(e.key())
-		return nil, &DecodeError{Kind: gvk.Kind, Namespace: namespace, Name: name, Err: err}
+	data := e.data.Bytes(scratch)
+	namespace, name := splitKey(e.key())
+	var object *T
+	if e.protobuf {
+		object = quickproto.Decode[T](data)
+	}
+	if object == nil {
+		var err error
+		if object, err = codec.DecodeItem[T](e.protobuf, data, gvk); err != nil {
+			return nil, &DecodeError{Kind: gvk.Kind, Namespace: namespace, Name: name, Err: err}
+		}
+	}
+	if typed, ok := any(object).(builtInObject); ok && e.protobuf {
+		// Protobuf has no kind, and scan.Trim has left out the rest because the entry has it.
+		typed.GetObjectKind().SetGroupVersionKind(gvk)
+		typed.SetNamespace(namespace)
+		typed.SetName(name)
+		typed.SetUID(types.UID(e.uid()))
+		typed.SetResourceVersion(e.version())
+		typed.SetLabels(scan.LabelSet(e.labels.Value()))
 	}
 	return object, nil
+}
+
+type builtInObject interface {
+	metav1.Object
+	runtime.Object
 }

@@ -1,8 +1,6 @@
 package scan
 
 import (
-	"strings"
-
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
@@ -166,43 +164,26 @@ func protoMetaFields(data []byte) (Meta, error) {
 	return meta, m.err
 }
 
-func appendLabel(dst, key, value []byte) []byte {
-	return append(append(append(append(dst, key...), '='), value...), ',')
-}
-
-// LabelSet turns [Meta.Labels] back into a map.
-func LabelSet(text string) map[string]string {
-	set := map[string]string{}
-	for label := range strings.SplitSeq(text, ",") {
-		if key, value, ok := strings.Cut(label, "="); ok {
-			set[key] = value
-		}
-	}
-	return set
-}
-
 func protoTrim(dst, data []byte, metadataOnly, managedFields bool) ([]byte, error) {
 	m := message{rest: data}
 	for m.next() {
 		switch {
-		case m.number == fieldMetadata && !managedFields:
-			size := 0
-			meta := message{rest: m.value}
+		case m.number == fieldMetadata:
+			kept, meta := make([]byte, 0, 1024), message{rest: m.value}
 			for meta.next() {
-				if meta.number != metaManagedFields {
-					size += len(meta.whole)
+				switch meta.number {
+				case metaName, metaNamespace, metaUID, metaVersion, metaLabels:
+				default:
+					if managedFields || meta.number != metaManagedFields {
+						kept = append(kept, meta.whole...)
+					}
 				}
 			}
 			if meta.err != nil {
 				return nil, meta.err
 			}
-			dst = protowire.AppendVarint(protowire.AppendTag(dst, fieldMetadata, protowire.BytesType), uint64(size))
-			for meta.rest = m.value; meta.next(); {
-				if meta.number != metaManagedFields {
-					dst = append(dst, meta.whole...)
-				}
-			}
-		case m.number == fieldMetadata || !metadataOnly:
+			dst = protowire.AppendBytes(protowire.AppendTag(dst, fieldMetadata, protowire.BytesType), kept)
+		case !metadataOnly:
 			dst = append(dst, m.whole...)
 		}
 	}

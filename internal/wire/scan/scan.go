@@ -8,6 +8,7 @@ package scan
 import (
 	"bytes"
 	"errors"
+	"strings"
 )
 
 var errMalformed = errors.New("malformed or truncated data from the server")
@@ -25,7 +26,7 @@ type Object struct {
 // Meta is the part of an object's metadata that decides where it belongs in a view.
 type Meta struct {
 	Namespace, Name, UID, Version string
-	// Labels is "key=value," for each label. No label contains either sign.
+	// Labels holds the labels in one string, which [LabelSet] reads.
 	Labels string
 	// Family is the same for objects that were probably made from one template.
 	Family string
@@ -44,6 +45,27 @@ func (m Meta) Key() string { return Key(m.Namespace, m.Name) }
 
 // Key returns the key of the named object.
 func Key(namespace, name string) string { return namespace + "/" + name }
+
+// labelEnd follows each key and each value in [Meta.Labels]. It is a byte that UTF-8 text never
+// holds: an extension server need not validate labels, so theirs can hold any other.
+const labelEnd = "\xff"
+
+func appendLabel(dst, key, value []byte) []byte {
+	return append(append(append(append(dst, key...), labelEnd...), value...), labelEnd...)
+}
+
+// LabelSet turns [Meta.Labels] back into a map, which is nil if there are none.
+func LabelSet(text string) map[string]string {
+	if text == "" {
+		return nil
+	}
+	set := make(map[string]string, strings.Count(text, labelEnd)/2)
+	for text != "" {
+		key, rest, _ := strings.Cut(text, labelEnd)
+		set[key], text, _ = strings.Cut(rest, labelEnd)
+	}
+	return set
+}
 
 // List is one page of a list.
 type List struct {
@@ -69,8 +91,8 @@ func ParseList(body []byte) (List, error) {
 	return jsonList(body)
 }
 
-// Trim appends to dst the parts of o that shape names. Of protobuf it keeps
-// everything, or for [MetadataOnly] the metadata.
+// Trim appends to dst the parts of o that shape names. Of protobuf it keeps everything, or for
+// [MetadataOnly] the metadata, except the namespace, name, UID, version and labels: o.Meta has those.
 func Trim(dst []byte, o Object, shape *Shape, managedFields bool) ([]byte, error) {
 	if o.Protobuf {
 		return protoTrim(dst, o.Data, shape == MetadataOnly, managedFields)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"reflect"
 	"strings"
 	"testing"
@@ -49,7 +50,7 @@ func TestBothEncodingsAreReadAndTrimmedAsTheDecodersWould(t *testing.T) {
 		object := sample(rapid.StringOf(rapid.RuneFrom([]rune("\"\\{}[],: a<é\n"))).Draw(t, "text"))
 		list := &corev1.ConfigMapList{ListMeta: metav1.ListMeta{ResourceVersion: "9", Continue: "more"}, Items: []corev1.ConfigMap{*object, *object}}
 		want := Meta{
-			Namespace: "ns", Name: object.Name, UID: "u", Version: "7", Labels: "a=1,b=,", Family: "g-",
+			Namespace: "ns", Name: object.Name, UID: "u", Version: "7", Labels: "a\xff1\xffb\xff\xff", Family: "g-",
 			Terminating: true, Finalizers: true, GraceOver: true, EndsInitialEvents: true,
 		}
 		object.ManagedFields = nil
@@ -61,6 +62,10 @@ func TestBothEncodingsAreReadAndTrimmedAsTheDecodersWould(t *testing.T) {
 			trimmed, got := must(Trim(nil, page.Items[1], nil, false)), corev1.ConfigMap{TypeMeta: object.TypeMeta}
 			if page.Items[1].Protobuf {
 				must(0, got.Unmarshal(trimmed))
+				if got.Name+got.Namespace+string(got.UID)+got.ResourceVersion != "" || got.Labels != nil {
+					t.Fatalf("what Meta has was kept too: %+v", got.ObjectMeta)
+				}
+				got.Name, got.Namespace, got.UID, got.ResourceVersion, got.Labels = want.Name, "ns", "u", "7", LabelSet(want.Labels)
 			} else {
 				must(0, json.Unmarshal(trimmed, &got))
 			}
@@ -69,6 +74,18 @@ func TestBothEncodingsAreReadAndTrimmedAsTheDecodersWould(t *testing.T) {
 			}
 			if bytes.Contains(must(Trim(nil, page.Items[0], MetadataOnly, true)), []byte("decoy")) {
 				t.Fatal("more than the metadata was kept")
+			}
+		}
+	})
+}
+
+func TestLabelsComeBackWhateverTextTheyHold(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		text := rapid.StringOf(rapid.RuneFrom([]rune("a,= \x00ÿ\"")))
+		object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Labels: rapid.MapOf(text, text).Draw(t, "labels")}}
+		for _, body := range [][]byte{must(json.Marshal(object)), enveloped("ConfigMap", must(object.Marshal()))} {
+			if got := LabelSet(must(ParseObject(body)).Labels); !maps.Equal(got, object.Labels) {
+				t.Fatalf("got %q", got)
 			}
 		}
 	})

@@ -1,6 +1,10 @@
 // Package delta stores byte strings as their difference from a similar one.
 // Objects made from one template differ in little but names, IDs and times, and
 // restoring one is a few dozen copies: far cheaper than decoding it afterwards.
+//
+// There are three levels. A root is stored whole. A base is stored as its
+// difference from a root, which saves what all objects of a kind have in common.
+// Any other string is stored as its difference from a base that is much like it.
 package delta
 
 import (
@@ -12,25 +16,30 @@ import (
 
 // Packed is an immutable byte string. It shares memory with similar ones.
 type Packed struct {
-	base *base
+	base *Packed
 	// script is a series of: literal length, literal, length to copy from the
-	// base, offset in the base. With a base and no script the data is the base;
+	// base, offset in the base. With a base and no script the data is the base's;
 	// with no base it is the script itself.
 	script []byte
 }
 
-type base struct{ data []byte }
-
 // Bytes returns the data, which the caller must not change. It may be built in
 // *scratch, which grows as needed.
 func (p Packed) Bytes(scratch *[]byte) []byte {
-	switch {
-	case p.base == nil:
+	*scratch = (*scratch)[:0]
+	return p.restore(scratch)
+}
+
+// restore is Bytes, but keeps what *scratch already holds.
+func (p Packed) restore(scratch *[]byte) []byte {
+	if p.base == nil {
 		return p.script
-	case len(p.script) == 0:
-		return p.base.data
 	}
-	out, script := (*scratch)[:0], p.script
+	base := p.base.restore(scratch)
+	if len(p.script) == 0 {
+		return base
+	}
+	out, start, script := *scratch, len(*scratch), p.script
 	number := func() int {
 		value, n := binary.Uvarint(script)
 		script = script[n:]
@@ -40,10 +49,10 @@ func (p Packed) Bytes(scratch *[]byte) []byte {
 		literal := number()
 		out, script = append(out, script[:literal]...), script[literal:]
 		length, offset := number(), number()
-		out = append(out, p.base.data[offset:offset+length]...)
+		out = append(out, base[offset:offset+length]...)
 	}
 	*scratch = out
-	return out
+	return out[start:]
 }
 
 const (
@@ -51,50 +60,63 @@ const (
 	minPacked  = 96 // less than this gains nothing
 	indexBits  = 12
 	familyBits = 12
+	// basesPerRoot limits the harm done by a root that is unlike the strings after it.
+	basesPerRoot = 256
 )
 
 // Packer packs byte strings. The zero value is ready; it is for one goroutine at a time.
-// It keeps at most two bases alive: the others go with the last Packed that uses them.
+// It keeps only the latest bases and roots alive: the others go with the last Packed that uses them.
 type Packer struct {
 	seed     maphash.Seed
 	families map[uint16]family
-	recent   *base
-	indexed  *base
-	index    *[1 << indexBits]uint32
-	script   []byte
+	recent   *Packed // the newest base
+	root     *Packed
+	bases    int // how many were made from root
+
+	withBase, withRoot comparer
 }
 
 type family struct {
 	hash uint64
-	base weak.Pointer[base]
+	base weak.Pointer[Packed]
 }
 
-// Pack returns a copy of data. Strings with the same familyName are expected to be alike.
+// Pack returns a copy of data. Strings with the same familyName, unless it is empty, are expected to be alike.
 func (p *Packer) Pack(familyName string, data []byte) Packed {
 	if len(data) < minPacked {
 		return Packed{script: clone(data)}
 	}
 	if p.families == nil {
-		p.seed, p.families, p.index = maphash.MakeSeed(), map[uint16]family{}, new([1 << indexBits]uint32)
+		p.seed, p.families = maphash.MakeSeed(), map[uint16]family{}
 	}
 	hash := maphash.String(p.seed, familyName)
 	slot := uint16(hash >> (64 - familyBits))
-	// A family's first member borrows the most recent base, so that families of
-	// one stay small. Its second member becomes the base for the rest.
-	candidate := p.recent
+	// A family's first member borrows the newest base if that is very close, so that
+	// families of one stay small. Its second member then becomes the base for the rest.
+	candidate, limit := p.recent, len(data)/4
 	if known := p.families[slot]; known.hash == hash {
-		candidate = known.base.Value()
-	} else {
+		candidate, limit = known.base.Value(), len(data)/2
+	} else if familyName != "" {
 		p.families[slot] = family{hash: hash}
 	}
-	if candidate != nil {
-		if script := p.compare(candidate, data); len(script) <= len(data)/2 {
-			return Packed{base: candidate, script: clone(script)}
+	if script, ok := p.withBase.compare(candidate, data, limit); ok {
+		return Packed{base: candidate, script: clone(script)}
+	}
+	if p.recent = p.newBase(data); familyName != "" {
+		p.families[slot] = family{hash: hash, base: weak.Make(p.recent)}
+	}
+	return Packed{base: p.recent}
+}
+
+// newBase stores data as its difference from the root or, where that saves little, as the next root.
+func (p *Packer) newBase(data []byte) *Packed {
+	if p.bases++; p.bases < basesPerRoot {
+		if script, ok := p.withRoot.compare(p.root, data, len(data)*7/8); ok {
+			return &Packed{base: p.root, script: clone(script)}
 		}
 	}
-	p.recent = &base{data: clone(data)}
-	p.families[slot] = family{hash: hash, base: weak.Make(p.recent)}
-	return Packed{base: p.recent}
+	p.root, p.bases = &Packed{script: clone(data)}, 0
+	return p.root
 }
 
 func clone(data []byte) []byte { return append(make([]byte, 0, len(data)), data...) }
@@ -103,29 +125,42 @@ func slotOf(data []byte) uint64 {
 	return binary.LittleEndian.Uint64(data) * 0x9E3779B185EBCA87 >> (64 - indexBits)
 }
 
-// compare returns the script that builds data from b.
-func (p *Packer) compare(b *base, data []byte) []byte {
-	old := b.data
-	if p.indexed != b {
+// comparer finds differences from one string at a time, and keeps its index of the latest.
+type comparer struct {
+	indexed      *Packed
+	old          []byte // the data of indexed
+	index        *[1 << indexBits]uint32
+	room, script []byte
+}
+
+// compare returns the script that builds data from base, if there is a base and the script is no longer than limit.
+func (c *comparer) compare(base *Packed, data []byte, limit int) ([]byte, bool) {
+	if base == nil {
+		return nil, false
+	}
+	if c.index == nil {
+		c.index = new([1 << indexBits]uint32)
+	}
+	if c.indexed != base {
+		c.indexed, c.old = base, base.Bytes(&c.room)
 		// Entries left from another base do no harm, since every match is checked.
 		// Going backwards lets the first of equal pieces win.
-		step := max(3, len(old)>>(indexBits-1))
-		for i := len(old) - minMatch; i >= 0; i -= step {
-			p.index[slotOf(old[i:])] = uint32(i)
+		step := max(3, len(c.old)>>(indexBits-1))
+		for i := len(c.old) - minMatch; i >= 0; i -= step {
+			c.index[slotOf(c.old[i:])] = uint32(i)
 		}
-		p.indexed = b
 	}
-	script := p.script[:0]
+	old, script := c.old, c.script[:0]
 	emit := func(literal []byte, length, offset int) {
 		script = append(binary.AppendUvarint(script, uint64(len(literal))), literal...)
 		script = binary.AppendUvarint(binary.AppendUvarint(script, uint64(length)), uint64(offset))
 	}
 	done, shift := 0, 0
-	for at := 0; at+minMatch <= len(data); {
+	for at := 0; at+minMatch <= len(data) && len(script) <= limit; {
 		// Most differences replace a value by one of the same length, so the match goes on in step.
 		from := at + shift
 		if !startsAlike(old, from, data[at:]) {
-			if from = int(p.index[slotOf(data[at:])]); !startsAlike(old, from, data[at:]) {
+			if from = int(c.index[slotOf(data[at:])]); !startsAlike(old, from, data[at:]) {
 				at++
 				continue
 			}
@@ -142,8 +177,8 @@ func (p *Packer) compare(b *base, data []byte) []byte {
 	if done < len(data) {
 		emit(data[done:], 0, 0)
 	}
-	p.script = script
-	return script
+	c.script = script
+	return script, len(script) <= limit
 }
 
 func startsAlike(old []byte, from int, data []byte) bool {
