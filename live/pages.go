@@ -16,7 +16,7 @@ const (
 
 // takePage settles one page of a direct list: its items, and the absence of all else in its range.
 func (s *stream) takePage(ctx context.Context, r *reply) error {
-	version := r.list.Version
+	version := r.list.ResourceVersion
 	if !ordered(version) {
 		return nil
 	}

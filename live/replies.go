@@ -253,7 +253,7 @@ func (s *stream) ask(ctx context.Context, namespace, name string) error {
 	found := map[string]bool{}
 	own := &reply{kind: s.Kind}
 	err := query.List(ctx, func() { clear(found) }, func(page scan.List) {
-		version = page.Version
+		version = page.ResourceVersion
 		for _, o := range page.Items {
 			found[o.Key()] = true
 			if ordered(version) {

@@ -4,6 +4,7 @@
 package pager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/scan"
 )
 
 // maxRestarts is how often a list starts over in pages before it asks for everything at once.
@@ -30,17 +32,11 @@ func Each(req conn.Request, size int64, fetch Fetch) error { return walk(req, si
 
 // walk is Each. With resume, it goes on from the same key in a newer snapshot, if the server offers that.
 func walk(req conn.Request, size int64, resume bool, fetch Fetch) error {
-	query := req.Query
 	for token, restarts := "", 0; ; {
-		req.Query = url.Values{}
-		maps.Copy(req.Query, query)
-		if size > 0 && restarts <= maxRestarts {
-			req.Query.Set("limit", strconv.FormatInt(min(size, 1<<31)<<(2*restarts), 10))
+		if restarts > maxRestarts {
+			size = 0
 		}
-		if token != "" {
-			req.Query.Set("continue", token)
-		}
-		next, err := fetch(req, token == "")
+		next, err := fetch(pageOf(req, min(size, 1<<31)<<(2*restarts), token), token == "")
 		if token != "" && (apierrors.IsResourceExpired(err) || apierrors.IsGone(err)) {
 			if expiry, ok := errors.AsType[*apierrors.StatusError](err); ok && resume && expiry.ErrStatus.Continue != token {
 				next = expiry.ErrStatus.Continue
@@ -55,6 +51,20 @@ func walk(req conn.Request, size int64, resume bool, fetch Fetch) error {
 	}
 }
 
+// pageOf returns the request for one page. Without a verb, it is a list.
+func pageOf(req conn.Request, size int64, token string) conn.Request {
+	query := url.Values{}
+	maps.Copy(query, req.Query)
+	if size > 0 {
+		query.Set("limit", strconv.FormatInt(size, 10))
+	}
+	if token != "" {
+		query.Set("continue", token)
+	}
+	req.Verb, req.Query = cmp.Or(req.Verb, conn.List), query
+	return req
+}
+
 // Do sends a request: it is [conn.Conn.Do], or a function around it.
 type Do func(context.Context, conn.Request) (*conn.Response, error)
 
@@ -65,20 +75,23 @@ func List[T any](ctx context.Context, do Do, req conn.Request, size int64) (item
 		if first {
 			items = nil
 		}
-		meta, err := read(ctx, do, req, collect(&items))
-		version = meta.ResourceVersion
-		return meta.Continue, err
+		page, err := read[T](ctx, do, req)
+		if version = page.ResourceVersion; err == nil {
+			items, err = appendItems(items, req, page)
+		}
+		return page.Continue, err
 	})
 	return items, version, err
 }
 
 // First returns the first page only. The metadata tells whether there is more.
 func First[T any](ctx context.Context, do Do, req conn.Request, size int64) (items []*T, meta metav1.ListMeta, err error) {
-	err = Each(req, size, func(req conn.Request, _ bool) (_ string, err error) {
-		meta, err = read(ctx, do, req, collect(&items))
-		return "", err
-	})
-	return items, meta, err
+	req = pageOf(req, size, "")
+	page, err := read[T](ctx, do, req)
+	if err == nil {
+		items, err = appendItems(items, req, page)
+	}
+	return items, page.ListMeta, err
 }
 
 // ErrStopped is what [All] returns when yield asks it to stop.
@@ -87,74 +100,49 @@ var ErrStopped = errors.New("stopped")
 // All yields each object that exists throughout exactly once, however slow yield is. Later objects
 // may come from a newer snapshot than earlier ones. An object that does not fit T is yielded as an error.
 func All[T any](ctx context.Context, do Do, req conn.Request, size int64, yield func(*T, error) bool) error {
-	seen := map[string]bool{}
+	seen := map[string]bool{} // on earlier pages
 	return walk(req, size, true, func(req conn.Request, _ bool) (string, error) {
-		meta, err := read(ctx, do, req, func(it item[T]) error {
-			if !it.lastPage || len(seen) > 0 { // A list of one page needs no memory.
-				key := it.key()
-				if seen[key] {
-					return nil
-				}
-				seen[key] = true
+		page, err := read[T](ctx, do, req)
+		for _, item := range page.Items {
+			if !seen[item.Key()] && !yield(decode[T](req, item)) {
+				return "", ErrStopped
 			}
-			if !yield(it.object, it.err) {
-				return ErrStopped
+			if page.Continue != "" {
+				seen[item.Key()] = true
 			}
-			return nil
-		})
-		return meta.Continue, err
+		}
+		return page.Continue, err
 	})
 }
 
-// item is one object of a page, or the reason why it could not be decoded.
-type item[T any] struct {
-	object             *T
-	err                error
-	data               []byte
-	protobuf, lastPage bool
-}
-
-func (it item[T]) key() string {
-	if meta, ok := any(it.object).(metav1.Object); ok && it.object != nil {
-		return meta.GetNamespace() + "/" + meta.GetName()
-	}
-	meta, err := codec.DecodeItem[metav1.PartialObjectMetadata](it.protobuf, it.data, metav1.SchemeGroupVersion.WithKind("PartialObjectMetadata"))
-	if err != nil {
-		return fmt.Sprintf("%p", it.data)
-	}
-	return meta.Namespace + "/" + meta.Name
-}
-
-func collect[T any](items *[]*T) func(item[T]) error {
-	return func(it item[T]) error {
-		if it.err == nil {
-			*items = append(*items, it.object)
-		}
-		return it.err
-	}
-}
-
-func read[T any](ctx context.Context, do Do, req conn.Request, each func(item[T]) error) (metav1.ListMeta, error) {
-	if req.Verb = conn.List; req.Accept == "" {
-		req.Accept = codec.Accept[T](true)
-	}
+func read[T any](ctx context.Context, do Do, req conn.Request) (scan.List, error) {
+	req.Accept = cmp.Or(req.Accept, codec.Accept[T](true))
 	reply, err := do(ctx, req)
 	if err != nil {
-		return metav1.ListMeta{}, err
+		return scan.List{}, err
 	}
-	meta, encoded, err := codec.SplitList(reply.ContentType, reply.Body)
+	page, err := scan.ParseList(reply.Body)
 	if err != nil {
-		return meta, req.Failed(err)
+		return scan.List{}, req.Failed(err)
 	}
-	for _, data := range encoded {
-		it := item[T]{data: data, protobuf: codec.IsProto(reply.ContentType), lastPage: meta.Continue == ""}
-		if it.object, err = codec.DecodeItem[T](it.protobuf, data, req.Kind.GroupVersionKind()); err != nil {
-			it.object = nil
-			it.err = req.Failed(fmt.Errorf("item %s: %w", it.key(), err))
+	return page, nil
+}
+
+func appendItems[T any](objects []*T, req conn.Request, page scan.List) ([]*T, error) {
+	for _, item := range page.Items {
+		object, err := decode[T](req, item)
+		if err != nil {
+			return objects, err
 		}
-		if err := each(it); err != nil {
-			return meta, err
-		}
+		objects = append(objects, object)
 	}
-	return meta, nil
+	return objects, nil
+}
+
+func decode[T any](req conn.Request, item scan.Object) (*T, error) {
+	object, err := codec.DecodeItem[T](item.Protobuf, item.Data, req.Kind.GroupVersionKind())
+	if err != nil {
+		return nil, req.Failed(fmt.Errorf("item %s: %w", item.Key(), err))
+	}
+	return object, nil
 }

@@ -223,14 +223,9 @@ func jsonList(data []byte) (List, error) {
 		case `"kind"`:
 			list.Kind = s.text()
 		case `"metadata"`:
-			s.members(func(key []byte) {
-				switch value := s.text(); string(key) {
-				case `"resourceVersion"`:
-					list.Version = value
-				case `"continue"`:
-					list.Continue = value
-				}
-			})
+			if json.Unmarshal(s.value(), &list.ListMeta) != nil {
+				s.fail()
+			}
 		case `"items"`:
 			s.sequence('[', ']', func() { list.Items = append(list.Items, s.object()) })
 		default:

@@ -93,17 +93,8 @@ func protoList(body []byte) (List, error) {
 	for m.next() {
 		switch m.number {
 		case fieldMetadata:
-			meta := message{rest: m.value}
-			for meta.next() {
-				switch meta.number {
-				case 2:
-					list.Version = string(meta.value)
-				case 3:
-					list.Continue = string(meta.value)
-				}
-			}
-			if meta.err != nil {
-				return List{}, meta.err
+			if list.Unmarshal(m.value) != nil {
+				return List{}, errMalformed
 			}
 		case fieldItems:
 			meta, err := protoMeta(m.value)

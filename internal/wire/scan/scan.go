@@ -9,6 +9,8 @@ import (
 	"bytes"
 	"errors"
 	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 var errMalformed = errors.New("malformed or truncated data from the server")
@@ -69,8 +71,9 @@ func LabelSet(text string) map[string]string {
 
 // List is one page of a list.
 type List struct {
-	Kind, Version, Continue string
-	Items                   []Object
+	metav1.ListMeta
+	Kind  string
+	Items []Object
 }
 
 var magic = []byte("k8s\x00")

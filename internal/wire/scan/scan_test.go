@@ -56,7 +56,7 @@ func TestBothEncodingsAreReadAndTrimmedAsTheDecodersWould(t *testing.T) {
 		object.ManagedFields = nil
 		for _, body := range [][]byte{must(json.Marshal(list)), must(json.MarshalIndent(list, "", " ")), enveloped("ConfigMapList", must(list.Marshal()))} {
 			page := must(ParseList(body))
-			if page.Version != "9" || page.Continue != "more" || len(page.Items) != 2 || page.Items[1].Meta != want {
+			if page.ResourceVersion != "9" || page.Continue != "more" || len(page.Items) != 2 || page.Items[1].Meta != want {
 				t.Fatalf("got %+v", page)
 			}
 			trimmed, got := must(Trim(nil, page.Items[1], nil, false)), corev1.ConfigMap{TypeMeta: object.TypeMeta}

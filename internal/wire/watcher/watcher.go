@@ -198,7 +198,7 @@ func (w *Watcher) checkHistory(ctx context.Context) error {
 		patience = min(patience, outagePatience)
 	}
 	err := probe.pages(ctx, 1, patience, func() {}, func(page scan.List, _ []byte) (string, error) {
-		if order, err := resourceversion.CompareResourceVersion(page.Version, w.Version); err != nil || order < 0 {
+		if order, err := resourceversion.CompareResourceVersion(page.ResourceVersion, w.Version); err != nil || order < 0 {
 			w.Version = ""
 		}
 		return "", nil
@@ -212,7 +212,7 @@ func (w *Watcher) checkHistory(ctx context.Context) error {
 func (w *Watcher) list(ctx context.Context) error {
 	var version string
 	err := w.pages(ctx, w.PageSize, w.Silence, w.Sink.Listing, func(page scan.List, body []byte) (next string, err error) {
-		if version = page.Version; w.Format == Table {
+		if version = page.ResourceVersion; w.Format == Table {
 			page.Items, err = w.rows(body)
 		}
 		for _, item := range page.Items {
