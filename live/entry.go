@@ -15,7 +15,6 @@ import (
 
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/scan"
-	"github.com/thole-dev/thole/internal/wire/watcher"
 	"github.com/thole-dev/thole/live/internal/delta"
 	"github.com/thole-dev/thole/live/internal/quickproto"
 )
@@ -48,20 +47,19 @@ func sameVersion(a, b *entry) bool { return a == b || a != nil && b != nil && a.
 
 // form says how objects of one Go type are fetched and kept.
 type form struct {
-	format        watcher.Format
+	format        codec.Format
 	shape         *scan.Shape
 	managedFields bool
 }
 
 func formOf[T any](managedFields bool) form {
-	switch {
-	case codec.MetadataOnly[T]():
-		return form{watcher.Metadata, scan.MetadataOnly, managedFields}
-	case codec.Protobuf[T]():
-		return form{watcher.Protobuf, nil, managedFields}
-	default:
-		return form{watcher.JSON, scan.ShapeOf(reflect.TypeFor[T]()), managedFields}
+	f := form{format: codec.FormatOf[T](), managedFields: managedFields}
+	if f.format == codec.AsMetadata {
+		f.shape = scan.MetadataOnly
+	} else if f.format == codec.AsJSON {
+		f.shape = scan.ShapeOf(reflect.TypeFor[T]())
 	}
+	return f
 }
 
 // encoder turns objects from the server into entries.
@@ -87,7 +85,7 @@ func (c *encoder) entry(o scan.Object) *entry {
 // entryFromReply is entry for a whole object that may be encoded for another Go
 // type. It returns nil if the object cannot be converted without loss.
 func (c *encoder) entryFromReply(o scan.Object, gvk schema.GroupVersionKind) *entry {
-	if !o.Protobuf || c.format != watcher.JSON {
+	if !o.Protobuf || c.format != codec.AsJSON {
 		return c.entry(o)
 	}
 	object, err := scheme.Scheme.New(gvk)

@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/scan"
-	"github.com/thole-dev/thole/internal/wire/watcher"
 )
 
 // askTimeout bounds what settling one reply may add to the caller's request.
@@ -202,7 +202,7 @@ func (s *stream) takeObject(r *reply, o scan.Object, version string, fieldsMatch
 		e = nil
 	case !fieldsMatch && !byKeyAlone(f.fields):
 		return false
-	case f.encoder.format == watcher.Metadata:
+	case f.encoder.format == codec.AsMetadata:
 		e = f.encoder.entry(o)
 	case r.partial, r.kind.GroupVersionKind() != f.key.gvk:
 		return false

@@ -13,6 +13,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/scan"
 	"github.com/thole-dev/thole/internal/wire/watcher"
@@ -77,7 +78,7 @@ func watchTables(ctx context.Context, a *app, c *thole.Client, q getQuery) error
 				stop()
 			}
 			w := &watcher.Watcher{Sink: sink, Query: watcher.Query{
-				Conn: h.Conn(), Kind: target.kind, Namespace: namespace, Format: watcher.Table,
+				Conn: h.Conn(), Kind: target.kind, Namespace: namespace, Format: codec.AsTable,
 				Labels: options.Labels.String(), Fields: options.Fields.String(),
 			}}
 			streams.Go(func() {

@@ -57,16 +57,43 @@ func MetadataOnly[T any]() bool {
 	return ok
 }
 
-// Accept returns the Accept header for objects, or for lists, of T.
-func Accept[T any](list bool) string {
+// Format is the form in which objects are asked for.
+type Format int
+
+// Where a server cannot give protobuf, it gives JSON.
+const (
+	AsJSON Format = iota
+	AsProtobuf
+	AsMetadata
+	AsTable // the rows that the server prepares for kubectl
+)
+
+// FormatOf returns the smallest format that decodes into T.
+func FormatOf[T any]() Format {
 	switch {
 	case MetadataOnly[T]():
-		as := ";g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
-		if list {
+		return AsMetadata
+	case Protobuf[T]():
+		return AsProtobuf
+	}
+	return AsJSON
+}
+
+// Accept returns the Accept header for objects, or for lists, of T.
+func Accept[T any](list bool) string { return FormatOf[T]().Accept(list) }
+
+// Accept returns the Accept header for objects, or for lists, in this format.
+func (f Format) Accept(list bool) string {
+	as := ";g=meta.k8s.io;v=v1;as="
+	switch f {
+	case AsMetadata:
+		if as += "PartialObjectMetadata"; list {
 			as += "List"
 		}
 		return Proto + as + "," + JSON + as + "," + JSON
-	case Protobuf[T]():
+	case AsTable:
+		return JSON + as + "Table"
+	case AsProtobuf:
 		return Proto + "," + JSON
 	default:
 		return JSON

@@ -8,41 +8,12 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/discovery"
 	"github.com/thole-dev/thole/internal/wire/pager"
 	"github.com/thole-dev/thole/internal/wire/scan"
 )
-
-// Format is the form in which objects are asked for.
-type Format int
-
-// Where a server cannot give protobuf, it gives JSON.
-const (
-	JSON Format = iota
-	Protobuf
-	Metadata
-	// Table yields the rows of server-side tables; see [ColumnSink].
-	Table
-)
-
-func (f Format) accept(list bool) string {
-	const protobuf, json, meta = "application/vnd.kubernetes.protobuf", "application/json", ";g=meta.k8s.io;v=v1"
-	switch f {
-	case Protobuf:
-		return protobuf + "," + json
-	case Metadata:
-		as := ";as=PartialObjectMetadata"
-		if list {
-			as += "List"
-		}
-		return protobuf + as + meta + "," + json + as + meta + "," + json
-	case Table:
-		return json + ";as=Table" + meta
-	default:
-		return json
-	}
-}
 
 // Query selects objects of one kind.
 type Query struct {
@@ -51,7 +22,8 @@ type Query struct {
 	// Namespace is empty for the whole cluster.
 	Namespace      string
 	Labels, Fields string
-	Format         Format
+	// Format may be codec.AsTable, which yields rows; see [ColumnSink].
+	Format codec.Format
 }
 
 func (q Query) request(verb conn.Verb, values url.Values) conn.Request {
@@ -61,7 +33,7 @@ func (q Query) request(verb conn.Verb, values url.Values) conn.Request {
 	if q.Fields != "" {
 		values.Set("fieldSelector", q.Fields)
 	}
-	return conn.Request{Verb: verb, Kind: q.Kind, Namespace: q.Namespace, Query: values, Accept: q.Format.accept(verb == conn.List)}
+	return conn.Request{Verb: verb, Kind: q.Kind, Namespace: q.Namespace, Query: values, Accept: q.Format.Accept(verb == conn.List)}
 }
 
 const defaultPageSize = 1000

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/thole-dev/thole/internal/wire/backoff"
+	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/scan"
 )
@@ -52,7 +53,7 @@ type Sink interface {
 	Failed(error)
 }
 
-// ColumnSink is a sink that wants the column definitions of a [Table] query, as JSON.
+// ColumnSink is a sink that wants the column definitions of a query for tables, as JSON.
 type ColumnSink interface {
 	Columns(definitions []byte)
 }
@@ -153,7 +154,7 @@ func (w *Watcher) attempt(ctx context.Context) error {
 	}
 	w.mu.Unlock()
 
-	if w.Version == "" && !w.noStreaming && !w.pageNext && w.Format != Table {
+	if w.Version == "" && !w.noStreaming && !w.pageNext && w.Format != codec.AsTable {
 		err := w.watch(ctx, true)
 		if w.Version != "" || ctx.Err() != nil || !w.pagesMightWork(err) {
 			return err
@@ -185,7 +186,7 @@ func (w *Watcher) pagesMightWork(err error) bool {
 // checkHistory drops the version if the server is behind it, as after etcd was
 // restored from a backup. A watch from the future is accepted, and stays silent.
 func (w *Watcher) checkHistory(ctx context.Context) error {
-	probe := Query{Conn: w.Conn, Kind: w.Kind, Namespace: w.Namespace, Format: Metadata}
+	probe := Query{Conn: w.Conn, Kind: w.Kind, Namespace: w.Namespace, Format: codec.AsMetadata}
 	if selector, err := fields.ParseSelector(w.Fields); err == nil {
 		// The right to read may be limited to this name.
 		if name, ok := selector.RequiresExactMatch("metadata.name"); ok {
@@ -212,7 +213,7 @@ func (w *Watcher) checkHistory(ctx context.Context) error {
 func (w *Watcher) list(ctx context.Context) error {
 	var version string
 	err := w.pages(ctx, w.PageSize, w.Silence, w.Sink.Listing, func(page scan.List, body []byte) (next string, err error) {
-		if version = page.ResourceVersion; w.Format == Table {
+		if version = page.ResourceVersion; w.Format == codec.AsTable {
 			page.Items, err = w.rows(body)
 		}
 		for _, item := range page.Items {
@@ -331,7 +332,7 @@ func (w *Watcher) changed(eventType watch.EventType, o scan.Object) (err error) 
 		return fmt.Errorf("the server sent a watch event of unknown type %q", eventType)
 	}
 	objects := []scan.Object{o}
-	if w.Format == Table {
+	if w.Format == codec.AsTable {
 		if objects, err = w.rows(o.Data); err != nil {
 			return err
 		}
