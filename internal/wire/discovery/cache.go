@@ -3,6 +3,7 @@ package discovery
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -14,28 +15,23 @@ type Cache struct {
 	maxAge time.Duration
 
 	readDisk sync.Once
-	mu       sync.Mutex
-	current  *edition
-	flight   *flight
-	begun    uint64 // how many loads have begun
+	loading  chan struct{} // full while a load runs
+	begun    atomic.Uint64 // how many loads have begun
+	current  atomic.Pointer[loaded]
+	failure  atomic.Pointer[error] // of the last load that failed
 }
 
-// edition is a catalog and the number of the load that made it, 0 for the disk's.
-type edition struct {
+// loaded is a catalog and the number of the load that made it, 0 for the disk's.
+type loaded struct {
 	catalog *Catalog
 	load    uint64
 	at      time.Time
 }
 
-type flight struct {
-	done chan struct{}
-	err  error // for those who waited; nil too if the loader merely gave up
-}
-
 // NewCache returns a cache for the server at that address. With a folder it
 // also keeps the catalog on disk; with a maxAge it reloads catalogs older than that.
 func NewCache(fetch Fetch, server, folder string, maxAge time.Duration) *Cache {
-	return &Cache{fetch: fetch, file: cacheFile(folder, server), maxAge: maxAge}
+	return &Cache{fetch: fetch, file: cacheFile(folder, server), maxAge: maxAge, loading: make(chan struct{}, 1)}
 }
 
 // Catalog returns a catalog that this process had from the server itself.
@@ -47,9 +43,7 @@ func (c *Cache) Reload(ctx context.Context) (*Catalog, error) { return c.since(c
 // Forget drops the catalog, so that the next use loads it.
 func (c *Cache) Forget() {
 	c.readDisk.Do(func() {})
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.current = nil
+	c.current.Store(nil)
 }
 
 // Find looks a kind up, and on a miss once more in a catalog newer than the call.
@@ -68,60 +62,37 @@ func (c *Cache) Find(ctx context.Context, lookUp func(*Catalog) (Kind, error)) (
 	return lookUp(catalog)
 }
 
-func (c *Cache) nextLoad() uint64 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.begun + 1
-}
+func (c *Cache) nextLoad() uint64 { return c.begun.Load() + 1 }
 
 // since returns a catalog from the given load or a later one.
-func (c *Cache) since(ctx context.Context, load uint64) (*Catalog, error) {
-	c.readDisk.Do(func() {
-		stored := readFile(c.file)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.current = stored
-	})
-	next := c.nextLoad()
-	for {
-		c.mu.Lock()
-		if e := c.current; e != nil && e.load >= load && (c.maxAge <= 0 || e.load >= next || time.Since(e.at) < c.maxAge) {
-			c.mu.Unlock()
-			return e.catalog, nil
-		}
-		f := c.flight
-		if f == nil {
-			c.begun++
-			c.flight = &flight{done: make(chan struct{})}
-			f, number := c.flight, c.begun
-			c.mu.Unlock()
-			return c.lead(ctx, f, number)
-		}
-		c.mu.Unlock()
-		select {
-		case <-f.done:
-			if f.err != nil {
-				return nil, f.err
-			}
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+func (c *Cache) since(ctx context.Context, first uint64) (*Catalog, error) {
+	c.readDisk.Do(func() { c.current.Store(readFile(c.file)) })
+	next, earlierFailure := c.nextLoad(), c.failure.Load()
+	usable := func(l *loaded) bool {
+		return l != nil && l.load >= first && (c.maxAge <= 0 || l.load >= next || time.Since(l.at) < c.maxAge)
 	}
-}
-
-func (c *Cache) lead(ctx context.Context, f *flight, number uint64) (*Catalog, error) {
+	if l := c.current.Load(); usable(l) {
+		return l.catalog, nil
+	}
+	select {
+	case c.loading <- struct{}{}:
+		defer func() { <-c.loading }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	// Whoever has waited for another caller's load shares its outcome.
+	if l := c.current.Load(); usable(l) {
+		return l.catalog, nil
+	} else if failure := c.failure.Load(); failure != earlierFailure {
+		return nil, *failure
+	}
+	number := c.begun.Add(1)
 	catalog, err := load(ctx, c.fetch)
 	if err == nil {
 		writeFile(c.file, catalog)
-	} else if ctx.Err() == nil {
-		f.err = err
+		c.current.Store(&loaded{catalog: catalog, load: number, at: time.Now()})
+	} else if ctx.Err() == nil { // That this caller gave up is no reason for the others to.
+		c.failure.Store(&err)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err == nil {
-		c.current = &edition{catalog: catalog, load: number, at: time.Now()}
-	}
-	c.flight = nil
-	close(f.done)
 	return catalog, err
 }

@@ -21,7 +21,7 @@ func cacheFile(folder, server string) string {
 }
 
 // readFile returns nil for a file that is absent, old or damaged.
-func readFile(file string) *edition {
+func readFile(file string) *loaded {
 	info, err := os.Stat(file)
 	if err != nil || time.Since(info.ModTime()) > diskLifetime {
 		return nil
@@ -30,7 +30,7 @@ func readFile(file string) *edition {
 	if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &catalog) != nil {
 		return nil
 	}
-	return &edition{catalog: &catalog, at: info.ModTime()}
+	return &loaded{catalog: &catalog, at: info.ModTime()}
 }
 
 // writeFile ignores failures: they cost the next process two requests.
