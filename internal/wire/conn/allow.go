@@ -30,7 +30,7 @@ func (c *Conn) Permit(r Request) error {
 	return nil
 }
 
-// objection is the allow-list's one decision.
+// objection returns why the allow-list forbids the request, or "" if it does not.
 func (c *Conn) objection(r Request) string {
 	allowed := c.settings.AllowNamespaces
 	switch {
@@ -56,8 +56,8 @@ func (c *Conn) objection(r Request) string {
 	return ""
 }
 
-// Skip decides whether an all-namespaces read goes on without one allowed
-// namespace that failed so, and if it does says so, once.
+// Skip reports whether a read of all namespaces should go on after err in one
+// of the allowed ones. If so it warns, once for each namespace.
 func (c *Conn) Skip(kind discovery.Kind, namespace string, err error) bool {
 	if len(c.settings.AllowNamespaces) == 0 || !apierrors.IsForbidden(err) {
 		return false
@@ -68,7 +68,7 @@ func (c *Conn) Skip(kind discovery.Kind, namespace string, err error) bool {
 	return true
 }
 
-// NoticeEmpty says once if an allowed namespace does not exist. Lists in such
+// NoticeEmpty warns once if an allowed namespace does not exist. Lists in such
 // a namespace succeed, so it is called when one comes back empty.
 func (c *Conn) NoticeEmpty(ctx context.Context, namespace string) {
 	if len(c.settings.AllowNamespaces) == 0 || namespace == "" || !c.firstTime("exists "+namespace) {
@@ -84,7 +84,7 @@ func (c *Conn) firstTime(key string) bool {
 	return !seen
 }
 
-// guard holds requests that client-go makes to the same allow-list.
+// guard applies the allow-list to the requests that client-go makes.
 func (c *Conn) guard(next http.RoundTripper) http.RoundTripper {
 	if len(c.settings.AllowNamespaces) == 0 {
 		return next

@@ -1,5 +1,5 @@
 // Package conn is the one connection that every request goes through. The
-// allow-list, retries, tracing, warnings and the record of writes live here.
+// allow-list, retries, tracing, warnings and the observers of writes live here.
 package conn
 
 import (
@@ -17,6 +17,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
+	"golang.org/x/sync/semaphore"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 	"k8s.io/client-go/util/flowcontrol"
@@ -45,7 +46,8 @@ type Conn struct {
 	settings  Settings
 	base      *url.URL
 	transport http.RoundTripper
-	lanes     lanes
+	http1     func() (http.RoundTripper, error)
+	http1Free *semaphore.Weighted
 	limiter   flowcontrol.RateLimiter
 	tracer    trace.Tracer
 	kinds     *discovery.Cache
@@ -66,7 +68,7 @@ func New(s Settings) (*Conn, error) {
 		return nil, fmt.Errorf("the server's address: %w", err)
 	}
 	base.Path = strings.TrimSuffix(base.Path, "/")
-	c := &Conn{settings: s, base: base, limiter: s.REST.RateLimiter, tracer: noop.Tracer{}}
+	c := &Conn{settings: s, base: base, limiter: s.REST.RateLimiter, tracer: noop.Tracer{}, http1Free: semaphore.NewWeighted(maxHTTP1)}
 	if c.limiter == nil && s.REST.QPS > 0 {
 		c.limiter = flowcontrol.NewTokenBucketRateLimiter(s.REST.QPS, cmp.Or(s.REST.Burst, rest.DefaultBurst))
 	}
@@ -78,7 +80,7 @@ func New(s Settings) (*Conn, error) {
 	if c.transport, err = rest.TransportFor(config); err != nil {
 		return nil, fmt.Errorf("the credentials for %s: %w", c.Server(), err)
 	}
-	c.lanes = newLanes(config)
+	c.http1 = sync.OnceValues(func() (http.RoundTripper, error) { return http1Transport(config) })
 	c.kinds = discovery.NewCache(c.Raw, c.Server(), s.CacheDir, s.KindsMaxAge)
 	return c, nil
 }
@@ -121,7 +123,7 @@ func (c *Conn) Logger() *slog.Logger { return c.settings.Logger }
 func (c *Conn) Kinds() *discovery.Cache { return c.kinds }
 
 // RESTConfig returns a configuration for client-go whose requests pass the
-// allow-list and are traced. They do not reach the record of writes.
+// allow-list and are traced. Observers are not told of them.
 func (c *Conn) RESTConfig() *rest.Config {
 	config := rest.CopyConfig(c.settings.REST)
 	config.RateLimiter = c.limiter

@@ -118,13 +118,6 @@ func (c *Conn) refused(r Request, resp *http.Response) error {
 	return err
 }
 
-func (c *Conn) documentFailed(path string, err error) error {
-	if _, named := errors.AsType[*linkError](err); named {
-		return err
-	}
-	return fmt.Errorf("get %s%s: %w", c.Server(), path, err)
-}
-
 // noticeVanishedKind drops the catalog when a 404 is about the path itself and not about an object.
 func (c *Conn) noticeVanishedKind(r Request, err error) {
 	status, ok := errors.AsType[*apierrors.StatusError](err)

@@ -66,7 +66,7 @@ type Request struct {
 	// Repeatable marks a write that may be sent again when its reply is lost,
 	// as reads, applies and dry runs always are.
 	Repeatable bool
-	// Trickles marks a long reply that comes in many small pieces; see [lanes].
+	// Trickles marks a long reply that comes in many small pieces; see [http1Transport].
 	Trickles bool
 	// Throttled, if set, is called each time that the server answers 429.
 	Throttled func()

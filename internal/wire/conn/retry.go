@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -34,7 +35,7 @@ func (x *exchange) retry(ctx context.Context, attempt func() error) error {
 		delay := retryBackoff.Pause(tries, err)
 		x.conn.Logger().DebugContext(ctx, "retrying a request", "verb", x.request.Verb, "path", x.url.Path, "after", delay)
 		if stop := Sleep(ctx, delay); stop != nil {
-			return &abandoned{stop, err}
+			return fmt.Errorf("%w after: %w", stop, err)
 		}
 	}
 }
@@ -86,9 +87,3 @@ func statusCode(err error) int {
 	}
 	return 0
 }
-
-// abandoned is a context's end during the pause after a failure.
-type abandoned struct{ stop, last error }
-
-func (e *abandoned) Error() string   { return e.stop.Error() + " after: " + e.last.Error() }
-func (e *abandoned) Unwrap() []error { return []error{e.stop, e.last} }

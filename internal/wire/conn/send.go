@@ -56,27 +56,25 @@ func (c *Conn) Stream(ctx context.Context, r Request) (*http.Response, error) {
 
 // Raw gets a document that belongs to no kind, such as /version.
 func (c *Conn) Raw(ctx context.Context, path, accept string) ([]byte, error) {
-	reply, err := c.document(path, accept).fetch(ctx)
-	if err != nil {
-		return nil, c.documentFailed(path, err)
-	}
-	return reply.Body, nil
+	return c.document(ctx, path, accept, false)
 }
 
 // Probe is Raw without retries or a result.
 func (c *Conn) Probe(ctx context.Context, path string) error {
-	x := c.document(path, "")
-	x.once = true
-	if _, err := x.fetch(ctx); err != nil {
-		return c.documentFailed(path, err)
-	}
-	return nil
+	_, err := c.document(ctx, path, "", true)
+	return err
 }
 
-func (c *Conn) document(path, accept string) *exchange {
+func (c *Conn) document(ctx context.Context, path, accept string, once bool) ([]byte, error) {
 	u := *c.base
 	u.Path += path
-	return &exchange{conn: c, request: Request{Verb: Get, Accept: accept}, url: &u}
+	reply, err := (&exchange{conn: c, request: Request{Verb: Get, Accept: accept}, url: &u, once: once}).fetch(ctx)
+	if _, namesServer := errors.AsType[*linkError](err); namesServer {
+		return nil, err
+	} else if err != nil {
+		return nil, fmt.Errorf("get %s%s: %w", c.Server(), path, err)
+	}
+	return reply.Body, nil
 }
 
 // exchange is a request and its repeats.

@@ -39,7 +39,7 @@ func (q Query) request(verb conn.Verb, values url.Values) conn.Request {
 const defaultPageSize = 1000
 
 // List makes a consistent list and calls each for every page, whose data is valid during the call.
-// It calls begin before it starts, and again if it starts over. It does not reach the record of writes.
+// It calls begin before it starts, and again if it starts over. The connection's observers are not told.
 func (q Query) List(ctx context.Context, begin func(), each func(scan.List)) error {
 	return q.pages(ctx, defaultPageSize, DefaultSilence, begin, func(page scan.List, _ []byte) (string, error) {
 		each(page)
