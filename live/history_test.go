@@ -11,10 +11,10 @@ import (
 
 // state is one step in the true history of a name, as an undisturbed watch saw it.
 type state struct {
-	uid, colour, phase string
-	version            int
-	operation          int64 // the latest of those that wrote the object
-	deleted, held      bool
+	uid, colour, phase  string
+	version             int
+	operation           int64 // the latest of those that wrote the object
+	deleted, finalizing bool
 }
 
 func stateOf(u *unstructured.Unstructured, deleted bool) state {
@@ -24,7 +24,7 @@ func stateOf(u *unstructured.Unstructured, deleted bool) state {
 	byMetadata, _ := strconv.ParseInt(u.GetAnnotations()["operation"], 10, 64)
 	return state{
 		uid: string(u.GetUID()), colour: u.GetLabels()["colour"], phase: phase, version: must(strconv.Atoi(u.GetResourceVersion())),
-		operation: max(byStatus, byMetadata), deleted: deleted, held: u.GetDeletionTimestamp() != nil && len(u.GetFinalizers()) > 0,
+		operation: max(byStatus, byMetadata), deleted: deleted, finalizing: u.GetDeletionTimestamp() != nil && len(u.GetFinalizers()) > 0,
 	}
 }
 

@@ -12,10 +12,10 @@ import (
 // overlay merges what a stream has delivered with what replies have shown. It
 // does no I/O and no locking.
 //
-// The stream is right up to its watermark. A reply that is newer becomes a
-// claim, which hides the stream's events for that object until the stream has
-// caught up with it. The reply to a delete has no version, so it marks a UID as
-// dead instead.
+// The stream is right up to its watermark, the last resource version that it has
+// delivered. A reply that is newer becomes an override, which hides the stream's
+// events for that object until the stream has caught up with it. The reply to a
+// delete has no version, so it marks a UID as deleted instead.
 type overlay struct {
 	// objects is what readers see. The overlays of one feed share it, each keeping to its prefix.
 	objects *treap.Map[entry]
@@ -24,9 +24,9 @@ type overlay struct {
 	selective bool
 
 	watermark string
-	claims    map[string]*claim
-	due       []dueClaim // by version; may name claims that have gone or moved on
-	dead      map[string]epoch
+	overrides map[string]*override
+	due       []dueOverride // by version; may name overrides that have gone or moved on
+	deleted   map[string]epoch
 	fences    []fence
 	// departed holds the UIDs that left the stream lately, in two generations. It only saves
 	// requests, in the usual case that a delete's event overtakes its reply.
@@ -39,16 +39,16 @@ type overlay struct {
 // epoch counts the lists that were begun. A list covers what was noted in earlier epochs.
 type epoch uint64
 
-type claim struct {
+type override struct {
 	version string
 	beneath *entry // the stream's own state
 	epoch   epoch
 }
 
-type dueClaim struct{ version, key string }
+type dueOverride struct{ version, key string }
 
 // fence remembers a direct list that left out nothing by label: whatever it
-// held has either a claim or no event still to come before its version.
+// held has either an override or no event still to come before its version.
 type fence struct {
 	scope
 	version string
@@ -73,7 +73,7 @@ func newer(a, b string) bool {
 
 func (o *overlay) show(key string, e *entry) {
 	if e != nil {
-		if _, dead := o.dead[e.uid()]; dead {
+		if _, deleted := o.deleted[e.uid()]; deleted {
 			e = nil
 		} else {
 			key = e.key() // The tree then holds no string of its own.
@@ -90,11 +90,11 @@ func (o *overlay) event(key, uid, version string, e *entry) {
 	if e == nil {
 		o.depart(uid)
 	}
-	switch c := o.claims[key]; {
-	case c != nil && newer(c.version, version) && (e == nil || !sameVersion(e, o.objects.Get(key))):
-		c.beneath = e
-	case c != nil:
-		delete(o.claims, key)
+	switch over := o.overrides[key]; {
+	case over != nil && newer(over.version, version) && (e == nil || !sameVersion(e, o.objects.Get(key))):
+		over.beneath = e
+	case over != nil:
+		delete(o.overrides, key)
 		o.show(key, e)
 	case e == nil || !o.fenced(e):
 		o.show(key, e)
@@ -106,7 +106,7 @@ func (o *overlay) event(key, uid, version string, e *entry) {
 
 func (o *overlay) depart(uid string) {
 	if !o.selective {
-		delete(o.dead, uid)
+		delete(o.deleted, uid)
 	}
 	if o.departed[0] == nil || len(o.departed[0]) >= departedGeneration {
 		o.departed = [2]map[string]bool{{}, o.departed[0]}
@@ -114,7 +114,7 @@ func (o *overlay) depart(uid string) {
 	o.departed[0][uid] = true
 }
 
-// fenced says whether a direct list has shown e to be out of date, provided that e has no claim.
+// fenced says whether a direct list has shown e to be out of date, provided that e has no override.
 func (o *overlay) fenced(e *entry) bool {
 	return slices.ContainsFunc(o.fences, func(f fence) bool { return !newer(e.version(), f.version) && f.containsKey(e.key()) })
 }
@@ -124,10 +124,10 @@ func (o *overlay) advance(version string) {
 	o.watermark = version
 	for len(o.due) > 0 && !newer(o.due[0].version, version) {
 		key := o.due[0].key
-		o.due[0], o.due = dueClaim{}, o.due[1:]
-		if c := o.claims[key]; c != nil && !newer(c.version, version) {
-			delete(o.claims, key)
-			o.show(key, c.beneath)
+		o.due[0], o.due = dueOverride{}, o.due[1:]
+		if over := o.overrides[key]; over != nil && !newer(over.version, version) {
+			delete(o.overrides, key)
+			o.show(key, over.beneath)
 		}
 	}
 	o.fences = slices.DeleteFunc(o.fences, func(f fence) bool { return !newer(f.version, version) })
@@ -135,8 +135,8 @@ func (o *overlay) advance(version string) {
 
 // knows says whether readers already see key as it was at version, or later.
 func (o *overlay) knows(key, version string) bool {
-	c := o.claims[key]
-	return !newer(version, o.watermark) || c != nil && !newer(version, c.version) ||
+	over := o.overrides[key]
+	return !newer(version, o.watermark) || over != nil && !newer(version, over.version) ||
 		slices.ContainsFunc(o.fences, func(f fence) bool { return !newer(version, f.version) && f.containsKey(key) })
 }
 
@@ -145,34 +145,34 @@ func (o *overlay) reply(key, version string, e *entry) {
 	if o.knows(key, version) {
 		return
 	}
-	c := o.claims[key]
-	if c == nil {
-		c = &claim{beneath: o.objects.Get(key)}
-		if o.claims == nil {
-			o.claims = map[string]*claim{}
+	over := o.overrides[key]
+	if over == nil {
+		over = &override{beneath: o.objects.Get(key)}
+		if o.overrides == nil {
+			o.overrides = map[string]*override{}
 		}
-		o.claims[key] = c
+		o.overrides[key] = over
 	}
-	c.version, c.epoch = version, o.epoch
+	over.version, over.epoch = version, o.epoch
 	at := len(o.due)
 	for at > 0 && newer(o.due[at-1].version, version) {
 		at--
 	}
-	o.due = slices.Insert(o.due, at, dueClaim{version, key})
+	o.due = slices.Insert(o.due, at, dueOverride{version, key})
 	o.show(key, e)
 }
 
-// bury notes that the object with this UID has been deleted. It returns false if
+// markDeleted notes that the object with this UID has been deleted. It returns false if
 // the stream may still hold or deliver an earlier object of the same name.
-func (o *overlay) bury(key, uid string) (settled bool) {
+func (o *overlay) markDeleted(key, uid string) (settled bool) {
 	departed := o.departed[0][uid] || o.departed[1][uid]
 	if departed && !o.selective {
 		return true
 	}
-	if o.dead == nil {
-		o.dead = map[string]epoch{}
+	if o.deleted == nil {
+		o.deleted = map[string]epoch{}
 	}
-	o.dead[uid] = o.epoch
+	o.deleted[uid] = o.epoch
 	if e := o.objects.Get(key); e != nil && e.uid() == uid {
 		o.show(key, nil)
 		return true
@@ -205,8 +205,8 @@ func (o *overlay) listed(s scope, version string, items map[string]bool) (doubtf
 	if s.labels != nil {
 		return doubtful // Of any other object, the list does not say whether it is gone or has other labels.
 	}
-	// A claim that runs out before the list's version would let through what the list rules out.
-	for key := range o.claims {
+	// An override that runs out before the list's version would let through what the list rules out.
+	for key := range o.overrides {
 		if !items[key] && s.containsKey(key) {
 			o.reply(key, version, nil)
 		}
@@ -222,33 +222,33 @@ func (o *overlay) listed(s scope, version string, items map[string]bool) (doubtf
 
 // piledUp says whether a relist would now cost little more than what is being kept.
 func (o *overlay) piledUp() bool {
-	return max(len(o.claims), len(o.due)/4)+len(o.dead)+len(o.fences) > 1000+o.objects.Len()/2
+	return max(len(o.overrides), len(o.due)/4)+len(o.deleted)+len(o.fences) > 1000+o.objects.Len()/2
 }
 
 // swap replaces the stream's state by a list, in order of keys, that was begun in the current epoch.
 func (o *overlay) swap(list []*entry, version string) {
-	maps.DeleteFunc(o.claims, func(_ string, c *claim) bool { return c.epoch < o.epoch || !newer(c.version, version) })
-	maps.DeleteFunc(o.dead, func(_ string, noted epoch) bool { return noted < o.epoch })
+	maps.DeleteFunc(o.overrides, func(_ string, over *override) bool { return over.epoch < o.epoch || !newer(over.version, version) })
+	maps.DeleteFunc(o.deleted, func(_ string, noted epoch) bool { return noted < o.epoch })
 	o.fences = slices.DeleteFunc(o.fences, func(f fence) bool { return f.epoch < o.epoch || !newer(f.version, version) })
-	o.due = slices.DeleteFunc(o.due, func(d dueClaim) bool { return o.claims[d.key] == nil || o.claims[d.key].version != d.version })
-	if len(o.claims) == 0 {
-		o.claims, o.due = nil, nil // A map never shrinks.
+	o.due = slices.DeleteFunc(o.due, func(d dueOverride) bool { return o.overrides[d.key] == nil || o.overrides[d.key].version != d.version })
+	if len(o.overrides) == 0 {
+		o.overrides, o.due = nil, nil // A map never shrinks.
 	}
 	if newer(o.watermark, version) {
 		o.departed = [2]map[string]bool{} // History has been rewound.
 	}
 	o.watermark = version
 
-	if o.objects.Len()+len(o.claims)+len(o.dead)+len(o.fences) == 0 {
+	if o.objects.Len()+len(o.overrides)+len(o.deleted)+len(o.fences) == 0 {
 		*o.objects, o.changed = treap.FromSorted(list, (*entry).key), o.changed || len(list) > 0
 		return
 	}
-	for _, c := range o.claims {
-		c.beneath = nil
+	for _, over := range o.overrides {
+		over.beneath = nil
 	}
 	put := func(key string, e *entry) {
-		if c := o.claims[key]; c != nil {
-			c.beneath = e
+		if over := o.overrides[key]; over != nil {
+			over.beneath = e
 		} else if e == nil || !o.fenced(e) {
 			o.show(key, e)
 		}
@@ -261,7 +261,7 @@ func (o *overlay) swap(list []*entry, version string) {
 			put(key, nil)
 			continue
 		}
-		if list[0] != old || len(o.claims) > 0 {
+		if list[0] != old || len(o.overrides) > 0 {
 			put(key, list[0])
 		}
 		list = list[1:]

@@ -65,7 +65,7 @@ func (m *model) write(t *rapid.T) {
 		replied := rapid.SampledFrom([]string{"", strconv.Itoa(version), old.version()}).Draw(t, "version in the reply")
 		if own {
 			m.later(func() {
-				if settled := m.overlay.bury(key, old.uid()); replied != "" {
+				if settled := m.overlay.markDeleted(key, old.uid()); replied != "" {
 					m.overlay.reply(key, replied, nil)
 				} else if !settled {
 					m.ask(key)
@@ -178,7 +178,7 @@ func TestOverlayHoldsFinishedWritesAndNeverGoesBack(t *testing.T) {
 					t.Fatalf("at rest, %s shows %v", key, m.overlay.objects.Get(key))
 				}
 			}
-			if kept := len(m.overlay.claims) + len(m.overlay.due) + len(m.overlay.fences); kept > 0 {
+			if kept := len(m.overlay.overrides) + len(m.overlay.due) + len(m.overlay.fences); kept > 0 {
 				t.Fatalf("at rest, %d overlays are kept", kept)
 			}
 		})

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/scan"
@@ -45,7 +46,7 @@ func (v *View) observe(ctx context.Context, outcome conn.Outcome) {
 
 // storage is the same for kinds that are views of the same objects.
 func storage(kind thole.Kind) schema.GroupResource {
-	if kind.Group == "events.k8s.io" {
+	if builtin.Is(kind.GroupKind(), builtin.Events) {
 		kind.Group = ""
 	}
 	return kind.GroupResource()
@@ -59,7 +60,7 @@ func (v *View) concerned(r conn.Request) (streams []*stream) {
 	if v.ignoreReplies || v.stopped {
 		return nil
 	}
-	heals := r.Verb.Writes() && (r.Kind.Group == "apiextensions.k8s.io" || r.Kind.Group == "rbac.authorization.k8s.io")
+	heals := r.Verb.Writes() && (r.Kind.Group == builtin.CRD.Group || r.Kind.Group == builtin.RBACGroup)
 	for _, f := range v.feeds {
 		same := storage(f.kind) == storage(r.Kind)
 		for _, s := range f.streams {
@@ -71,7 +72,7 @@ func (v *View) concerned(r conn.Request) (streams []*stream) {
 			}
 		}
 	}
-	if r.Kind.Group == "apiextensions.k8s.io" && r.Verb.Writes() {
+	if r.Kind.Group == builtin.CRD.Group && r.Verb.Writes() {
 		v.resolveAgain(nil)
 	}
 	return streams
@@ -142,14 +143,14 @@ func readReply(outcome conn.Outcome) reply {
 		r.shows = showsObject
 	case !o.Terminating && request.Verb != conn.Delete:
 		r.shows = showsObject
-	case request.Kind.GroupResource() == schema.GroupResource{Resource: "namespaces"}:
+	case request.Kind.GroupKind() == builtin.Namespace:
 		// Its finalizers are in its spec.
 	case o.GraceOver:
 		r.shows = showsDeletion
-	case !o.Terminating && (request.Kind.Group == "" || request.Kind.Group == "storage.k8s.io"):
+	case !o.Terminating && (request.Kind.Group == "" || request.Kind.Group == builtin.StorageClass.Group):
 		// These return what they have deleted. An extension's server might return what it has yet to.
 		r.shows = showsDeletion
-	case request.Kind.GroupResource() == schema.GroupResource{Resource: "pods"}:
+	case request.Kind.GroupKind() == builtin.Pod:
 		r.shows = showsObject // Within its grace period.
 	}
 	return r
@@ -224,7 +225,7 @@ func (s *stream) takeDeletion(o scan.Object) (settled bool) {
 		if settled = !s.recording; settled {
 			return
 		}
-		settled = s.overlay.bury(o.Key(), o.UID)
+		settled = s.overlay.markDeleted(o.Key(), o.UID)
 		if ordered(o.Version) {
 			// The version is that of the deletion, or the last before it. Either rules out earlier objects of the name.
 			s.overlay.reply(o.Key(), o.Version, nil)

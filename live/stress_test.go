@@ -229,7 +229,7 @@ func operate[T any, P object[T]](ctx context.Context, r thole.Resource[T], fresh
 		if err := r.Delete(ctx, name, thole.IfUID(uid)); err != nil && !errors.Is(err, thole.ErrUnreachable) {
 			return map[string]floor{name: atVersion(P(result).GetResourceVersion())}
 		}
-		return map[string]floor{name: atFirst(func(s state) bool { return s.uid == string(uid) && (s.deleted || s.held) })}
+		return map[string]floor{name: atFirst(func(s state) bool { return s.uid == string(uid) && (s.deleted || s.finalizing) })}
 	default:
 		selector := pick("", "", "colour=blue")
 		list, floors := must(r.List(ctx, thole.Labels(selector))), map[string]floor{}
