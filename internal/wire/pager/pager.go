@@ -33,16 +33,19 @@ func Each(req conn.Request, size int64, fetch Fetch) error { return walk(req, si
 // walk is Each. With resume, it goes on from the same key in a newer snapshot, if the server offers that.
 func walk(req conn.Request, size int64, resume bool, fetch Fetch) error {
 	for token, restarts := "", 0; ; {
-		if restarts > maxRestarts {
-			size = 0
-		}
-		next, err := fetch(pageOf(req, min(size, 1<<31)<<(2*restarts), token), token == "")
+		next, err := fetch(pageOf(req, size, token), token == "")
 		if token != "" && (apierrors.IsResourceExpired(err) || apierrors.IsGone(err)) {
 			if expiry, ok := errors.AsType[*apierrors.StatusError](err); ok && resume && expiry.ErrStatus.Continue != token {
 				next = expiry.ErrStatus.Continue
 			}
-			if next == "" {
-				restarts++
+			switch {
+			case next != "":
+			case restarts == maxRestarts:
+				size = 0
+			case resume:
+				restarts++ // The reader sets the pace, so larger pages would not help.
+			default:
+				restarts, size = restarts+1, 4*min(size, 1<<31)
 			}
 		} else if err != nil || next == "" {
 			return err
