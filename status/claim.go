@@ -3,9 +3,11 @@ package status
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
@@ -19,34 +21,44 @@ var firstConsumer = Status{Ready, "binds when a pod uses it"}
 // They serve a user who may not read storage classes.
 const awaitingConsumer = "involvedObject.kind=PersistentVolumeClaim,reason=WaitForFirstConsumer"
 
-// Check is [Of] with what only the cluster can tell: an unbound claim whose
-// StorageClass binds at first use is Ready. Only such claims cost a request.
-func Check(ctx context.Context, c *thole.Client, obj *unstructured.Unstructured) Status {
-	class := unboundClass(obj)
-	if class == "" {
-		return Of(obj)
+func ofClaim(claim *unstructured.Unstructured) Status {
+	switch text(claim.Object, "status", "phase") {
+	case "Bound":
+		return Status{Ready, "bound"}
+	case "Lost":
+		return Status{Failed, "its volume is lost"}
 	}
-	late, err := bindsAtFirstUse(ctx, c, class)
-	if err != nil {
-		events, err := thole.For[corev1.Event](c).In(obj.GetNamespace()).List(ctx, thole.Fields(awaitingConsumer+",involvedObject.uid="+string(obj.GetUID())))
-		late = err == nil && len(events.Items) > 0
+	var why string
+	if volume := text(claim.Object, "spec", "volumeName"); volume != "" {
+		why = "it waits for the volume " + volume
+	} else if provisioner := provisionerOf(claim); provisioner != "" {
+		why = "it waits for the provisioner " + provisioner
+	} else if classOf(claim) == "" {
+		why = "it names no StorageClass, and no volume fits"
 	}
-	if late {
-		return firstConsumer
-	}
-	return Of(obj)
+	return Status{Updating, joined(unbound, why)}
+}
+
+const unbound = "not bound to a volume"
+
+func classOf(claim *unstructured.Unstructured) string {
+	return cmp.Or(claim.GetAnnotations()[corev1.BetaStorageClassAnnotation], text(claim.Object, "spec", "storageClassName"))
+}
+
+// provisionerOf returns the provisioner that has been asked for a claim's volume, if one has.
+func provisionerOf(claim *unstructured.Unstructured) string {
+	return claim.GetAnnotations()["volume.kubernetes.io/storage-provisioner"]
 }
 
 // unboundClass returns the class of a claim that no pod has caused to be bound yet, and else "".
 func unboundClass(obj *unstructured.Unstructured) string {
-	if obj == nil || obj.GroupVersionKind().GroupKind() != builtin.PersistentVolumeClaim || Of(obj).State != Updating {
+	if obj.GroupVersionKind().GroupKind() != builtin.PersistentVolumeClaim || Of(obj).State != Updating {
 		return ""
 	}
-	annotations := obj.GetAnnotations()
-	if text(obj.Object, "spec", "volumeName") != "" || annotations["volume.kubernetes.io/selected-node"] != "" {
+	if text(obj.Object, "spec", "volumeName") != "" || obj.GetAnnotations()["volume.kubernetes.io/selected-node"] != "" {
 		return ""
 	}
-	return cmp.Or(annotations[corev1.BetaStorageClassAnnotation], text(obj.Object, "spec", "storageClassName"))
+	return classOf(obj)
 }
 
 func bindsAtFirstUse(ctx context.Context, c *thole.Client, name string) (bool, error) {
@@ -57,13 +69,8 @@ func bindsAtFirstUse(ctx context.Context, c *thole.Client, name string) (bool, e
 	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer, nil
 }
 
-// awaitsConsumer reports whether obj is known to be a claim that waits for its
-// first consumer. If that is not known, it finds out and has the claims judged again.
-func (w *waiter) awaitsConsumer(obj *unstructured.Unstructured) bool {
-	name := unboundClass(obj)
-	if name == "" {
-		return false
-	}
+// ofUnbound judges a claim by its StorageClass. If that is not known yet, it finds out and has the claims judged again.
+func (w *waiter) ofUnbound(obj *unstructured.Unstructured, name string) Status {
 	class, asked := w.classes[name]
 	switch {
 	case !asked:
@@ -71,29 +78,30 @@ func (w *waiter) awaitsConsumer(obj *unstructured.Unstructured) bool {
 		w.spawn(func() {
 			late, err := bindsAtFirstUse(w.work, w.client, name)
 			w.post(func() {
-				w.classes[name] = classLookup{late: late, unreadable: err != nil}
-				w.judgeClaims()
+				w.classes[name] = classLookup{late: late, err: err}
+				w.judgeAgain(builtin.PersistentVolumeClaim)
 			})
 		})
-	case class.unreadable && !w.claimEvents[obj.GetNamespace()]:
+	case class.err != nil && !w.claimEvents[obj.GetNamespace()]:
 		w.claimEvents[obj.GetNamespace()] = true
 		events := thole.For[corev1.Event](w.client).In(obj.GetNamespace())
 		follow(w.work, w, live.Watch(w.work, events, thole.Fields(awaitingConsumer)), func(event live.Event[corev1.Event], _ error) {
 			if event.Object != nil {
 				w.unconsumed[event.Object.InvolvedObject.UID] = true
-				w.judgeClaims()
+				w.judgeAgain(builtin.PersistentVolumeClaim)
 			}
 		})
 	}
-	return class.late || w.unconsumed[obj.GetUID()]
+	switch {
+	case class.late || w.unconsumed[obj.GetUID()]:
+		return firstConsumer
+	case apierrors.IsNotFound(class.err) && provisionerOf(obj) == "":
+		return Status{Updating, fmt.Sprintf("%s: the StorageClass %q does not exist", unbound, name)}
+	}
+	return ofClaim(obj)
 }
 
-type classLookup struct{ late, unreadable bool }
-
-func (w *waiter) judgeClaims() {
-	for _, it := range w.items {
-		if it.object != nil && it.kind.GroupKind() == builtin.PersistentVolumeClaim {
-			w.saw(it, it.object)
-		}
-	}
+type classLookup struct {
+	late bool // it binds at first use
+	err  error
 }

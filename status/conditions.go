@@ -1,38 +1,64 @@
 package status
 
 import (
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 // condition is an entry of status.conditions, read leniently: custom resources put anything there.
 type condition struct {
-	kind, status, reason, message string
-	generation                    int64 // 0 if it names none
+	kind, status, reason, message, severity string
+	generation                              int64 // 0 if it names none
+	updated                                 time.Time
 }
 
 func conditionsOf(obj *unstructured.Unstructured) []condition {
-	field, _, _ := unstructured.NestedFieldNoCopy(obj.Object, "status", "conditions")
-	entries, _ := field.([]any)
-	conditions := make([]condition, 0, len(entries))
-	for _, entry := range entries {
-		fields, ok := entry.(map[string]any)
-		if !ok {
-			continue
+	return conditionsIn(mapAt(obj.Object, "status"))
+}
+
+// conditionsIn reads the conditions of a status or of a part of it: a list, or a map by type.
+// Some controllers keep a history there, so only the latest of each type is returned.
+func conditionsIn(status map[string]any) []condition {
+	var conditions []condition
+	add := func(kind string, fields map[string]any) {
+		c := condition{
+			kind: kind, status: text(fields, "status"), reason: text(fields, "reason"), message: text(fields, "message"), severity: text(fields, "severity"),
+			updated: timeAt(fields, "lastUpdateTime"),
 		}
-		c := condition{kind: text(fields, "type"), status: text(fields, "status"), reason: text(fields, "reason"), message: text(fields, "message")}
-		if truth, ok := fields["status"].(bool); ok {
+		if c.updated.IsZero() {
+			c.updated = timeAt(fields, "lastTransitionTime")
+		}
+		if fields["status"] == true || strings.EqualFold(c.status, "true") {
+			c.status = "True"
+		} else if fields["status"] == false || strings.EqualFold(c.status, "false") {
 			c.status = "False"
-			if truth {
-				c.status = "True"
-			}
 		}
 		c.generation, _ = integer(fields, "observedGeneration")
-		conditions = append(conditions, c)
+		if i := slices.IndexFunc(conditions, func(other condition) bool { return other.kind == kind }); i < 0 {
+			conditions = append(conditions, c)
+		} else if !c.updated.Before(conditions[i].updated) {
+			conditions[i] = c
+		}
+	}
+	for _, fields := range mapsAt(status, "conditions") {
+		add(text(fields, "type"), fields)
+	}
+	byType := mapAt(status, "conditions")
+	for _, kind := range slices.Sorted(maps.Keys(byType)) {
+		add(kind, mapAt(byType, kind))
 	}
 	return conditions
+}
+
+func (c condition) is(kind, status string) bool { return c.kind == kind && c.status == status }
+
+func (c condition) String() string {
+	return joined(strings.TrimSuffix(c.kind+" is "+c.status, " is "), c.reason, c.message)
 }
 
 // findCondition ignores case, as kubectl wait does.
@@ -59,6 +85,32 @@ func (c condition) text() string {
 func text(fields map[string]any, path ...string) string {
 	value, _, _ := unstructured.NestedString(fields, path...)
 	return value
+}
+
+// timeAt returns the zero time for a field that is missing or is no time.
+func timeAt(fields map[string]any, path ...string) time.Time {
+	at, _ := time.Parse(time.RFC3339, text(fields, path...))
+	return at
+}
+
+// mapAt returns a nested map, not a copy of it.
+func mapAt(fields map[string]any, path ...string) map[string]any {
+	value, _, _ := unstructured.NestedFieldNoCopy(fields, path...)
+	nested, _ := value.(map[string]any)
+	return nested
+}
+
+// mapsAt returns the maps in a nested list, not copies of them.
+func mapsAt(fields map[string]any, path ...string) []map[string]any {
+	value, _, _ := unstructured.NestedFieldNoCopy(fields, path...)
+	list, _ := value.([]any)
+	var items []map[string]any
+	for _, item := range list {
+		if item, ok := item.(map[string]any); ok {
+			items = append(items, item)
+		}
+	}
+	return items
 }
 
 // integer reads a whole number however it was decoded or stored.

@@ -3,10 +3,9 @@ package status
 import (
 	"cmp"
 	"context"
+	"iter"
 	"maps"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -19,7 +18,6 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/builtin"
-	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/owners"
 	"github.com/thole-dev/thole/live"
 )
@@ -40,18 +38,24 @@ type beneath struct {
 	cancel   context.CancelFunc
 	pods     map[string]*corev1.Pod
 	warnings map[types.UID]*corev1.Event // the latest, by the object that it is about
+	// claims is nil until a pod is found that may be waiting for one.
+	claims map[string]*unstructured.Unstructured
 }
 
 // explain watches what lies beneath the targets that lag or have failed, and updates their causes.
 func (w *waiter) explain() {
-	if !w.changed || w.options.For.mode == forDeletion {
+	if !w.changed {
 		return
 	}
 	w.changed = false
 	lagging := map[string][]*item{}
 	failing := map[string]bool{}
 	for _, it := range w.items {
-		if !it.result.Met && it.object != nil && it.kind.Namespaced {
+		switch {
+		case it.result.Met || it.object == nil:
+		case it.kind.GroupKind() == builtin.Namespace:
+			w.explainNamespace(it)
+		case it.kind.Namespaced && w.options.For.mode != forDeletion:
 			namespace := it.key().Namespace
 			lagging[namespace] = append(lagging[namespace], it)
 			failing[namespace] = failing[namespace] || it.settled
@@ -63,7 +67,7 @@ func (w *waiter) explain() {
 			delete(w.beneath, namespace)
 		}
 	}
-	logsLeft := maxLogs
+	logsLeft := w.maxLogs
 	for _, namespace := range slices.Sorted(maps.Keys(lagging)) {
 		if w.beneath[namespace] == nil {
 			if n := len(w.beneath); n >= 2*maxNamespaces || (n >= maxNamespaces && !failing[namespace]) {
@@ -106,17 +110,21 @@ func (w *waiter) watchPods(b *beneath, namespace string, items []*item) {
 		}
 	}
 	for _, selector := range merged(selectors) {
-		events := live.Watch(b.ctx, thole.For[corev1.Pod](w.client).In(namespace), thole.LabelSelector(selector))
-		follow(b.ctx, w, events, func(event live.Event[corev1.Pod], _ error) {
-			if event.Object == nil {
-				return
-			}
-			b.pods[event.Name], w.changed = event.Object, true
-			if event.Type == live.Removed {
-				delete(b.pods, event.Name)
-			}
-		})
+		mirror(w, b, live.Watch(b.ctx, thole.For[corev1.Pod](w.client).In(namespace), thole.LabelSelector(selector)), b.pods)
 	}
+}
+
+// mirror keeps the objects of a watch in a map, by name.
+func mirror[T any](w *waiter, b *beneath, events iter.Seq2[live.Event[T], error], objects map[string]*T) {
+	follow(b.ctx, w, events, func(event live.Event[T], _ error) {
+		if event.Object == nil {
+			return
+		}
+		objects[event.Name], w.changed = event.Object, true
+		if event.Type == live.Removed {
+			delete(objects, event.Name)
+		}
+	})
 }
 
 // podsOf returns the selector of an object that runs pods. A Service or a monitor only points at them.
@@ -168,6 +176,9 @@ func merged(selectors []labels.Selector) []labels.Selector {
 
 func (w *waiter) explainItem(it *item, b *beneath, logsLeft *int) {
 	cause, pod, trouble := b.causeOf(it.object)
+	if pod != nil {
+		cause = joined(cause, w.unboundClaimOf(pod, b))
+	}
 	next := it.result
 	// A Job that gives up deletes its running pods, and what they said is still the cause.
 	if it.kind.GroupKind() != builtin.Job || pod != nil || next.Cause == "" {
@@ -184,6 +195,33 @@ func (w *waiter) explainItem(it *item, b *beneath, logsLeft *int) {
 	if w.options.For.mode == forReady && trouble.badImage != "" && usesImage(it.object, trouble.badImage) {
 		w.record(it, verdict{Status: Status{Failed, next.Reason}, hopeless: true})
 	}
+}
+
+// unboundClaimOf says which claim keeps a pod from being scheduled, and why. The scheduler names neither.
+func (w *waiter) unboundClaimOf(pod *corev1.Pod, b *beneath) string {
+	for _, volume := range pod.Spec.Volumes {
+		if pod.Spec.NodeName != "" || volume.PersistentVolumeClaim == nil {
+			continue
+		}
+		if b.claims == nil {
+			b.claims = map[string]*unstructured.Unstructured{}
+			claims := thole.ForGVK[unstructured.Unstructured](w.client, builtin.PersistentVolumeClaim.WithVersion("v1")).In(pod.Namespace)
+			mirror(w, b, live.Watch(b.ctx, claims), b.claims)
+		}
+		claim := b.claims[volume.PersistentVolumeClaim.ClaimName]
+		if claim == nil {
+			continue
+		}
+		s := ofClaim(claim)
+		if class := unboundClass(claim); class != "" {
+			s = w.ofUnbound(claim, class)
+		}
+		if s.State != Ready {
+			cause, _, _ := b.causeOf(claim)
+			return joined("claim "+claim.GetName(), s.Reason, cause)
+		}
+	}
+	return ""
 }
 
 // causeOf returns the most telling thing that lies beneath obj, with the pod that it comes from, if any.
@@ -245,10 +283,8 @@ func (b *beneath) laggingPods(obj *unstructured.Unstructured) []*corev1.Pod {
 
 func usesImage(workload *unstructured.Unstructured, image string) bool {
 	for _, list := range []string{"initContainers", "containers"} {
-		field, _, _ := unstructured.NestedFieldNoCopy(workload.Object, builtin.PodSpec(workload.GroupVersionKind().GroupKind(), list)...)
-		containers, _ := field.([]any)
-		for _, container := range containers {
-			if fields, ok := container.(map[string]any); ok && fields["image"] == image {
+		for _, container := range mapsAt(workload.Object, builtin.PodSpec(workload.GroupVersionKind().GroupKind(), list)...) {
+			if container["image"] == image {
 				return true
 			}
 		}
@@ -266,58 +302,4 @@ func lastSeen(e *corev1.Event) time.Time {
 		return e.EventTime.Time
 	}
 	return e.CreationTimestamp.Time
-}
-
-// run names one run of a container, as a pod's status presents it.
-type run struct {
-	pod       types.UID
-	container string
-	restarts  int32
-	previous  bool
-}
-
-// lastLines returns the last lines read for the item, and asks for newer ones if another run has crashed.
-func (w *waiter) lastLines(it *item, pod *corev1.Pod, t trouble) []string {
-	crashed := run{pod.UID, t.crashed, t.restarts, t.previous}
-	if it.logOf != crashed {
-		if it.logOf.container != crashed.container {
-			it.log = nil
-		}
-		it.logOf = crashed
-		w.spawn(func() {
-			lines := readLog(w.work, w.client, pod, crashed)
-			w.post(func() {
-				if it.logOf == crashed && len(lines) > 0 {
-					it.log, w.changed = lines, true
-				}
-			})
-		})
-	}
-	return it.log
-}
-
-func readLog(ctx context.Context, c *thole.Client, pod *corev1.Pod, of run) []string {
-	ctx, cancel := context.WithTimeout(ctx, traceTime)
-	defer cancel()
-	kind, err := c.ResolveGVK(ctx, builtin.Pod.WithVersion("v1"))
-	if err != nil {
-		return nil
-	}
-	response, err := (*conn.Conn)(c).Do(ctx, conn.Request{
-		Verb: conn.Get, Kind: kind, Namespace: pod.Namespace, Name: pod.Name, Subresource: "log", Accept: "*/*",
-		Query: url.Values{"container": {of.container}, "previous": {strconv.FormatBool(of.previous)}, "tailLines": {strconv.Itoa(logLines)}, "limitBytes": {"1048576"}},
-	})
-	// The kubelet reports a log that it has just cleaned up in the body of a success.
-	if err != nil || strings.HasPrefix(string(response.Body), "unable to retrieve container logs for ") {
-		return nil
-	}
-	var lines []string
-	for line := range strings.Lines(string(response.Body)) {
-		line = strings.TrimRight(line, "\r\n")
-		if len(line) > maxLineBytes {
-			line = strings.ToValidUTF8(line[:maxLineBytes], "") + "…"
-		}
-		lines = append(lines, line)
-	}
-	return lines
 }

@@ -1,8 +1,10 @@
 package status
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -39,16 +41,6 @@ func ofJob(job *unstructured.Unstructured) Status {
 func deletesItself(obj *unstructured.Unstructured) bool {
 	_, hasTTL := integer(obj.Object, "spec", "ttlSecondsAfterFinished")
 	return hasTTL && obj.GroupVersionKind().GroupKind() == builtin.Job
-}
-
-func ofClaim(claim *unstructured.Unstructured) Status {
-	switch text(claim.Object, "status", "phase") {
-	case "Bound":
-		return Status{Ready, "bound"}
-	case "Lost":
-		return Status{Failed, "its volume is lost"}
-	}
-	return Status{Updating, "not bound to a volume"}
 }
 
 func ofAPIService(service *unstructured.Unstructured) Status {
@@ -93,65 +85,67 @@ func ofPod(obj *unstructured.Unstructured) Status {
 	return Status{Updating, "starting"}
 }
 
-// ofUpdatedOnDelete judges a workload whose pods are updated only when someone deletes them: they need only be ready.
-func ofUpdatedOnDelete(obj *unstructured.Unstructured) (Status, bool) {
-	kind := obj.GroupVersionKind().GroupKind()
-	if (kind != builtin.StatefulSet && kind != builtin.DaemonSet) || text(obj.Object, "spec", "updateStrategy", "type") != "OnDelete" {
-		return Status{}, false
+func ofCRD(crd *unstructured.Unstructured) Status {
+	if c, _ := findCondition(crd, "NamesAccepted"); c.status == "False" {
+		return Status{Failed, c.text()}
 	}
-	wanted, _ := integer(obj.Object, "spec", "replicas")
-	ready, _ := integer(obj.Object, "status", "readyReplicas")
-	if kind == builtin.DaemonSet {
-		wanted, _ = integer(obj.Object, "status", "desiredNumberScheduled")
-		ready, _ = integer(obj.Object, "status", "numberReady")
+	if c, _ := findCondition(crd, "Established"); c.status == "True" {
+		return Status{State: Ready}
 	}
-	s := Status{Ready, rolloutReason(obj, "")}
-	if _, seen := integer(obj.Object, "status", "observedGeneration"); !seen || ready < wanted {
-		s.State = Updating
-	}
-	return s, true
+	return Status{Updating, "not established yet"}
 }
 
-// rolloutReason words the counts of a built-in workload. Other kinds keep the reason given.
-func rolloutReason(obj *unstructured.Unstructured, otherwise string) string {
-	count := func(field string) int64 {
-		n, _ := integer(obj.Object, "status", field)
-		return n
+// ofAutoscaler asks that it has found its target and can scale it. Missing metrics are only
+// mentioned: they come a while after the pods, and many clusters for testing serve none.
+func ofAutoscaler(autoscaler *unstructured.Unstructured) Status {
+	conditions := conditionsOf(autoscaler)
+	// Version v1 has no field for conditions, and shows them in an annotation.
+	var listed []any
+	if json.Unmarshal([]byte(autoscaler.GetAnnotations()["autoscaling.alpha.kubernetes.io/conditions"]), &listed) == nil {
+		conditions = conditionsIn(map[string]any{"conditions": listed})
 	}
-	wanted, ok := integer(obj.Object, "spec", "replicas")
-	if !ok {
-		wanted = 1
+	s := Status{Updating, "its controller has not looked for its target yet"}
+	var remark string
+	for _, c := range conditions {
+		switch {
+		case c.is("AbleToScale", "False"), c.is("ScalingActive", "False") && strings.HasSuffix(c.reason, "Selector"):
+			return Status{Updating, joined(c.reason, c.message)}
+		case c.is("ScalingActive", "False"):
+			remark = joined("not scaling", c.text())
+		case c.is("AbleToScale", "True"):
+			s.State = Ready
+		}
 	}
-	total, updated, ready := count("replicas"), count("updatedReplicas"), count("readyReplicas")
-	switch obj.GroupVersionKind().GroupKind() {
-	case builtin.Deployment, builtin.StatefulSet:
-	case builtin.ReplicaSet:
-		updated = total
-	case builtin.DaemonSet:
-		wanted, total = count("desiredNumberScheduled"), count("currentNumberScheduled")
-		updated, ready = count("updatedNumberScheduled"), count("numberReady")
-	default:
-		return otherwise
+	if s.State == Ready {
+		s.Reason = remark
 	}
-	reason := fmt.Sprintf("%d of %d ready", ready, wanted)
-	if otherwise == "" {
-		return reason
+	return s
+}
+
+// ofFluxV1Release judges a HelmRelease that is older than the convention of a Ready condition.
+func ofFluxV1Release(release *unstructured.Unstructured) Status {
+	c, _ := findCondition(release, "Released")
+	switch c.status {
+	case "True":
+		return Status{State: Ready}
+	case "False":
+		return Status{Failed, c.text()}
 	}
-	switch {
-	case updated < wanted && updated < total:
-		reason = fmt.Sprintf("%d of %d updated", updated, wanted)
-	case total > updated:
-		reason = fmt.Sprintf("%d of %d updated, %d old still running", updated, wanted, total-updated)
-	case total > wanted:
-		reason = fmt.Sprintf("scaling down from %d to %d", total, wanted)
-	case ready >= wanted:
-		reason += ", not yet available"
+	return Status{Updating, joined("not released", c.text())}
+}
+
+// ofSubscription judges OLM's request for an operator. Once that is installed, it does not
+// matter that the next version waits for approval, or that the install plan has been cleaned up.
+func ofSubscription(subscription *unstructured.Unstructured) Status {
+	installed := text(subscription.Object, "status", "installedCSV")
+	for _, c := range conditionsOf(subscription) {
+		harmless := installed != "" && (c.reason == "RequiresApproval" || c.kind == "InstallPlanMissing")
+		if !harmless && (report{subscription}).objects(c) {
+			return Status{Updating, c.String()}
+		}
 	}
-	if paused, _, _ := unstructured.NestedBool(obj.Object, "spec", "paused"); paused {
-		reason += ", rollout paused"
+	if installed == "" {
+		return Status{Updating, "no operator is installed yet"}
 	}
-	if c, _ := findCondition(obj, "ReplicaFailure"); c.status == "True" {
-		reason = joined(reason, c.text())
-	}
-	return reason
+	return Status{Ready, installed + " is installed"}
 }

@@ -4,10 +4,10 @@ package status
 
 import (
 	"fmt"
-	"maps"
+	"slices"
 	"strings"
+	"time"
 
-	kstatus "github.com/fluxcd/cli-utils/pkg/kstatus/status"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole/internal/wire/builtin"
@@ -48,15 +48,13 @@ func (s Status) String() string {
 
 // Of judges an object from its own fields, without a request. A nil object is Absent.
 //
-// The rules are those of kstatus, except that a Job must complete, a failed Pod
-// has failed, a crashing or unschedulable Pod may still recover, an APIService
-// must be available, and a condition from an older generation does not count.
-// An object that reports nothing, such as a ConfigMap or a custom resource
-// without a status, is Ready. An object that is being deleted is not, but for
-// a Job that deletes itself on completing.
+// Kubernetes' own kinds each have a rule. Any other is judged by what its controller has
+// written: conditions, phases and errors, nested ones too. What speaks of an older generation
+// does not count. An object that is being deleted is not ready, but for a Job that deletes
+// itself on completing.
 //
-// Whether an unbound claim is only waiting for its first consumer stands in its
-// StorageClass. Of calls such a claim Updating; [Check] and [Wait] look the class up.
+// An object that reports nothing is Ready here, and an unbound claim is Updating. Whether that
+// is right stands in the CRD or the StorageClass, which [Check] and [Wait] look up.
 func Of(obj *unstructured.Unstructured) Status {
 	if obj == nil {
 		return Status{Absent, "does not exist"}
@@ -67,7 +65,8 @@ func Of(obj *unstructured.Unstructured) Status {
 		}
 		return terminating(obj)
 	}
-	switch obj.GroupVersionKind().GroupKind() {
+	kind := obj.GroupVersionKind().GroupKind()
+	switch kind {
 	case builtin.Pod:
 		return ofPod(obj)
 	case builtin.Job:
@@ -78,100 +77,54 @@ func Of(obj *unstructured.Unstructured) Status {
 		return ofAPIService(obj)
 	case builtin.ResourceQuota:
 		return ofQuota(obj)
+	case builtin.CRD:
+		return ofCRD(obj)
 	}
-	if behind, ok := unobserved(obj); ok {
-		return behind
+	switch {
+	case builtin.Is(kind, builtin.AlwaysReady), isOCIHelmRepository(obj):
+		return Status{State: Ready}
+	case isBehind(obj):
+		return notSeen(obj)
+	case slices.Contains(rolloutKinds, kind):
+		return ofRollout(obj, time.Now())
+	case kind == builtin.HorizontalPodAutoscaler:
+		return ofAutoscaler(obj)
+	case kind.Group == "helm.fluxcd.io":
+		return ofFluxV1Release(obj)
+	case kind.Group == "operators.coreos.com" && kind.Kind == "Subscription":
+		return ofSubscription(obj)
+	case isRoute(obj):
+		return ofRoute(obj)
 	}
-	if s, ok := ofUpdatedOnDelete(obj); ok {
-		return s
-	}
-	if c, _ := findCondition(obj, "Released"); obj.GroupVersionKind().Group == "helm.fluxcd.io" && c.status != "True" {
-		// Flux v1's HelmRelease is older than the convention of a Ready condition.
-		if c.status == "False" {
-			return Status{Failed, c.text()}
-		}
-		return Status{Updating, joined("not released", c.text())}
-	}
-	result, err := kstatus.Compute(withCurrentConditions(obj))
-	if err != nil {
-		return Status{Unknown, "its status cannot be read: " + err.Error()}
-	}
-	switch result.Status {
-	case kstatus.CurrentStatus:
-		return Status{Ready, rolloutReason(obj, "")}
-	case kstatus.FailedStatus:
-		return Status{Failed, failureReason(result)}
-	default:
-		reason := result.Message
-		if reason == "" && len(result.Conditions) > 0 {
-			reason = result.Conditions[0].Reason
-		}
-		if reason == "" {
-			reason = "its controller reports that it is not ready"
-		}
-		return Status{Updating, rolloutReason(obj, reason)}
-	}
+	return ofReport(obj)
 }
 
-// unobserved reports an object whose status describes an older spec.
-func unobserved(obj *unstructured.Unstructured) (Status, bool) {
-	behind := Status{Updating, fmt.Sprintf("its controller has not seen generation %d yet", obj.GetGeneration())}
-	if seen, ok := integer(obj.Object, "status", "observedGeneration"); ok && seen < obj.GetGeneration() {
-		return behind, true
+func notSeen(obj *unstructured.Unstructured) Status {
+	return Status{Updating, fmt.Sprintf("its controller has not seen generation %d yet", obj.GetGeneration())}
+}
+
+// isBehind reports whether an object's status describes an older spec.
+func isBehind(obj *unstructured.Unstructured) bool {
+	seen, tracked := integer(obj.Object, "status", "observedGeneration")
+	if tracked && seen < obj.GetGeneration() {
+		return true
 	}
-	for _, c := range conditionsOf(obj) {
-		// Dropping a stale Ready would leave an object that reports nothing, which counts as ready.
-		if c.kind == "Ready" && c.olderThan(obj) {
-			return behind, true
+	if isBuiltInGroup(obj.GroupVersionKind().Group) {
+		return false
+	}
+	for _, summary := range []string{"Ready", "Available", "Programmed"} {
+		if c, found := findCondition(obj, summary); found {
+			return c.olderThan(obj)
 		}
 	}
 	all := conditionsOf(obj)
-	for _, c := range all {
-		if !c.olderThan(obj) {
-			return Status{}, false
-		}
-	}
-	_, tracked := integer(obj.Object, "status", "observedGeneration")
-	return behind, len(all) > 0 && !tracked && !isBuiltInGroup(obj.GroupVersionKind().Group)
+	return !tracked && len(all) > 0 && !slices.ContainsFunc(all, func(c condition) bool { return !c.olderThan(obj) })
 }
 
 // isBuiltInGroup names the groups whose controllers renew a condition's
 // generation only when the condition itself changes.
 func isBuiltInGroup(group string) bool {
 	return !strings.Contains(group, ".") || group == "apiextensions.k8s.io"
-}
-
-// withCurrentConditions hides from kstatus the verdicts of older generations,
-// and an observedGeneration that unobserved has dealt with: kstatus gives up on
-// one that is not an integer, and some controllers store text.
-func withCurrentConditions(obj *unstructured.Unstructured) *unstructured.Unstructured {
-	reported, ok := obj.Object["status"].(map[string]any)
-	if !ok {
-		return obj
-	}
-	status := maps.Clone(reported)
-	if _, isInteger := status["observedGeneration"].(int64); !isInteger {
-		delete(status, "observedGeneration")
-	}
-	if _, isList := status["conditions"].([]any); isList {
-		var current []any
-		for _, c := range conditionsOf(obj) {
-			if !c.olderThan(obj) || (c.kind != "Stalled" && c.kind != "Reconciling") {
-				current = append(current, map[string]any{"type": c.kind, "status": c.status, "reason": c.reason, "message": c.message})
-			}
-		}
-		status["conditions"] = current
-	}
-	object := maps.Clone(obj.Object)
-	object["status"] = status
-	return &unstructured.Unstructured{Object: object}
-}
-
-func failureReason(result *kstatus.Result) string {
-	if result.Message == "" && len(result.Conditions) > 0 {
-		return result.Conditions[0].Reason
-	}
-	return result.Message
 }
 
 // terminating says what holds a deleted object back.

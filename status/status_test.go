@@ -29,10 +29,18 @@ func parse(t testing.TB, text string) *unstructured.Unstructured {
 const (
 	aWidget     = "apiVersion: example.com/v1, kind: Widget, metadata: {generation: 2}, "
 	aJob        = "apiVersion: batch/v1, kind: Job, "
+	aSet        = "apiVersion: apps/v1, kind: StatefulSet, "
 	aPod        = "apiVersion: v1, kind: Pod, spec: {restartPolicy: Always, containers: [{name: app, image: 'Bad'}]}, "
 	aDeployment = "apiVersion: apps/v1, kind: Deployment, metadata: {generation: 2}, spec: {replicas: 2, progressDeadlineSeconds: 60}, "
 	deleted     = "deletionTimestamp: '2026-01-01T00:00:00Z'"
 )
+
+// rolledBack is a Deployment whose spec was written, and whose deadline was found exceeded, at these times.
+func rolledBack(written, exceeded string) string {
+	return `apiVersion: apps/v1, kind: Deployment, spec: {replicas: 1, progressDeadlineSeconds: 60},
+		metadata: {managedFields: [{time: '` + written + `', fieldsV1: {'f:spec': {}}}, {time: '3000-01-01T00:00:00Z', fieldsV1: {'f:status': {}}}]},
+		status: {replicas: 2, updatedReplicas: 1, conditions: [{type: Progressing, status: 'False', reason: ProgressDeadlineExceeded, lastUpdateTime: '` + exceeded + `'}]}`
+}
 
 func TestOf(t *testing.T) {
 	for _, c := range []struct {
@@ -73,8 +81,26 @@ func TestOf(t *testing.T) {
 		{"a quota", aDeployment + "status: {observedGeneration: 2, conditions: [{type: ReplicaFailure, status: 'True', message: exceeded quota}]}", Updating, "0 of 2 ready: exceeded quota"},
 		{"a missed deadline", aDeployment + "status: {observedGeneration: 2, conditions: [{type: Progressing, status: 'False', reason: ProgressDeadlineExceeded}]}", Failed, "deadline"},
 		{"the previous rollout's deadline", aDeployment + "status: {observedGeneration: 1, conditions: [{type: Progressing, status: 'False', reason: ProgressDeadlineExceeded}]}", Updating, "generation 2"},
-		{"pods to be updated by hand", "apiVersion: apps/v1, kind: DaemonSet, spec: {updateStrategy: {type: OnDelete}}, status: {observedGeneration: 1, desiredNumberScheduled: 2, numberReady: 2}", Ready, "2 of 2 ready"},
+		{"pods to be updated by hand", "apiVersion: apps/v1, kind: DaemonSet, spec: {updateStrategy: {type: OnDelete}}, status: {observedGeneration: 1, desiredNumberScheduled: 2, numberReady: 2, numberAvailable: 2}", Ready, "2 of 2 ready"},
 		{"such pods not ready", "apiVersion: apps/v1, kind: StatefulSet, spec: {replicas: 2, updateStrategy: {type: OnDelete}}, status: {observedGeneration: 1, readyReplicas: 1}", Updating, "1 of 2 ready"},
+		{"a deadline from before the spec", rolledBack("2999-01-01T00:00:05Z", "2999-01-01T00:00:05Z"), Updating, "1 old still running"},
+		{"a deadline from after the spec", rolledBack("2999-01-01T00:00:05Z", "2999-01-01T00:00:06Z"), Failed, "deadline"},
+		{"a spec that has had its own deadline", rolledBack("2001-01-01T00:00:05Z", "2001-01-01T00:00:00Z"), Failed, "deadline"},
+		{"paused and complete", aDeployment + "status: {observedGeneration: 2, replicas: 2, updatedReplicas: 2, readyReplicas: 2, availableReplicas: 2, conditions: [{type: Progressing, status: Unknown, reason: DeploymentPaused}]}", Ready, "2 of 2 ready"},
+		{"a StatefulSet whose pods are not available", aSet + "spec: {replicas: 2}, status: {replicas: 2, updatedReplicas: 2, readyReplicas: 2, availableReplicas: 1}", Updating, "not yet available"},
+		{"the same, updated by hand", aSet + "spec: {replicas: 1, updateStrategy: {type: OnDelete}}, status: {replicas: 1, readyReplicas: 1}", Updating, "not yet available"},
+		{"a partition that is done", aSet + "spec: {replicas: 3, updateStrategy: {rollingUpdate: {partition: 2}}}, status: {replicas: 3, updatedReplicas: 1, readyReplicas: 3, availableReplicas: 3}", Ready, "3 of 3"},
+		{"a partition that is not", aSet + "spec: {replicas: 3, updateStrategy: {rollingUpdate: {partition: 1}}}, status: {replicas: 3, updatedReplicas: 1, readyReplicas: 3, availableReplicas: 3}", Updating, "1 of 3 updated"},
+		{"a new DaemonSet", "apiVersion: apps/v1, kind: DaemonSet, metadata: {generation: 1}", Updating, "generation 1"},
+		{"a new ReplicationController", "apiVersion: v1, kind: ReplicationController, spec: {replicas: 1}, status: {replicas: 0}", Updating, "0 of 1 ready"},
+		{"a new autoscaler", "apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler", Updating, "its target"},
+		{"an autoscaler without metrics", "apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, status: {conditions: [{type: AbleToScale, status: 'True'}, {type: ScalingActive, status: 'False', reason: FailedGetResourceMetric}]}", Ready, "not scaling"},
+		{"a budget that allows no disruption", "apiVersion: policy/v1, kind: PodDisruptionBudget, status: {conditions: [{type: DisruptionAllowed, status: 'False', reason: InsufficientPods}]}", Ready, ""},
+		{"a CRD whose names are taken", "apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, status: {conditions: [{type: NamesAccepted, status: 'False', message: in use}]}", Failed, "in use"},
+		{"a pause that the spec asks for", aWidget + "spec: {suspend: true}, status: {phase: Suspended}", Ready, ""},
+		{"an operator whose upgrade waits for approval", "apiVersion: operators.coreos.com/v1alpha1, kind: Subscription, status: {installedCSV: a.v1, conditions: [{type: InstallPlanPending, status: 'True', reason: RequiresApproval}]}", Ready, "a.v1"},
+		{"one whose first install does", "apiVersion: operators.coreos.com/v1alpha1, kind: Subscription, status: {conditions: [{type: InstallPlanPending, status: 'True', reason: RequiresApproval}]}", Updating, "RequiresApproval"},
+		{"an OCI HelmRepository", "apiVersion: source.toolkit.fluxcd.io/v1, kind: HelmRepository, metadata: {generation: 1}, spec: {type: oci}, status: {observedGeneration: -1}", Ready, ""},
 		{"a failed release of Flux v1", "apiVersion: helm.fluxcd.io/v1, kind: HelmRelease, status: {conditions: [{type: Released, status: 'False', message: no chart}]}", Failed, "no chart"},
 		{"a new StatefulSet of no replicas", "apiVersion: apps/v1, kind: StatefulSet, spec: {replicas: 0}", Ready, "0 of 0 ready"},
 	} {

@@ -1,11 +1,9 @@
 package status
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -13,12 +11,10 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
@@ -62,25 +58,15 @@ func Wait(ctx context.Context, c *thole.Client, targets []Target, options WaitOp
 	defer span.End()
 
 	work, stop := context.WithCancel(context.WithoutCancel(ctx))
-	w := &waiter{
-		client: c, options: options, work: work, inbox: make(chan func(), 256),
-		beneath: map[string]*beneath{},
-		classes: map[string]classLookup{}, claimEvents: map[string]bool{}, unconsumed: map[types.UID]bool{},
+	w := newWaiter(work, c, options)
+	w.maxLogs = maxLogs
+	for _, target := range targets {
+		w.add(target)
 	}
-	for i, target := range targets {
-		w.items = append(w.items, &item{index: i, result: Result{Target: target, Status: Status{Unknown, "not read yet"}}})
-	}
-	w.open = len(w.items)
 	w.spawn(func() { w.resolve(targets) })
 	w.run(ctx)
 	stop()
-	w.goroutines.Wait()
-
-	results := make([]Result, len(w.items))
-	for i, it := range w.items {
-		results[i] = it.result
-	}
-	err := w.err(ctx)
+	results, err := w.results(), w.err(ctx)
 	if err != nil {
 		// The text quotes controllers and containers, and stays out of traces.
 		span.SetStatus(codes.Error, "not every target met the goal")
@@ -88,7 +74,8 @@ func Wait(ctx context.Context, c *thole.Client, targets []Target, options WaitOp
 	return results, err
 }
 
-// waiter is one call of Wait. Only the goroutine in run touches its state; others post functions to it.
+// waiter is one call of Wait, or one round of Check or Explain.
+// Only the goroutine in run touches its state; others post functions to it.
 type waiter struct {
 	client  *thole.Client
 	options WaitOptions
@@ -107,28 +94,38 @@ type waiter struct {
 
 	beneath map[string]*beneath // by namespace
 	changed bool                // since causes were last worked out
+	maxLogs int                 // targets whose logs may be read
+
+	expectations map[schema.GroupVersionKind]expectation
 
 	classes     map[string]classLookup
 	claimEvents map[string]bool // namespaces in which events stand in for classes
 	unconsumed  map[types.UID]bool
 }
 
-// item is one target and what has been seen of it.
-type item struct {
-	index  int
-	result Result
-	kind   thole.Kind
-	object *unstructured.Unstructured // as last seen; nil if absent
-	// uid is the object that a deletion waits for.
-	uid types.UID
-	// settled means that the goal was met, or else err says why it never will be.
-	settled bool
-	err     error
-	stream  *stream
+func newWaiter(work context.Context, c *thole.Client, options WaitOptions) *waiter {
+	return &waiter{
+		client: c, options: options, work: work, inbox: make(chan func(), 256),
+		beneath: map[string]*beneath{}, expectations: map[schema.GroupVersionKind]expectation{},
+		classes: map[string]classLookup{}, claimEvents: map[string]bool{}, unconsumed: map[types.UID]bool{},
+	}
+}
 
-	coveredBy *beneath // which watches its pods
-	logOf     run
-	log       []string
+func (w *waiter) add(target Target) *item {
+	it := &item{index: len(w.items), result: Result{Target: target, Status: Status{Unknown, "not read yet"}}}
+	w.items = append(w.items, it)
+	w.open++
+	return it
+}
+
+// results may be called once the context of the waiter's work has ended.
+func (w *waiter) results() []Result {
+	w.goroutines.Wait()
+	results := make([]Result, len(w.items))
+	for i, it := range w.items {
+		results[i] = it.result
+	}
+	return results
 }
 
 func (w *waiter) run(ctx context.Context) {
@@ -180,6 +177,15 @@ func (w *waiter) spawn(lookup func()) {
 	})
 }
 
+// after posts act once the pause is over.
+func (w *waiter) after(pause time.Duration, act func()) {
+	w.goroutines.Go(func() {
+		if conn.Sleep(w.work, pause) == nil {
+			w.post(act)
+		}
+	})
+}
+
 // resolve finds the targets' kinds and starts watching those that need it.
 func (w *waiter) resolve(targets []Target) {
 	type resolved struct {
@@ -211,119 +217,6 @@ func (w *waiter) resolve(targets []Target) {
 			w.watchKind(items)
 		}
 	})
-}
-
-// begin settles an item if that takes no request.
-func (w *waiter) begin(it *item, kind thole.Kind, err error) {
-	target := &it.result.Target
-	if err == nil && target.Name == "" {
-		err = errors.New("the target has no name")
-	}
-	if err != nil {
-		w.unreadable(it, err)
-		return
-	}
-	it.kind, it.uid = kind, target.UID
-	target.Namespace = cmp.Or(target.Namespace, w.client.Namespace())
-	if !kind.Namespaced {
-		target.Namespace = ""
-	}
-	switch {
-	case target.UID == "" || w.options.For.mode == forDeletion:
-	case target.Object != nil && target.Object.GetResourceVersion() != "":
-		w.saw(it, target.Object)
-	case w.options.For.mode == forReady && builtin.Is(kind.GroupKind(), builtin.AlwaysReady):
-		w.record(it, verdict{Status: Status{State: Ready}, met: true})
-	}
-}
-
-// saw takes in an object of the item's name.
-func (w *waiter) saw(it *item, obj *unstructured.Unstructured) {
-	if it.settled {
-		return
-	}
-	if it.uid != "" && it.uid != obj.GetUID() {
-		w.missed(it)
-		return
-	}
-	if it.object != nil && it.object.GetUID() == obj.GetUID() && obj.GetGeneration() < it.object.GetGeneration() {
-		return // from a server that lags behind the caller's write
-	}
-	if w.options.For.mode == forDeletion {
-		it.uid = obj.GetUID()
-	}
-	it.object = obj
-	v := w.options.For.judge(obj)
-	if w.options.For.mode == forReady && w.awaitsConsumer(obj) {
-		v = verdict{Status: firstConsumer, met: true}
-	}
-	w.record(it, v)
-}
-
-// missed takes in that the item's object does not exist.
-func (w *waiter) missed(it *item) {
-	if it.settled {
-		return
-	}
-	last := cmp.Or(it.object, it.result.Target.Object)
-	it.object = nil
-	switch {
-	case w.options.For.mode == forDeletion:
-		w.record(it, verdict{Status: Status{Absent, "deleted"}, met: true})
-	case last != nil && deletesItself(last) && w.options.For.mode != forCreation:
-		w.traceJob(it, last)
-	default:
-		w.absent(it)
-	}
-}
-
-func (w *waiter) absent(it *item) {
-	if it.uid != "" {
-		w.record(it, verdict{Status: Status{Absent, "was deleted during the wait"}, hopeless: true})
-		return
-	}
-	w.record(it, verdict{Status: Of(nil)})
-}
-
-// unreadable gives up on an item that cannot be watched.
-func (w *waiter) unreadable(it *item, err error) {
-	if errors.Is(err, thole.ErrUnknownKind) && w.options.For.mode == forDeletion {
-		w.missed(it)
-	} else if !it.settled {
-		it.err = err
-		w.record(it, verdict{Status: Status{Unknown, err.Error()}, hopeless: true})
-	}
-}
-
-func (w *waiter) record(it *item, v verdict) {
-	if it.settled {
-		return
-	}
-	w.changed = true
-	next := it.result
-	next.Status, next.Met = v.Status, v.met
-	if v.met || v.State == Absent {
-		next.Cause, next.Log = "", nil
-	}
-	if v.met || v.hopeless {
-		it.settled = true
-		w.open--
-		it.stream.release()
-	}
-	if !v.met && v.hopeless {
-		w.failed = true
-		it.err = cmp.Or(it.err, ErrFailed)
-	}
-	w.publish(it, next)
-}
-
-func (w *waiter) publish(it *item, next Result) {
-	last := it.result
-	it.result = next
-	same := last.Met == next.Met && last.Status == next.Status && last.Cause == next.Cause && slices.Equal(last.Log, next.Log)
-	if !same && w.options.Progress != nil {
-		w.options.Progress(it.index, next)
-	}
 }
 
 // err sums up a wait that has ended.

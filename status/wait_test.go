@@ -211,6 +211,7 @@ func TestWaitForDeletionSaysWhatHoldsANamespace(t *testing.T) {
 	l.must(l.handle(namespace).Delete(t.Context(), name))
 	w.says("held by finalizer example.com/hold")
 	w.says("NamespaceFinalizersRemaining")
+	w.says("it still holds configmap/held (finalizer example.com/hold)")
 	l.patch(l.handle(held), "held", `{"metadata":{"finalizers":null}}`)
 	w.succeeds()
 }

@@ -104,7 +104,7 @@ func isMark(key, _ string) bool {
 	prefix, name, _ := strings.Cut(key, "/")
 	switch prefix {
 	case "thole.dev":
-		return !slices.Contains([]string{"yield", "recreate", "prune", "ignore"}, name)
+		return !slices.Contains([]string{"yield", "recreate", "prune", "ignore", "status"}, name)
 	case "applyset.kubernetes.io", "deployment.kubernetes.io", "pv.kubernetes.io":
 		return true
 	}

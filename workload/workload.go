@@ -3,12 +3,14 @@
 package workload
 
 import (
+	"context"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/status"
 )
@@ -20,6 +22,8 @@ type Workload struct {
 	Containers []Container `json:"containers"`
 	// Status is Ready, Updating, Failed or Unknown. A workload that is being deleted is Updating.
 	Status status.Status `json:"status"`
+	// Cause is what the pods and events beneath a workload that is not ready say. Only [Explain] sets it.
+	Cause string `json:"cause,omitempty"`
 	// Rollout is nil for kinds that keep no count of pods, such as CronJobs.
 	Rollout *Rollout `json:"rollout,omitempty"`
 	// Addon marks a workload that the cluster's provider manages.
@@ -72,10 +76,7 @@ func kindsWith(further []Kind) []Kind {
 func (k Kind) describe(obj *unstructured.Unstructured) Workload {
 	w := Workload{
 		ID:     ID{Namespace: obj.GetNamespace(), Kind: strings.ToLower(k.GroupKind.Kind), Name: obj.GetName()},
-		Status: status.Of(obj), Rollout: rolloutOf(obj), Addon: isAddon(obj), Object: obj,
-	}
-	if w.Status.State == status.Terminating {
-		w.Status.State = status.Updating
+		Status: listed(status.Of(obj)), Rollout: rolloutOf(obj), Addon: isAddon(obj), Object: obj,
 	}
 	if k.Containers != nil {
 		w.Containers = k.Containers(obj)
@@ -86,6 +87,24 @@ func (k Kind) describe(obj *unstructured.Unstructured) Workload {
 		w.Containers = []Container{}
 	}
 	return w
+}
+
+func listed(s status.Status) status.Status {
+	if s.State == status.Terminating {
+		s.State = status.Updating
+	}
+	return s
+}
+
+// Explain sets the Cause of the workloads that are not ready, and corrects each Status, as [status.Explain] does.
+func Explain(ctx context.Context, c *thole.Client, workloads []Workload) {
+	objects := make([]*unstructured.Unstructured, len(workloads))
+	for i, w := range workloads {
+		objects[i] = w.Object
+	}
+	for i, result := range status.Explain(ctx, c, objects) {
+		workloads[i].Status, workloads[i].Cause = listed(result.Status), result.Cause
+	}
 }
 
 func podContainers(obj *unstructured.Unstructured, kind schema.GroupKind) []Container {

@@ -107,21 +107,35 @@ type branch struct {
 	Namespace  string `json:"namespace,omitempty"`
 	Name       string `json:"name"`
 	status.Status
-	Owns []branch `json:"owns,omitempty"`
+	Cause string   `json:"cause,omitempty"`
+	Owns  []branch `json:"owns,omitempty"`
 
 	label string
 }
 
-func judged(ctx context.Context, c *thole.Client, nodes []*owners.Node) []branch {
-	branches := make([]branch, len(nodes))
-	for i, node := range nodes {
-		obj := node.Object
-		branches[i] = branch{
-			APIVersion: obj.GetAPIVersion(), Kind: obj.GetKind(), Namespace: obj.GetNamespace(), Name: obj.GetName(),
-			Status: status.Check(ctx, c, obj), Owns: judged(ctx, c, node.Owned), label: status.TargetOf(obj).String(),
+func judged(ctx context.Context, c *thole.Client, roots []*owners.Node) []branch {
+	var objects []*unstructured.Unstructured
+	for _, root := range roots {
+		for node := range root.All() {
+			objects = append(objects, node.Object)
 		}
 	}
-	return branches
+	results := status.Explain(ctx, c, objects)
+	// The results are in the order in which this visits the nodes: owners first.
+	var grow func([]*owners.Node) []branch
+	grow = func(nodes []*owners.Node) []branch {
+		branches := make([]branch, len(nodes))
+		for i, node := range nodes {
+			obj, r := node.Object, results[0]
+			results = results[1:]
+			branches[i] = branch{
+				APIVersion: obj.GetAPIVersion(), Kind: obj.GetKind(), Namespace: obj.GetNamespace(), Name: obj.GetName(),
+				Status: r.Status, Cause: r.Cause, Owns: grow(node.Owned), label: r.Target.String(),
+			}
+		}
+		return branches
+	}
+	return grow(roots)
 }
 
 func treeTable(roots []branch) [][]string {
@@ -130,7 +144,10 @@ func treeTable(roots []branch) [][]string {
 	var add func(b branch, lead, indent string)
 	add = func(b branch, lead, indent string) {
 		namespaces[b.Namespace] = true
-		rows = append(rows, []string{b.Namespace, lead + b.label, string(b.State), b.Reason})
+		if len(b.Owns) > 0 && strings.HasPrefix(b.Cause, "pod ") {
+			b.Cause = "" // The pod has a row of its own.
+		}
+		rows = append(rows, []string{b.Namespace, lead + b.label, string(b.State), status.Result{Status: b.Status, Cause: b.Cause}.Why()})
 		for i, owned := range b.Owns {
 			if i < len(b.Owns)-1 {
 				add(owned, indent+"├─ ", indent+"│  ")

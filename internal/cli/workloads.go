@@ -82,6 +82,9 @@ func workloadsCommand(a *app) *cobra.Command {
 				}
 				found, err = workload.Get(ctx, c, ids)
 			}
+			if output != "name" {
+				workload.Explain(ctx, c, found)
+			}
 			switch {
 			case err != nil:
 				return err
@@ -115,7 +118,7 @@ func workloadRows(workloads []workload.Workload) [][]string {
 			first[2] = fmt.Sprintf("%d/%d", w.Rollout.Ready, w.Rollout.Desired)
 		}
 		if w.Status.State != status.Ready {
-			first[5] = w.Status.Reason
+			first[5] = status.Result{Status: w.Status, Cause: w.Cause}.Why()
 		}
 		rows = append(rows, first)
 		for i, container := range w.Containers {

@@ -78,6 +78,7 @@ var (
 	_                       = row(networking, "Ingress", StageRest, AlwaysReady)
 	Deployment              = row("apps", "Deployment", StageRest, 0)
 	ReplicaSet              = row("apps", "ReplicaSet", StageRest, 0)
+	ReplicationController   = row("", "ReplicationController", StageRest, 0)
 	StatefulSet             = row("apps", "StatefulSet", StageRest, 0)
 	DaemonSet               = row("apps", "DaemonSet", StageRest, 0)
 	Job                     = row("batch", "Job", StageRest, 0)

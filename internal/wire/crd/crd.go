@@ -20,7 +20,12 @@ type Version struct {
 	Schema map[string]any
 	// Replicas is the path of the field behind the scale subresource, if there is one.
 	Replicas []string
+	// Columns are the version's additionalPrinterColumns.
+	Columns []Column
 }
+
+// Column is a printer column, with the JSONPath of what it shows.
+type Column struct{ Name, Path string }
 
 // Defines returns the kind that a CRD defines.
 func Defines(crd map[string]any) schema.GroupKind {
@@ -48,6 +53,10 @@ func Served(crd map[string]any) []Version {
 		slices.Sort(v.Kind.Subresources)
 		if path := at[string](version, "subresources", "scale", "specReplicasPath"); path != "" {
 			v.Replicas = strings.Split(strings.TrimPrefix(path, "."), ".")
+		}
+		for _, item := range at[[]any](version, "additionalPrinterColumns") {
+			column, _ := item.(map[string]any)
+			v.Columns = append(v.Columns, Column{at[string](column, "name"), at[string](column, "jsonPath")})
 		}
 		served = append(served, v)
 	}
