@@ -1,11 +1,10 @@
 package thole
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,8 +21,9 @@ const raceTries = 16
 // Update replaces an object. If it has a resource version and the stored one
 // has moved on, the error is a conflict; [Resource.Modify] retries that.
 //
-// Fields that your own struct does not name are kept, also within list items,
-// which are recognised by their content, their key or their place.
+// Of your own struct it sends what encoding/json makes of it. Fields that the
+// struct does not name are kept, also within list items, which are recognised
+// by their content, their key or their place.
 func (r Resource[T]) Update(ctx context.Context, object *T, options ...Option) (*T, error) {
 	req, _, err := r.request(ctx, conn.Update, "", options, writing)
 	if err != nil {
@@ -35,34 +35,80 @@ func (r Resource[T]) Update(ctx context.Context, object *T, options ...Option) (
 		}
 		return r.send(ctx, req)
 	}
-	stated, err := statedFields[T](&req, object)
+	given, err := fieldsOf[T](&req, object, codec.ToMap)
 	if err != nil {
 		return nil, err
 	}
 	return untilSettled(ctx, func() (*T, bool, error) {
-		stored, lost, err := r.editPart(ctx, req, func(current *T) error {
-			*current = *object
-			return nil
-		})
-		return stored, lost && stated.GetResourceVersion() == "", err
+		current, err := r.readForUpdate(ctx, req)
+		if err != nil {
+			return nil, false, err
+		}
+		if _, err := current.prepare(&req, object); err != nil {
+			return nil, false, err
+		}
+		stored, err := r.send(ctx, req)
+		return stored, apierrors.IsConflict(err) && given.GetResourceVersion() == "", err
 	})
 }
 
-// Modify reads an object, lets edit change it, and writes it back. If another
-// writer came between, it starts over, up to 16 times in all; so edit may run
-// more than once. An error from edit is returned as it is. If edit changes
-// nothing, nothing is written.
+// Modify reads an object, lets edit change it, and writes it back as Update does. If
+// another writer came between, it starts over, up to 16 times in all; so edit may run
+// more than once. An error from edit is returned as it is. If edit changes nothing, and
+// the server has all the fields that Update would send, nothing is written.
 func (r Resource[T]) Modify(ctx context.Context, name string, edit func(*T) error, options ...Option) (*T, error) {
-	req, _, err := r.request(ctx, conn.Update, name, options, writing)
+	stored, _, err := r.modify(ctx, name, edit, options, false)
+	return stored, err
+}
+
+// Outcome is what [Resource.CreateOrUpdate] did. It is empty after an error.
+type Outcome string
+
+// The outcomes.
+const (
+	Created   Outcome = "created"
+	Updated   Outcome = "updated"
+	Unchanged Outcome = "unchanged" // No write was needed.
+)
+
+// CreateOrUpdate is [Resource.Modify] for an object that may not exist. In that case edit
+// gets one with only its kind, name and namespace, and the result is created. What edit
+// removes is removed. Callers that race all succeed.
+func (r Resource[T]) CreateOrUpdate(ctx context.Context, name string, edit func(*T) error, options ...Option) (*T, Outcome, error) {
+	return r.modify(ctx, name, edit, options, r.handle().Subresource() == "")
+}
+
+func (r Resource[T]) modify(ctx context.Context, name string, edit func(*T) error, options []Option, mayCreate bool) (*T, Outcome, error) {
+	update, _, err := r.request(ctx, conn.Update, name, options, writing)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	return untilSettled(ctx, func() (*T, bool, error) {
-		if holdsEverything[T]() {
-			return r.editWhole(ctx, req, edit)
+	var outcome Outcome
+	stored, err := untilSettled(ctx, func() (*T, bool, error) {
+		req := update
+		current, err := r.readForUpdate(ctx, req)
+		if mayCreate && apierrors.IsNotFound(err) {
+			outcome = Created
+			return r.createEdited(ctx, req, edit)
 		}
-		return r.editPart(ctx, req, edit)
+		if err != nil {
+			return nil, false, err
+		}
+		if err := edit(current.object); err != nil {
+			return nil, false, err
+		}
+		if changed, err := current.prepare(&req, current.object); err != nil || !changed {
+			outcome = Unchanged
+			return current.object, false, err
+		}
+		outcome = Updated
+		stored, err := r.send(ctx, req)
+		return stored, apierrors.IsConflict(err) || mayCreate && apierrors.IsNotFound(err), err
 	})
+	if err != nil {
+		return nil, "", err
+	}
+	return stored, outcome, nil
 }
 
 func holdsEverything[T any]() bool {
@@ -73,21 +119,21 @@ func holdsEverything[T any]() bool {
 	return codec.Protobuf[T]()
 }
 
-func readFor(update conn.Request) conn.Request {
-	update.Verb, update.Query = conn.Get, nil
-	return update
-}
-
-// editWhole and editPart are one round of reading, editing and writing. They
-// report whether the write lost a race.
-func (r Resource[T]) editWhole(ctx context.Context, req conn.Request, edit func(*T) error) (*T, bool, error) {
-	object, err := r.send(ctx, readFor(req))
-	if err != nil {
+// createEdited creates what edit makes of an object that has only the kind, name and namespace of req.
+func (r Resource[T]) createEdited(ctx context.Context, req conn.Request, edit func(*T) error) (stored *T, lost bool, err error) {
+	req.Verb = conn.Create
+	var blank unstructured.Unstructured
+	blank.SetGroupVersionKind(req.Kind.GroupVersionKind())
+	blank.SetName(req.Name)
+	if req.Kind.Namespaced {
+		blank.SetNamespace(req.Namespace)
+	}
+	if err := setBody(&req, blank.Object); err != nil {
 		return nil, false, err
 	}
-	before := req
-	if err := encode(&before, object); err != nil {
-		return nil, false, err
+	object, err := codec.DecodeItem[T](false, req.Body, blank.GroupVersionKind())
+	if err != nil {
+		return nil, false, req.Failed(err)
 	}
 	if err := edit(object); err != nil {
 		return nil, false, err
@@ -95,49 +141,88 @@ func (r Resource[T]) editWhole(ctx context.Context, req conn.Request, edit func(
 	if err := encode(&req, object); err != nil {
 		return nil, false, err
 	}
-	if bytes.Equal(before.Body, req.Body) {
-		return object, false, nil
-	}
-	stored, err := r.send(ctx, req)
-	return stored, apierrors.IsConflict(err), err
+	stored, err = r.send(ctx, req)
+	return stored, apierrors.IsAlreadyExists(err), err
 }
 
-func (r Resource[T]) editPart(ctx context.Context, req conn.Request, edit func(*T) error) (*T, bool, error) {
-	read := readFor(req)
-	read.Accept = codec.JSON
-	reply, err := r.handle().Conn().Do(ctx, read)
+// original is an object as it was read for an update.
+type original[T any] struct {
+	object *T             // may be edited
+	before map[string]any // object before any edit
+	whole  map[string]any // with the fields that T does not name; nil if T holds everything
+}
+
+func (r Resource[T]) readForUpdate(ctx context.Context, update conn.Request) (o original[T], err error) {
+	req := update
+	req.Verb, req.Query, req.Body, req.ContentType = conn.Get, nil, nil, ""
+	if !holdsEverything[T]() {
+		req.Accept = codec.JSON
+	}
+	// The object and its status read the same. Controllers may get the one, and often only write the other.
+	if req.Subresource == "status" {
+		req.Subresource = ""
+	}
+	reply, err := r.handle().Conn().Do(ctx, req)
+	if apierrors.IsForbidden(err) && req.Subresource != update.Subresource {
+		req.Subresource = update.Subresource
+		if second, refusal := r.handle().Conn().Do(ctx, req); !apierrors.IsForbidden(refusal) {
+			reply, err = second, refusal
+		}
+	}
 	if err != nil {
-		return nil, false, err
+		return o, err
 	}
-	whole, errWhole := decodeReply[unstructured.Unstructured](read, reply)
-	object, errPart := decodeReply[T](read, reply)
-	if err := errors.Join(errWhole, errPart); err != nil {
-		return nil, false, err
+	if o.object, err = decodeReply[T](req, reply); err != nil {
+		return o, err
 	}
-	before, errBefore := codec.ToMap(object)
-	if err := edit(object); err != nil {
-		return nil, false, err
+	if o.before, err = codec.ToMap(o.object); err != nil {
+		return o, req.Failed(err)
 	}
-	after, errAfter := codec.ToMap(object)
-	if err := errors.Join(errBefore, errAfter); err != nil {
-		return nil, false, req.Failed(err)
+	if !holdsEverything[T]() {
+		whole, err := decodeReply[unstructured.Unstructured](req, reply)
+		if err != nil {
+			return o, err
+		}
+		o.whole = whole.Object
 	}
-	if reflect.DeepEqual(before, after) {
-		return object, false, nil
+	return o, nil
+}
+
+// prepare makes req the update that replaces the original by object. It reports whether that can change anything.
+func (o original[T]) prepare(req *conn.Request, object *T) (changed bool, err error) {
+	after, err := codec.ToMap(object)
+	if err != nil {
+		return false, req.Failed(err)
 	}
-	merged := &unstructured.Unstructured{Object: codec.Overlay(whole.Object, before, after)}
+	changed = !reflect.DeepEqual(o.before, after)
+	if o.whole == nil {
+		return changed, encode(req, object)
+	}
+	whole := unstructured.Unstructured{Object: o.whole}
+	merged := &unstructured.Unstructured{Object: codec.Overlay(reflect.TypeFor[T](), o.whole, o.before, after)}
 	merged.SetGroupVersionKind(whole.GroupVersionKind())
 	if merged.GetResourceVersion() == "" {
 		merged.SetResourceVersion(whole.GetResourceVersion()) // The unseen fields are from that version.
 	}
-	if err := aim(&req, merged); err != nil {
-		return nil, false, err
+	if err := aim(req, merged); err != nil {
+		return false, err
 	}
-	if err := setBody(&req, merged.Object); err != nil {
-		return nil, false, err
+	return changed || addsZeros(*req, whole, merged.Object), setBody(req, merged.Object)
+}
+
+// addsZeros reports whether an update would store a field that the server lacks. A struct
+// reads such a field as zero, so an edit that sets it to zero leaves no trace.
+func addsZeros(req conn.Request, stored unstructured.Unstructured, update map[string]any) bool {
+	gvk := stored.GroupVersionKind()
+	before, after := codec.AsStored(gvk, stored.Object), codec.AsStored(gvk, update)
+	hasStatus := slices.Contains(req.Kind.Subresources, "status")
+	for key, value := range after {
+		written := !hasStatus || (key == "status") == (req.Subresource == "status")
+		if written && key != "metadata" && codec.Adds(before[key], value) {
+			return true
+		}
 	}
-	stored, err := r.send(ctx, req)
-	return stored, apierrors.IsConflict(err), err
+	return false
 }
 
 // untilSettled repeats a write for as long as it loses races.

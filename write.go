@@ -20,7 +20,8 @@ import (
 
 const writing = conn.DryRuns | conn.Managing
 
-// Create stores a new object. Of your own struct it sends what is not zero, as Apply does.
+// Create stores a new object. Of your own struct it sends what encoding/json makes of it, so
+// a zero field is sent unless its tag has omitempty or omitzero.
 func (r Resource[T]) Create(ctx context.Context, object *T, options ...Option) (*T, error) {
 	req, _, err := r.request(ctx, conn.Create, "", options, writing)
 	if err != nil {
@@ -38,13 +39,14 @@ func (r Resource[T]) Create(ctx context.Context, object *T, options ...Option) (
 //
 // The object is a *T, one of client-go's apply configurations, or anything else
 // of the right shape. Of a plain struct, zero values are left out and non-nil
-// pointers kept, so that new(int32) gives "replicas: 0".
+// pointers kept, so that new(int32) gives "replicas: 0". A list item is sent whole,
+// with the zero fields whose tags have neither omitempty nor omitzero.
 func (r Resource[T]) Apply(ctx context.Context, object any, options ...Option) (*T, error) {
 	req, _, err := r.request(ctx, conn.Apply, "", options, writing|conn.Forcing)
 	if err != nil {
 		return nil, err
 	}
-	fields, err := statedFields[T](&req, object)
+	fields, err := fieldsOf[T](&req, object, codec.ToApply)
 	if err != nil {
 		return nil, err
 	}
@@ -74,12 +76,13 @@ func (r Resource[T]) Patch(ctx context.Context, name string, format types.PatchT
 // Upsert creates the object, or merges what is not zero in it into the one that
 // is there, removing nothing. Built-in kinds merge lists by their keys, as
 // kubectl patch does; custom kinds replace them. Callers that race all succeed.
+// List items are sent whole, as by Apply. To remove fields too, use [Resource.CreateOrUpdate].
 func (r Resource[T]) Upsert(ctx context.Context, object *T, options ...Option) (*T, error) {
 	patch, _, err := r.request(ctx, conn.Patch, "", options, writing)
 	if err != nil {
 		return nil, err
 	}
-	fields, err := statedFields[T](&patch, object)
+	fields, err := fieldsOf[T](&patch, object, codec.ToApply)
 	if err != nil {
 		return nil, err
 	}
@@ -110,9 +113,12 @@ func encode[T any](req *conn.Request, object *T) error {
 	}
 	meta, hasMeta := any(object).(metav1.Object)
 	if !hasMeta || !codec.Protobuf[T]() || !codec.BuiltIn(req.Kind.GroupVersionKind()) {
-		fields, err := statedFields[T](req, object)
+		fields, err := fieldsOf[T](req, object, codec.ToMap)
 		if err != nil {
 			return err
+		}
+		if req.Name != "" {
+			fields.SetName(req.Name) // The struct may have no place for it.
 		}
 		return setBody(req, fields.Object)
 	}
@@ -127,9 +133,9 @@ func encode[T any](req *conn.Request, object *T) error {
 	return nil
 }
 
-// statedFields returns what an object has an opinion on, and aims the request at it.
-func statedFields[T any](req *conn.Request, object any) (*unstructured.Unstructured, error) {
-	content, err := codec.ToApply(object)
+// fieldsOf converts an object, gives it its apiVersion and kind, and aims the request at it.
+func fieldsOf[T any](req *conn.Request, object any, convert func(any) (map[string]any, error)) (*unstructured.Unstructured, error) {
+	content, err := convert(object)
 	if err != nil {
 		return nil, req.Failed(err)
 	}

@@ -45,6 +45,19 @@ func BuiltIn(gvk schema.GroupVersionKind) bool {
 	return ok && strings.HasPrefix(t.PkgPath(), "k8s.io/api/")
 }
 
+// AsStored returns an object of a built-in kind without the fields that the server would not
+// keep, such as "paused: false". It returns any other object as it is.
+func AsStored(gvk schema.GroupVersionKind, object map[string]any) map[string]any {
+	typed, err := scheme.Scheme.New(gvk)
+	if err != nil || !BuiltIn(gvk) || runtime.DefaultUnstructuredConverter.FromUnstructured(object, typed) != nil {
+		return object
+	}
+	if stored, err := ToMap(typed); err == nil {
+		return stored
+	}
+	return object
+}
+
 // Protobuf reports whether T is a built-in type.
 func Protobuf[T any]() bool {
 	_, ok := KindOf(new(T))

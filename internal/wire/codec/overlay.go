@@ -1,43 +1,74 @@
 package codec
 
 import (
-	"maps"
+	"cmp"
 	"reflect"
 	"slices"
 )
 
-// Overlay carries an edit over to a whole object. The edit was made on a
-// struct that may name only some fields: before is how that struct saw whole,
-// and after is what it holds now. What the struct cannot see stays.
-func Overlay(whole, before, after map[string]any) map[string]any {
-	result := map[string]any{}
-	maps.Copy(result, whole)
-	for key := range before {
-		if _, kept := after[key]; !kept {
-			delete(result, key)
-		}
-	}
+// Overlay returns after, together with the fields of whole that the Go type t does not
+// name. Before is the JSON of a t that whole was decoded into, and after that of the t to
+// be written. Where a type has JSON methods of its own, before tells which fields it names.
+func Overlay(t reflect.Type, whole, before, after map[string]any) map[string]any {
+	t = Plain(t)
+	fields, result := Fields(t), map[string]any{}
 	for key, now := range after {
-		if seen, known := before[key]; !known || !reflect.DeepEqual(seen, now) {
-			result[key] = overlayValue(whole[key], seen, now)
+		result[key] = overlayValue(cmp.Or(fields[key].Type, Element(t)), whole[key], before[key], now)
+	}
+	for key, stored := range whole {
+		_, written := after[key]
+		_, seen := before[key]
+		switch field, named := fields[key]; {
+		case written:
+		case !named && !seen:
+			result[key] = stored
+		case named && field.Type.Kind() == reflect.Struct:
+			// Unlike a nil pointer, a struct that omitzero leaves out does not ask for a removal.
+			all, _ := stored.(map[string]any)
+			old, _ := before[key].(map[string]any)
+			if len(Overlay(field.Type, all, old, nil)) > 0 && Plain(field.Type) != nil {
+				zero, _ := ToMap(reflect.New(field.Type).Interface())
+				result[key] = Overlay(field.Type, all, old, zero)
+			}
 		}
 	}
 	return result
 }
 
-func overlayValue(whole, before, after any) any {
+func overlayValue(t reflect.Type, whole, before, after any) any {
 	switch now := after.(type) {
 	case map[string]any:
 		all, _ := whole.(map[string]any)
 		seen, _ := before.(map[string]any)
-		return Overlay(all, seen, now)
+		return Overlay(t, all, seen, now)
 	case []any:
 		all, _ := whole.([]any)
 		if seen, _ := before.([]any); len(seen) == len(all) {
-			return overlayList(all, seen, now)
+			return overlayList(Element(Plain(t)), all, seen, now)
 		}
 	}
 	return after
+}
+
+// Adds reports whether the JSON value after has a field, other than a null, that before lacks.
+func Adds(before, after any) bool {
+	switch now := after.(type) {
+	case map[string]any:
+		old, _ := before.(map[string]any)
+		for key, value := range now {
+			if Adds(old[key], value) {
+				return true
+			}
+		}
+	case []any:
+		old, _ := before.([]any)
+		for i := range min(len(old), len(now)) {
+			if Adds(old[i], now[i]) {
+				return true
+			}
+		}
+	}
+	return before == nil && after != nil
 }
 
 // itemKeys are the fields that tell Kubernetes' list items apart, best first.
@@ -45,7 +76,7 @@ var itemKeys = []string{"mountPath", "name", "type", "containerPort", "port", "k
 
 // overlayList finds the old item behind each new one: an equal item, else one
 // with the same key, else for items without keys the one in the same place.
-func overlayList(whole, before, after []any) []any {
+func overlayList(item reflect.Type, whole, before, after []any) []any {
 	origin := slices.Repeat([]int{-1}, len(after))
 	taken := make([]bool, len(before))
 	pair := func(same func(old, now int) bool) {
@@ -70,7 +101,7 @@ func overlayList(whole, before, after []any) []any {
 	result := slices.Clone(after)
 	for now, old := range origin {
 		if old >= 0 {
-			result[now] = overlayValue(whole[old], before[old], after[now])
+			result[now] = overlayValue(item, whole[old], before[old], after[now])
 		}
 	}
 	return result
