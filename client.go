@@ -13,7 +13,7 @@ import (
 )
 
 // Client is a connection to one cluster. It is safe for concurrent use, and
-// owns no goroutine, so it needs no closing.
+// needs no closing; a program that records Events calls [Client.FlushEvents] before it exits.
 //
 // A request that the server throttles (429) is sent again after the pause that
 // it asks for. After a broken connection or a 502, 503 or 504, only reads,

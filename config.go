@@ -53,7 +53,8 @@ type Config struct {
 
 	// Warn receives warnings, from any goroutine. Without it they go to Logger.
 	Warn func(Warning)
-	// Logger receives what the client has to say; nothing is logged without one.
+	// Logger receives what the client has to say. Without one, only the failures of controllers
+	// and of [Client.RecordEvent] are logged, on slog's default logger.
 	Logger *slog.Logger
 	// TracerProvider, if set, gets a span for each request, apply and wait.
 	TracerProvider trace.TracerProvider

@@ -22,6 +22,8 @@ var (
 	ErrNotAllowed = conn.ErrNotAllowed
 	// ErrUnknownKind means that the server does not serve a kind.
 	ErrUnknownKind = discovery.ErrUnknownKind
+	// ErrNoVersion means that a handle names no version, and none that is served is known to fit its struct.
+	ErrNoVersion = errors.New("no served version is known to fit")
 )
 
 // Error is a failed request, for [errors.As]. Its fields are Verb, Kind,

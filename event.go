@@ -1,16 +1,11 @@
 package thole
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"fmt"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/thole-dev/thole/internal/wire/recorder"
 )
 
 // Event is something that happened to an object, as kubectl describe shows it.
@@ -25,34 +20,21 @@ type Event struct {
 	Message string
 }
 
-const maxEventMessage = 1024
-
-// RecordEvent stores an event in its object's namespace ("default" if it has
-// none), from the client's field manager. Repeats of an event raise its count,
-// also across processes.
+// RecordEvent queues an event for its object's namespace ("default" if it has none), from the
+// client's field manager, and does not wait for the server. Repeats of an event raise its count,
+// also across processes. It needs the rights to create and patch events in the core API group.
+//
+// Events are folded and limited as by client-go's recorder. From the tenth message for one
+// object and reason, until ten minutes pass without one, they share one Event. An object gets 25
+// writes of normal events and 25 of warnings, and then one of each every five minutes.
+//
+// The error says that the allow-list forbids the namespace, or that the queue is full.
+// A write that fails is logged; see [Config.Logger].
 func (c *Client) RecordEvent(ctx context.Context, event Event) error {
-	ref, source, now := event.Object, c.link().FieldManager(), metav1.Now()
-	stored := &corev1.Event{
-		InvolvedObject: ref, Type: corev1.EventTypeNormal, Reason: event.Reason,
-		Message: strings.ToValidUTF8(event.Message[:min(len(event.Message), maxEventMessage)], ""),
-		Source:  corev1.EventSource{Component: source}, ReportingController: source,
-		FirstTimestamp: now, LastTimestamp: now, Count: 1,
-	}
-	if event.Warning {
-		stored.Type = corev1.EventTypeWarning
-	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{ref.Kind, ref.Name, string(ref.UID), ref.FieldPath, source, stored.Type, stored.Reason, stored.Message}))
-	if stored.Name = fmt.Sprintf("%s.%x", ref.Name, sum[:8]); len(validation.IsDNS1123Subdomain(stored.Name)) > 0 {
-		stored.Name = fmt.Sprintf("%x", sum[:8])
-	}
-	events := For[corev1.Event](c).In(cmp.Or(ref.Namespace, metav1.NamespaceDefault))
-	_, err := events.Create(ctx, stored)
-	if apierrors.IsAlreadyExists(err) {
-		_, err = events.Modify(ctx, stored.Name, func(e *corev1.Event) error {
-			e.Count++
-			e.LastTimestamp = now
-			return nil
-		})
-	}
-	return err
+	return recorder.Queue(ctx, c.link(), recorder.Event(event))
 }
+
+// FlushEvents waits until the events recorded so far have been sent, and returns the last failure
+// to store one since it was last called. Call it before the program exits, or they may be lost.
+// The functions of package reconcile do so before they return.
+func (c *Client) FlushEvents(ctx context.Context) error { return recorder.Flush(ctx, c.link()) }

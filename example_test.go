@@ -131,9 +131,25 @@ func ExampleClient_Resolve() {
 	// the server has no kind "secert"; did you mean "secrets"?
 }
 
+func ExampleResource_CreateOrUpdate() {
+	for range 2 {
+		_, outcome, err := thole.For[corev1.ConfigMap](client).CreateOrUpdate(ctx, "prices", func(m *corev1.ConfigMap) error {
+			m.Data = map[string]string{"currency": "EUR"}
+			return nil
+		})
+		fmt.Println(outcome, err)
+	}
+	// Output:
+	// created <nil>
+	// unchanged <nil>
+}
+
 func ExampleClient_RecordEvent() {
 	service := corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: "default", Name: "kubernetes"}
-	fmt.Println(client.RecordEvent(ctx, thole.Event{Object: service, Reason: "Checked", Message: "It answers."}))
+	if err := client.RecordEvent(ctx, thole.Event{Object: service, Reason: "Checked", Message: "It answers."}); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(client.FlushEvents(ctx))
 	// Output: <nil>
 }
 

@@ -2,8 +2,10 @@ package thole_test
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -36,7 +38,7 @@ func TestMain(m *testing.M) {
 		}
 		client = must(thole.Connect(thole.Config{}))
 	}
-	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly(), sandboxtest.CRDs("testdata/widgets.yaml"))
+	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly(), sandboxtest.CRDs("testdata/widgets.yaml", "testdata/gadgets.yaml"))
 }
 
 // must stops the test binary, with a trace to the call, if a step of set-up fails.
@@ -116,6 +118,32 @@ func limitedTo(t *testing.T, namespaces ...string) *rest.Config {
 		})
 	}
 	return config
+}
+
+// withRights returns a client in the test's namespace, behind a fault proxy, that has only these rights.
+func withRights(t *testing.T, config thole.Config, rules ...rbacv1.PolicyRule) (*thole.Client, *faultproxy.Proxy) {
+	t.Helper()
+	admin, meta := sandboxtest.Client(t), metav1.ObjectMeta{Name: strings.ToLower(rand.Text())}
+	// The last rule tells when the others have taken effect.
+	rules = append(rules, rule("", "podtemplates", "list"))
+	must(thole.For[rbacv1.Role](admin).Create(ctx, &rbacv1.Role{ObjectMeta: meta, Rules: rules}))
+	must(thole.For[rbacv1.RoleBinding](admin).Create(ctx, &rbacv1.RoleBinding{
+		ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: meta.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: meta.Name}},
+	}))
+	p := faultproxy.Start(t, sandboxtest.RESTConfig(t))
+	config.REST, config.Namespace = p.RESTConfig(), admin.Namespace()
+	config.REST.Impersonate = rest.ImpersonationConfig{UserName: meta.Name}
+	c := must(thole.Connect(config))
+	eventually(t, "the binding takes effect", func() bool {
+		_, err := thole.For[corev1.PodTemplate](c).List(ctx)
+		return err == nil
+	})
+	p.Forget()
+	return c, p
+}
+
+func rule(group, resource string, verbs ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {

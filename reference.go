@@ -20,9 +20,10 @@ import (
 // GetReference returns the object that a reference points to; without a
 // namespace, in the client's. If the reference has a UID and the name now
 // belongs to another object, the error is not-found. The apiVersion may be
-// empty, hold only a group, or name a version that is no longer served.
+// empty, hold only a group, or name a version that is no longer served. For your
+// own struct the version is chosen as by [ForKind], with the reference's as the preferred one.
 func GetReference[T any](ctx context.Context, c *Client, ref corev1.ObjectReference) (*T, error) {
-	r := newResource[T](c, func(catalog *discovery.Catalog) (Kind, error) { return referencedKind(catalog, ref) })
+	r := newResource[T](c, "", func(catalog *discovery.Catalog) (Kind, error) { return referencedKind(catalog, ref) })
 	if ref.Namespace != "" {
 		r = r.In(ref.Namespace)
 	}

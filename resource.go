@@ -3,6 +3,8 @@ package thole
 import (
 	"context"
 	"fmt"
+	"reflect"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -32,18 +34,27 @@ func For[T any](c *Client) Resource[T] {
 }
 
 // ForKind returns a handle on the kind of that name, spelt as for [Client.Resolve].
+//
+// Your own struct is written for one version, so name it: "widgets.v1.example.com".
+// Otherwise the handle uses the served version that T's package is named after, or else the
+// most preferred one whose schema has every field of T. If none has, the error is [ErrNoVersion].
 func ForKind[T any](c *Client, name string) Resource[T] {
-	return newResource[T](c, func(catalog *discovery.Catalog) (Kind, error) { return catalog.ByName(name) })
+	var version string
+	if full, _ := schema.ParseResourceArg(name); full != nil {
+		version = full.Version // Or the first part of the group, which matches no version.
+	}
+	return newResource[T](c, version, func(catalog *discovery.Catalog) (Kind, error) { return catalog.ByName(name) })
 }
 
-// ForGVK returns a handle on that kind. An empty version means the preferred one.
+// ForGVK returns a handle on that kind. An empty version is chosen as by [ForKind].
 func ForGVK[T any](c *Client, gvk schema.GroupVersionKind) Resource[T] {
-	return newResource[T](c, func(catalog *discovery.Catalog) (Kind, error) { return catalog.ByGVK(gvk) })
+	return newResource[T](c, gvk.Version, func(catalog *discovery.Catalog) (Kind, error) { return catalog.ByGVK(gvk) })
 }
 
-func newResource[T any](c *Client, lookUp func(*discovery.Catalog) (Kind, error)) Resource[T] {
+// newResource takes the version that the caller has named for T, if any.
+func newResource[T any](c *Client, version string, lookUp func(*discovery.Catalog) (Kind, error)) Resource[T] {
 	own, builtIn := codec.KindOf(new(T))
-	return Resource[T](c.link().Handle(func(catalog *discovery.Catalog) (Kind, error) {
+	h := c.link().Handle(func(catalog *discovery.Catalog) (Kind, error) {
 		kind, err := lookUp(catalog)
 		switch {
 		case err != nil || !builtIn || kind.GroupVersionKind() == own:
@@ -53,7 +64,16 @@ func newResource[T any](c *Client, lookUp func(*discovery.Catalog) (Kind, error)
 		default:
 			return Kind{}, fmt.Errorf("the type %T cannot hold a %s", *new(T), kind)
 		}
-	}))
+	})
+	if t := reflect.TypeFor[T](); !builtIn && dependsOnVersion(t) {
+		h = h.ChoosingVersion(func(ctx context.Context, kind Kind) (Kind, error) {
+			if strings.EqualFold(version, kind.Version) {
+				return kind, nil
+			}
+			return c.versionFor(ctx, t, kind)
+		})
+	}
+	return Resource[T](h)
 }
 
 // Subresource returns a handle on a subresource of r's objects whose content
@@ -77,7 +97,7 @@ func (r Resource[T]) Status() Resource[T] { return Subresource[T](r, "status") }
 
 // Metadata returns the handle for which the server sends only metadata.
 func (r Resource[T]) Metadata() Resource[metav1.PartialObjectMetadata] {
-	return Resource[metav1.PartialObjectMetadata](r)
+	return Resource[metav1.PartialObjectMetadata](r.handle().ChoosingVersion(nil))
 }
 
 // Kind returns the kind that the handle's name resolves to.

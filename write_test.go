@@ -153,18 +153,3 @@ func TestASubresourceMayAnswerWithAStatus(t *testing.T) {
 	scale := must(thole.Subresource[unstructured.Unstructured](pods, "status").Get(ctx, "a"))
 	equal(t, "kind", scale.GetKind(), "Pod")
 }
-
-func TestRepeatedEventsAreCounted(t *testing.T) {
-	t.Parallel()
-	c := sandboxtest.Client(t)
-	ref := must(thole.ReferenceTo(must(thole.For[corev1.ConfigMap](c).Create(ctx, configMap("a")))))
-	together(3, func(int) {
-		if err := c.RecordEvent(ctx, thole.Event{Object: ref, Warning: true, Reason: "Stuck", Message: strings.Repeat("é", 600) + "!"}); err != nil {
-			t.Error(err)
-		}
-	})
-	events := must(thole.For[corev1.Event](c).List(ctx, thole.Fields("involvedObject.uid="+string(ref.UID)))).Items
-	if len(events) != 1 || events[0].Count != 3 || events[0].Type != "Warning" || events[0].Message != strings.Repeat("é", 512) {
-		t.Errorf("got %+v", events)
-	}
-}

@@ -14,6 +14,8 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/recorder"
 )
 
 const (
@@ -115,7 +117,8 @@ func summary(result *apply.Result) string {
 	return strings.Join(parts, ", ")
 }
 
-// raise puts Events on the set's record, since a failed object may not exist.
+// raise puts Events on the set's record, since a failed object may not exist. It waits for the server and
+// applies no rate limit: a round has few Events, each tells of a change, and the process may end right after.
 func (t *term) raise(ctx context.Context, events []thole.Event) error {
 	if len(events) == 0 {
 		return nil
@@ -126,7 +129,7 @@ func (t *term) raise(ctx context.Context, events []thole.Event) error {
 	}
 	for _, event := range events {
 		event.Object = corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: record.Namespace, Name: record.Name, UID: record.UID}
-		if err := t.client.RecordEvent(ctx, event); err != nil {
+		if err := recorder.Store(ctx, (*conn.Conn)(t.client), recorder.Event(event)); err != nil {
 			return err
 		}
 	}

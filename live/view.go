@@ -57,6 +57,9 @@ func NewView(c *thole.Client, opts ...ViewOption) *View {
 	return v
 }
 
+// Client returns the client that the view was made with.
+func (v *View) Client() *thole.Client { return (*thole.Client)(v.conn) }
+
 // Run keeps the view current until ctx ends, and returns when all of the view's
 // goroutines have. Faults are states of queries, so the only error is for a second call.
 func (v *View) Run(ctx context.Context) error {
@@ -202,6 +205,11 @@ func (v *View) Refresh(ctx context.Context) error {
 // change after a quiet interval comes at once. A slow receiver gets fewer, larger
 // steps and holds up nothing. The sequence ends with ctx or with the view.
 func (v *View) Updates(ctx context.Context) iter.Seq2[*Snapshot, *Snapshot] {
+	return v.UpdatesEvery(ctx, v.interval)
+}
+
+// UpdatesEvery is [View.Updates] with an interval of the receiver's own.
+func (v *View) UpdatesEvery(ctx context.Context, interval time.Duration) iter.Seq2[*Snapshot, *Snapshot] {
 	return func(yield func(prev, next *Snapshot) bool) {
 		if v.Wait(ctx) != nil {
 			return
@@ -220,7 +228,7 @@ func (v *View) Updates(ctx context.Context) iter.Seq2[*Snapshot, *Snapshot] {
 			if err != nil {
 				return
 			}
-			if pause := v.interval - time.Since(taken); pause > 0 {
+			if pause := interval - time.Since(taken); pause > 0 {
 				select {
 				case <-time.After(pause):
 				case <-ctx.Done():

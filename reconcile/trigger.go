@@ -1,6 +1,9 @@
 package reconcile
 
 import (
+	"errors"
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -8,11 +11,38 @@ import (
 	"github.com/thole-dev/thole/live"
 )
 
-// Trigger turns the changes of another query into calls. Make one with [Owned] or [Map].
+// Trigger is a further cause of calls. Make one with [Owned], [Map] or [Channel].
 type Trigger struct {
-	status func(*live.Snapshot) live.Status
-	fire   func(prev, next *live.Snapshot, reconciled thole.Kind, add func(Key), report func(Key, error))
+	// A trigger on a query has these.
+	object  any // a pointer to the query's type
+	filters []Filter
+	status  func(*live.Snapshot) live.Status
+	fire    func(prev, next *live.Snapshot, filters []Filter, reconciled thole.Kind, add func(Key), report func(Key, error))
+
+	channel <-chan Key
 }
+
+// Filtered returns the trigger for only those updates of its query that all the filters accept.
+func (t Trigger) Filtered(filters ...Filter) Trigger {
+	t.filters = slices.Concat(t.filters, filters)
+	return t
+}
+
+func (t Trigger) check() error {
+	switch {
+	case t.object != nil:
+		return checkFilters(t.filters, t.object)
+	case t.channel == nil:
+		return errors.New("a trigger has neither a query nor a channel")
+	case len(t.filters) > 0:
+		return errors.New("a channel has no objects to filter")
+	}
+	return nil
+}
+
+// Channel causes a call for each key that arrives, until the channel is closed. It is read for
+// as long as [Run] runs, so senders are not blocked: a replica that is not leading queues the keys.
+func Channel(keys <-chan Key) Trigger { return Trigger{channel: keys} }
 
 // Map causes calls for the keys that the function gives for a changed object,
 // both as it was and as it is.
@@ -40,8 +70,11 @@ func Owned[C any, P interface {
 }
 
 func trigger[C any](query *live.Query[C], keys func(object *C, namespace string, reconciled thole.Kind) []Key) Trigger {
-	fire := func(prev, next *live.Snapshot, reconciled thole.Kind, add func(Key), report func(Key, error)) {
+	fire := func(prev, next *live.Snapshot, filters []Filter, reconciled thole.Kind, add func(Key), report func(Key, error)) {
 		for change := range query.Changes(prev, next) {
+			if !accepts(filters, change) {
+				continue
+			}
 			// An undecodable old state was reported when it was new.
 			before, _ := change.Old()
 			after, err := change.New()
@@ -53,15 +86,12 @@ func trigger[C any](query *live.Query[C], keys func(object *C, namespace string,
 					continue
 				}
 				for _, key := range keys(object, change.Namespace, reconciled) {
-					if reconciled.Kind != "" && !reconciled.Namespaced {
-						key.Namespace = ""
-					}
 					add(key)
 				}
 			}
 		}
 	}
-	return Trigger{status: query.Status, fire: fire}
+	return Trigger{object: new(C), status: query.Status, fire: fire}
 }
 
 // OwnerUIDs is an index function by which a [Func] finds an object's children.

@@ -35,7 +35,7 @@ rules:
   verbs: [create]
 - apiGroups: [""]
   resources: [events]
-  verbs: [get, create, update]
+  verbs: [create, patch]
 # Pruning looks for members in the set's own namespace too. These are the kinds of grant.yaml.
 - apiGroups: [""]
   resources: [configmaps, secrets, services, serviceaccounts, persistentvolumeclaims]

@@ -52,6 +52,7 @@ type Conn struct {
 	tracer    trace.Tracer
 	kinds     *discovery.Cache
 	observers observers
+	attached  sync.Map // see [Attached]
 
 	reached atomic.Bool // whether the server has ever answered
 	said    sync.Map    // keys of things that are done once
@@ -62,7 +63,6 @@ func New(s Settings) (*Conn, error) {
 	s.REST = rest.CopyConfig(s.REST)
 	s.AllowNamespaces = slices.Compact(slices.Sorted(slices.Values(s.AllowNamespaces)))
 	s.FieldManager = cmp.Or(s.FieldManager, "thole")
-	s.Logger = cmp.Or(s.Logger, slog.New(slog.DiscardHandler))
 	base, _, err := rest.DefaultServerUrlFor(s.REST)
 	if err != nil {
 		return nil, fmt.Errorf("the server's address: %w", err)
@@ -117,7 +117,10 @@ func (c *Conn) FieldManager() string { return c.settings.FieldManager }
 func (c *Conn) Tracer() trace.Tracer { return c.tracer }
 
 // Logger returns a logger, which discards unless one was given.
-func (c *Conn) Logger() *slog.Logger { return c.settings.Logger }
+func (c *Conn) Logger() *slog.Logger { return cmp.Or(c.settings.Logger, slog.New(slog.DiscardHandler)) }
+
+// FailureLogger returns the logger for failures that no caller is waiting for: the one given, or else slog's default.
+func (c *Conn) FailureLogger() *slog.Logger { return cmp.Or(c.settings.Logger, slog.Default()) }
 
 // Kinds returns the cache of what the server serves.
 func (c *Conn) Kinds() *discovery.Cache { return c.kinds }

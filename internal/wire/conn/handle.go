@@ -12,6 +12,7 @@ import (
 type Handle struct {
 	conn        *Conn
 	lookUp      func(*discovery.Catalog) (discovery.Kind, error)
+	choose      func(context.Context, discovery.Kind) (discovery.Kind, error)
 	namespace   string
 	all         bool
 	subresource string
@@ -52,10 +53,19 @@ func (h Handle) At(subresource string) Handle {
 	return h
 }
 
+// ChoosingVersion returns the handle on which choose, unless it is nil, may replace the kind found by another version of it.
+func (h Handle) ChoosingVersion(choose func(context.Context, discovery.Kind) (discovery.Kind, error)) Handle {
+	h.choose = choose
+	return h
+}
+
 // Kind resolves the handle's kind. It refuses an empty namespace for a
 // namespaced kind, which must never widen to all namespaces by accident.
 func (h Handle) Kind(ctx context.Context) (discovery.Kind, error) {
 	kind, err := h.conn.kinds.Find(ctx, h.lookUp)
+	if err == nil && h.choose != nil {
+		kind, err = h.choose(ctx, kind)
+	}
 	if err == nil && kind.Namespaced && h.namespace == "" && !h.all {
 		return kind, fmt.Errorf("%s is namespaced, and the namespace given is empty; AllNamespaces covers all", kind.Kind)
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -32,6 +33,19 @@ type Options struct {
 	Identity string
 	// Duration is how long the others wait for a leader that has died: 15 s by default, at least 1 s.
 	Duration time.Duration
+	// OnError, if set, hears of the failed requests that are tried again, in place of the client's logger.
+	OnError func(error)
+}
+
+func (o Options) fail(err error) error {
+	return fmt.Errorf("election on lease %s/%s: %w", o.Namespace, o.Name, err)
+}
+
+func (o Options) withDefaults(c *thole.Client) Options {
+	o.Namespace = cmp.Or(o.Namespace, c.Namespace())
+	// The Lease holds whole seconds, and the leader must not count on more than the others wait.
+	o.Duration = cmp.Or(o.Duration, 15*time.Second).Truncate(time.Second)
+	return o
 }
 
 // Run waits until it holds the Lease and then returns what lead returns. Lead's
@@ -40,22 +54,19 @@ type Options struct {
 // If ctx ends before the election is won, Run returns nil. If the Lease may not
 // be read or written, it returns that error rather than wait for ever.
 func Run(ctx context.Context, c *thole.Client, o Options, lead func(context.Context) error) error {
-	o.Namespace, o.Duration = cmp.Or(o.Namespace, c.Namespace()), cmp.Or(o.Duration, 15*time.Second)
-	fail := func(err error) error { return fmt.Errorf("election on lease %s/%s: %w", o.Namespace, o.Name, err) }
+	o = o.withDefaults(c)
 	if o.Name == "" || o.Duration < time.Second {
-		return fail(errors.New("a name and a duration of at least a second are needed"))
+		return o.fail(errors.New("a name and a duration of at least a second are needed"))
 	}
-	// The Lease holds whole seconds, and the leader must not count on more than the others wait.
-	o.Duration = o.Duration.Truncate(time.Second)
 	if o.Identity == "" {
 		host, _ := os.Hostname() // The suffix alone is unique.
 		o.Identity = host + "_" + rand.Text()[:10]
 	}
 	clientset, err := interop.Clientset(c)
 	if err != nil {
-		return fail(err)
+		return o.fail(err)
 	}
-	lock := &reportingLock{refused: make(chan error, 1), Interface: &resourcelock.LeaseLock{
+	lock := &reportingLock{options: o, refused: make(chan error, 1), Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name},
 		Client:     clientset.CoordinationV1(),
 		LockConfig: resourcelock.ResourceLockConfig{Identity: o.Identity},
@@ -70,11 +81,15 @@ func Run(ctx context.Context, c *thole.Client, o Options, lead func(context.Cont
 		},
 	})
 	if err != nil {
-		return fail(err)
+		return o.fail(err)
 	}
 
+	log := logr.Discard()
+	if o.OnError == nil {
+		log = logr.FromSlogHandler((*conn.Conn)(c).Logger().Handler())
+	}
 	// The election outlives ctx, so that nobody else leads while lead winds down.
-	electing, stop := context.WithCancel(logr.NewContextWithSlogLogger(context.WithoutCancel(ctx), (*conn.Conn)(c).Logger()))
+	electing, stop := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), log))
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -92,17 +107,26 @@ func Run(ctx context.Context, c *thole.Client, o Options, lead func(context.Cont
 	case <-ctx.Done():
 		return nil
 	case err := <-lock.refused:
-		return fail(err)
+		return o.fail(err)
 	case term := <-won:
-		leading, cancel := context.WithCancelCause(ctx)
-		defer cancel(nil)
-		defer context.AfterFunc(term, func() { cancel(ErrLost) })()
-		err := lead(leading)
-		if errors.Is(context.Cause(leading), ErrLost) {
-			return fail(ErrLost)
-		}
-		return err
+		lock.leading.Store(true)
+		return o.during(ctx, term, lead)
 	}
+}
+
+// during calls lead with a context that ends with ctx, or when the term as leader does.
+func (o Options) during(ctx, term context.Context, lead func(context.Context) error) error {
+	if term.Err() != nil {
+		return o.fail(ErrLost)
+	}
+	leading, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(term, func() { cancel(ErrLost) })()
+	err := lead(leading)
+	if errors.Is(context.Cause(leading), ErrLost) {
+		return o.fail(ErrLost)
+	}
+	return err
 }
 
 // release lets the next candidate in at once. If it fails, the Lease expires.
@@ -116,18 +140,24 @@ func release(ctx context.Context, lock resourcelock.Interface, timeout time.Dura
 	}
 }
 
-// reportingLock passes on the errors that trying again would not cure.
+// reportingLock tells of failed requests. Those that trying again would not cure go to refused.
 type reportingLock struct {
 	resourcelock.Interface
+	options Options
 	refused chan error
+	leading atomic.Bool // then nobody reads refused
 }
 
 func (l *reportingLock) report(err error, final bool) error {
-	if final || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || errors.Is(err, thole.ErrNotAllowed) {
+	if final = final || conn.Denied(err) || apierrors.IsInvalid(err); final {
 		select {
 		case l.refused <- err:
 		default:
 		}
+	}
+	expected := apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) || errors.Is(err, context.Canceled)
+	if err != nil && !expected && l.options.OnError != nil && (!final || l.leading.Load()) {
+		l.options.OnError(l.options.fail(err))
 	}
 	return err
 }
