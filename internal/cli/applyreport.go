@@ -10,6 +10,7 @@ import (
 
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/cli/internal/progress"
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -65,7 +66,7 @@ func (r *runReport) line(c *apply.Change) string {
 	if c.Note != "" {
 		text += ": " + c.Note
 	}
-	return printable(text) + "\n"
+	return screen.Safe(text) + "\n"
 }
 
 func (r *runReport) end(result *apply.Result, err error) error {
@@ -85,7 +86,7 @@ func (r *runReport) end(result *apply.Result, err error) error {
 		if c := &result.Changes[i]; len(c.Log) > 0 {
 			r.a.notef("the last lines of a container of %s:", c.ID)
 			for _, line := range c.Log {
-				r.a.notef("  | %s", progress.Clean(line))
+				r.a.notef("  | %s", screen.Line(line))
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
 func diffCommand(a *app) *cobra.Command {
@@ -51,14 +52,6 @@ The exit code is 0 without differences, 1 with them, and 2 for any error.`,
 	}
 	return cmd
 }
-
-const (
-	ansiBold   = "1"
-	ansiRed    = "31"
-	ansiGreen  = "32"
-	ansiYellow = "33"
-	ansiCyan   = "36"
-)
 
 var planVerbs = map[apply.Action]string{
 	apply.Created: "create", apply.Updated: "update", apply.Recreated: "recreate", apply.Pruned: "prune", apply.Failed: "cannot update",
@@ -106,8 +99,8 @@ func remarkOn(c *apply.Change) (remark string) {
 func (a *app) printDiffs(changes []*apply.Change) error {
 	out, colour := bufio.NewWriter(a.out), a.terminal(a.out)
 	line := func(style, text string) {
-		if text = printable(text); colour && style != "" {
-			text = "\x1b[" + style + "m" + text + "\x1b[0m"
+		if text = screen.Safe(text); colour {
+			text = screen.Paint(style, text)
 		}
 		_, _ = out.WriteString(text + "\n") // Flush reports it.
 	}
@@ -120,11 +113,11 @@ func (a *app) printDiffs(changes []*apply.Change) error {
 		if c.After == nil {
 			after = "/dev/null"
 		}
-		line(ansiBold+";"+ansiYellow, planVerbs[c.Action]+" "+c.String()+remarkOn(c))
-		line(ansiBold, "--- "+before)
-		line(ansiBold, "+++ "+after)
+		line(screen.Bold+";"+screen.Yellow, planVerbs[c.Action]+" "+c.String()+remarkOn(c))
+		line(screen.Bold, "--- "+before)
+		line(screen.Bold, "+++ "+after)
 		for text := range strings.Lines(c.Diff()) {
-			line(map[byte]string{'+': ansiGreen, '-': ansiRed, '@': ansiCyan}[text[0]], strings.TrimSuffix(text, "\n"))
+			line(map[byte]string{'+': screen.Green, '-': screen.Red, '@': screen.Cyan}[text[0]], strings.TrimSuffix(text, "\n"))
 		}
 		line("", "")
 	}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/thole-dev/thole/cluster"
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
 func eventsCommand(a *app) *cobra.Command {
@@ -114,7 +115,7 @@ func eventRow(opts cluster.EventOptions, e cluster.Event) []string {
 func (a *app) printGrowingRow(widths []int, row []string) error {
 	var line strings.Builder
 	for i, cell := range row {
-		cell = strings.ReplaceAll(printable(cell), "\n", " ")
+		cell = strings.ReplaceAll(screen.Safe(cell), "\n", " ")
 		widths[i] = max(widths[i], len(cell))
 		fmt.Fprintf(&line, "%-*s   ", widths[i], cell)
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
+
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
 // addOutputFlag adds -o, which takes only the formats named.
@@ -58,7 +60,7 @@ func printTable(w io.Writer, rows [][]string) error {
 			if end := strings.IndexAny(cell, "\n\r\f"); end >= 0 {
 				cell = cell[:end] + "..."
 			}
-			cells[i] = strings.ReplaceAll(printable(cell), "\t", " ")
+			cells[i] = strings.ReplaceAll(screen.Safe(cell), "\t", " ")
 		}
 		if _, err := io.WriteString(table, strings.Join(cells, "\t")+"\n"); err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
@@ -116,7 +117,7 @@ func getObjects(ctx context.Context, a *app, c *thole.Client, q getQuery) error 
 		if q.output == "name" {
 			found, err := fetch(ctx, r.Metadata(), target.name, q)
 			for _, object := range found {
-				_, _ = fmt.Fprintln(a.out, printable(kindSlash(target.kind, object.Name)))
+				_, _ = fmt.Fprintln(a.out, screen.Safe(kindSlash(target.kind, object.Name)))
 			}
 			return err
 		}

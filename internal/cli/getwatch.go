@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/live"
 )
 
@@ -101,7 +102,7 @@ func (q getQuery) printEvent(a *app, kind thole.Kind, event live.Event[unstructu
 		Object map[string]any  `json:"object"`
 	}{what, event.Object.Object}
 	if q.output == "name" {
-		_, err := fmt.Fprintln(a.out, printable(kindSlash(kind, event.Name)))
+		_, err := fmt.Fprintln(a.out, screen.Safe(kindSlash(kind, event.Name)))
 		return err
 	}
 	return printRecord(a.out, q.output, line)

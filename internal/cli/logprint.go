@@ -6,12 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/fnv"
-	"regexp"
 	"sync"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/podio"
 )
 
@@ -76,7 +75,7 @@ func (p *logPrinter) print(e podio.LogEvent) error {
 		line = append(e.Time.AppendFormat(line, "2006-01-02T15:04:05.000000000Z07:00"), ' ')
 	}
 	if p.terminal {
-		line = appendHarmless(line, e.Text, p.colour)
+		line = screen.AppendLog(line, e.Text, p.colour)
 	} else {
 		line = append(line, e.Text...)
 	}
@@ -103,7 +102,7 @@ func (p *logPrinter) prefixOf(s podio.Source) string {
 		colours := []int{32, 33, 34, 35, 36, 92, 93, 94, 95, 96} // not red, which reads as an error
 		hash := fnv.New32a()
 		_, _ = hash.Write([]byte(s.Pod))
-		p.prefix = fmt.Sprintf("\x1b[%dm[%s]\x1b[0m ", colours[int(hash.Sum32()>>1)%len(colours)], p.nameOf(s))
+		p.prefix = screen.Paint(fmt.Sprint(colours[int(hash.Sum32()>>1)%len(colours)]), "["+p.nameOf(s)+"]") + " "
 	}
 	return p.prefix
 }
@@ -129,34 +128,6 @@ func (p *logPrinter) note(e podio.LogEvent) error {
 	err := p.flush()
 	p.app.notef("%s: %s", p.nameOf(e.Source), text)
 	return err
-}
-
-var colourSequence = regexp.MustCompile(`^\x1b\[[0-9;:]{0,64}m`)
-
-// appendHarmless appends a line for a terminal. Colours stay if wanted, and end
-// with the line. Other control characters, and bytes that are not UTF-8, are spelt out.
-func appendHarmless(to, text []byte, colour bool) []byte {
-	coloured := false
-	for text = bytes.TrimSuffix(text, []byte("\r")); len(text) > 0; {
-		r, size := utf8.DecodeRune(text)
-		switch {
-		case r == '\x1b' && colourSequence.Match(text):
-			if size = bytes.IndexByte(text, 'm') + 1; colour {
-				to, coloured = append(to, text[:size]...), true
-			}
-		case r == utf8.RuneError && size == 1:
-			to = fmt.Appendf(to, `\x%02x`, text[0])
-		case unicode.IsControl(r) && r != '\t':
-			to = fmt.Appendf(to, `\x%02x`, r)
-		default:
-			to = append(to, text[:size]...)
-		}
-		text = text[size:]
-	}
-	if coloured {
-		to = append(to, "\x1b[0m"...)
-	}
-	return to
 }
 
 func logJSON(e podio.LogEvent) ([]byte, error) {

@@ -9,8 +9,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -87,24 +85,4 @@ func TestForwardServesUntilInterrupted(t *testing.T) {
 	if err := forward.Wait(); err != nil {
 		t.Errorf("after an interrupt: %v", err)
 	}
-}
-
-func FuzzHarmlessLines(f *testing.F) {
-	for _, seed := range []string{"\x1b]52;c;AAAA\a", "\x1b[2J\x1b[31mred", "\u009b2J\x9b", "a\rb\b\r", "\x1b[>4;2m", "\x1b\x1b[0m[2J"} {
-		f.Add([]byte(seed))
-	}
-	colours := regexp.MustCompile(`\x1b\[[0-9;:]*m`)
-	drives := func(r rune) bool { return unicode.IsControl(r) && r != '\t' }
-	f.Fuzz(func(t *testing.T, text []byte) {
-		plain, coloured := string(appendHarmless(nil, text, false)), string(appendHarmless(nil, text, true))
-		if !utf8.ValidString(plain) || strings.ContainsFunc(plain, drives) || colours.ReplaceAllString(coloured, "") != plain {
-			t.Fatalf("%q became %q, or with colours %q", text, plain, coloured)
-		}
-		if coloured != plain && !strings.HasSuffix(coloured, "\x1b[0m") {
-			t.Fatalf("the colour of %q outlasts its line", coloured)
-		}
-		if utf8.Valid(text) && !strings.ContainsFunc(string(text), drives) && plain != string(text) {
-			t.Fatalf("the harmless %q became %q", text, plain)
-		}
-	})
 }

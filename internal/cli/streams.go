@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"sync"
-	"unicode"
 
 	"golang.org/x/term"
+
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
 // terminal reports whether w should get colour and a live display.
@@ -23,7 +23,7 @@ func isTerminal(w io.Writer) bool {
 
 // notef prints a line of progress, warning or error, from any goroutine.
 func (a *app) notef(format string, args ...any) {
-	line := printable(fmt.Sprintf(format, args...))
+	line := screen.Safe(fmt.Sprintf(format, args...))
 	a.notes.Lock()
 	defer a.notes.Unlock()
 	if a.noteSink != nil {
@@ -42,20 +42,6 @@ func (a *app) divertNotes(sink func(line string)) (restore func()) {
 	}
 	set(sink)
 	return func() { set(nil) }
-}
-
-// printable spells out the control characters in text from a cluster or a
-// file, except newline and tab, so that they cannot drive the terminal.
-func printable(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' {
-			fmt.Fprintf(&b, `\x%02x`, r)
-		} else {
-			b.WriteRune(r)
-		}
-	}
-	return b.String()
 }
 
 // watchedWriter remembers its first failure, so that no command can lose its output and succeed.

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/thole-dev/thole/cluster"
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
 func urlCommand(a *app) *cobra.Command {
@@ -57,7 +58,7 @@ balancer, else a node's address with the node ports.
 			}
 			if output == "" {
 				for _, u := range urls {
-					_, _ = fmt.Fprintln(a.out, printable(u.URL))
+					_, _ = fmt.Fprintln(a.out, screen.Safe(u.URL))
 				}
 			}
 			if open {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/validate"
 )
 
@@ -47,7 +48,7 @@ CEL rules, admission and the server's built-in rules are not in a schema;
 				if output != "" {
 					errs = append(errs, errors.New(fault.String()))
 				} else {
-					_, _ = fmt.Fprintln(a.out, printable(fault.String()))
+					_, _ = fmt.Fprintln(a.out, screen.Safe(fault.String()))
 				}
 			}
 			a.notef("objects checked: %d, faults: %d", len(objects), len(faults))

@@ -14,6 +14,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/cli/internal/progress"
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/status"
 )
 
@@ -216,7 +217,7 @@ func (q *waitQuery) print(a *app, results []status.Result, waitErr error) error 
 	for _, r := range results {
 		if !r.Met {
 			unmet = append(unmet, r)
-		} else if _, err := fmt.Fprintln(a.out, printable(name(r)), q.outcome()); err != nil {
+		} else if _, err := fmt.Fprintln(a.out, screen.Safe(name(r)), q.outcome()); err != nil {
 			return err
 		}
 	}
@@ -243,9 +244,9 @@ func (q *waitQuery) print(a *app, results []status.Result, waitErr error) error 
 			a.notef("and %d more; -o json lists them all", len(unmet)-i)
 			break
 		}
-		a.notef("%s %s: %s", name(r), r.State, progress.Clean(r.Why()))
+		a.notef("%s %s: %s", name(r), r.State, screen.Line(r.Why()))
 		for _, line := range r.Log {
-			a.notef("  | %s", progress.Clean(line))
+			a.notef("  | %s", screen.Line(line))
 		}
 	}
 	count := fmt.Sprintf("%d of %d did not meet the goal %q", len(unmet), len(results), q.goal)

@@ -3,100 +3,31 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/charmbracelet/x/ansi"
-	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
-// show prints the tables until stop is called: redrawn in place on a terminal, and otherwise a line per change.
-func (t *watchedTables) show(a *app) (stop func()) {
-	restore := func() {}
-	if !t.logging && isTerminal(a.errOut) {
-		restore = a.divertNotes(func(line string) {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			t.notes = append(t.notes, line)
-		})
-	}
-	s := &watchScreen{tables: t, out: a.out, changes: -1}
-	stopping, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		ticker := time.NewTicker(100 * time.Millisecond)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				s.refresh()
-			case <-stopping:
-				s.refresh()
-				return
-			}
+// screenOptions redraws the tables in place on a terminal, and otherwise prints a line per change.
+func (t *watchedTables) screenOptions() screen.Options {
+	// Laying out a long table is costly, so without a change it is done only for the ages to move on.
+	var lines []string
+	var shown [3]int
+	var laidOut time.Time
+	return screen.Options{Keep: true, News: t.drainLog, Frame: func(width, height int) []string {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if now, state := time.Now(), [3]int{t.changes, width, height}; state != shown || now.Sub(laidOut) >= time.Second {
+			lines, shown, laidOut = t.frame(width, max(height-1, 1), now), state, now
 		}
-	}()
-	return func() {
-		restore()
-		close(stopping)
-		<-stopped
-	}
-}
-
-type watchScreen struct {
-	tables  *watchedTables
-	out     io.Writer
-	shown   []string
-	changes int
-	drawn   time.Time
-}
-
-func (s *watchScreen) refresh() {
-	// The lock is not held while writing, so a blocked terminal stalls no watch.
-	if text := s.next(time.Now()); text != "" {
-		_, _ = io.WriteString(s.out, text)
-	}
-}
-
-func (s *watchScreen) next(now time.Time) string {
-	t := s.tables
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.logging {
-		return t.drainLog()
-	}
-	if t.changes == s.changes && len(t.notes) == 0 && now.Sub(s.drawn) < time.Second {
-		return ""
-	}
-	width, height := 80, 24
-	if file, ok := s.out.(*os.File); ok {
-		if w, h, err := term.GetSize(int(file.Fd())); err == nil && w > 0 && h > 0 {
-			width, height = w, h
-		}
-	}
-	lines := t.frame(width, max(height-1, 1), now)
-	if s.changes, s.drawn = t.changes, now; slices.Equal(lines, s.shown) && len(t.notes) == 0 {
-		return ""
-	}
-	// A window that has become narrower has wrapped the old lines.
-	up := 0
-	for _, line := range s.shown {
-		up += 1 + max(ansi.StringWidth(line)-1, 0)/width
-	}
-	var b strings.Builder
-	if up > 0 {
-		b.WriteString("\r" + ansi.CursorUp(up) + ansi.EraseScreenBelow)
-	}
-	for _, line := range append(t.notes, lines...) {
-		b.WriteString(line + "\n")
-	}
-	s.shown, t.notes = lines, nil
-	return b.String()
+		return lines
+	}}
 }
 
 func tableLines(rows [][]string) []string {
@@ -126,7 +57,7 @@ func (t *watchedTables) frame(width, height int, now time.Time) []string {
 	if total > room {
 		room--
 	}
-	// Deal the lines out in turn, so that a long table does not push out a short one.
+	// Each table gets one line at a time, so that a long table does not push out a short one.
 	shares, hidden := make([]int, len(sections)), total
 	for room > 0 && hidden > 0 {
 		for i, s := range sections {
@@ -169,12 +100,14 @@ func (s *watchedSection) lines(q getQuery, count int, now time.Time) []string {
 	if q.noHeaders {
 		return lines[1:]
 	}
-	lines[0] = ansi.Style{}.Bold().Styled(lines[0])
+	lines[0] = screen.Paint(screen.Bold, lines[0])
 	return lines
 }
 
 // drainLog returns the changes since the last call, in columns at least as wide as before.
 func (t *watchedTables) drainLog() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	var b strings.Builder
 	for _, s := range t.sections {
 		rows := s.log

@@ -44,23 +44,23 @@ func TestWatchedTablesFitAnyWindowAndShowWhatChanged(t *testing.T) {
 		}
 	}
 	got := strings.Join(strings.Fields(strings.Join(tables.frame(80, 7, time.Unix(90, 0)), " | ")), " ")
-	got = strings.NewReplacer("\x1b[1m", "", "\x1b[m", "").Replace(got)
+	got = strings.NewReplacer("\x1b[1m", "", "\x1b[0m", "").Replace(got)
 	if want := `NAME STATE AGE | pod-000 old 90s | pod-150 new\x1b[2J 90s | | NAME STATE AGE | job-000 old 90s | … and 198 more`; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
 
-func TestWatchedTablesAreRedrawnInPlaceAfterARelist(t *testing.T) {
-	tables, now := &watchedTables{}, time.Unix(1e6, 0)
+func TestWatchedTablesAreLaidOutAgainAfterARelist(t *testing.T) {
+	tables := &watchedTables{}
 	sink, row := watchedRows(tables, "pod", 2)
-	screen := &watchScreen{tables: tables}
-	if first, again := screen.next(now), screen.next(now.Add(2*time.Second)); strings.Count(first, "\n") != 3 || again != "" {
-		t.Fatalf("drew %q and then %q", first, again)
+	frame := tables.screenOptions().Frame
+	if got := frame(80, 24); len(got) != 3 {
+		t.Fatalf("drew %q", got)
 	}
 	sink.Listing()
 	sink.Item(row(1, "1", "old"))
 	sink.Listed("2")
-	if got := screen.next(now); !strings.HasPrefix(got, "\r\x1b[3A\x1b[J") || strings.Contains(got, "pod-000") || !strings.Contains(got, "pod-001") {
+	if got := frame(80, 24); len(got) != 2 || !strings.Contains(got[1], "pod-001") {
 		t.Errorf("drew %q", got)
 	}
 }

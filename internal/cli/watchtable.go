@@ -29,7 +29,6 @@ type watchedTables struct {
 	sections []*watchedSection
 	changes  int
 	loading  int
-	notes    []string
 }
 
 type watchedSection struct {
@@ -57,8 +56,7 @@ func watchTables(ctx context.Context, a *app, c *thole.Client, q getQuery) error
 		}
 		tables.loading += len(conn.Handle(q.resource(c, target.kind)).Namespaces(target.kind))
 	}
-	stop := tables.show(a)
-	defer stop()
+	defer a.startScreen(a.out, tables.screenOptions()).Stop()
 	return q.watchEach(ctx, a, func(target kindArg) error {
 		options, err := conn.ParseOptions(q.optionsFor(target), conn.Selectors)
 		if err != nil {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/status"
 	"github.com/thole-dev/thole/workload"
 )
@@ -96,7 +97,7 @@ func workloadsCommand(a *app) *cobra.Command {
 				a.notef("No workloads found in namespace %s.", c.Namespace())
 			case output == "name":
 				for _, w := range found {
-					_, _ = fmt.Fprintln(a.out, printable(w.ID.String()))
+					_, _ = fmt.Fprintln(a.out, screen.Safe(w.ID.String()))
 				}
 			default:
 				return printTable(a.out, workloadRows(found))

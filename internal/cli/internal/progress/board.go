@@ -1,11 +1,9 @@
 package progress
 
 import (
-	"strings"
 	"time"
-	"unicode"
 
-	"github.com/charmbracelet/x/ansi"
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
 // board holds the latest event of each object, in order of first appearance.
@@ -30,8 +28,8 @@ type row struct {
 	toldLog    []string
 }
 
-func newBoard(options Options, now time.Time) board {
-	return board{title: options.Title, total: options.Total, started: now, index: map[[2]string]*row{}}
+func newBoard(title string, total int, now time.Time) board {
+	return board{title: title, total: total, started: now, index: map[[2]string]*row{}}
 }
 
 func (b *board) update(event Event, now time.Time) {
@@ -48,29 +46,12 @@ func (b *board) update(event Event, now time.Time) {
 	}
 	b.updates++
 	r.updated = b.updates
-	r.Event = Event{Namespace: Clean(event.Namespace), Object: Clean(event.Object), Phase: event.Phase, Action: event.Action, Reason: Clean(event.Reason)}
+	r.Event = Event{Namespace: screen.Line(event.Namespace), Object: screen.Line(event.Object), Phase: event.Phase, Action: event.Action, Reason: screen.Line(event.Reason)}
 	for _, line := range event.Log {
-		r.Log = append(r.Log, Clean(line))
+		r.Log = append(r.Log, screen.Line(line))
 	}
 	if b.namespace == "" {
 		b.namespace = event.Namespace
 	}
 	b.manyNamespaces = b.manyNamespaces || (event.Namespace != "" && event.Namespace != b.namespace)
-}
-
-// Clean makes text from a cluster safe for one line of a terminal: it drops
-// escape sequences and control characters, and turns line breaks and tabs into spaces.
-func Clean(text string) string {
-	text = strings.Map(func(r rune) rune {
-		if r == '\n' || r == '\t' {
-			return ' '
-		}
-		return r
-	}, text)
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
-			return -1
-		}
-		return r
-	}, ansi.Strip(text))
 }

@@ -1,10 +1,8 @@
 package progress
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,25 +10,9 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"pgregory.net/rapid"
 
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/internal/testkit/property"
 )
-
-type screen struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (s *screen) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *screen) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
-}
 
 func TestFrameFitsAnyWindow(t *testing.T) {
 	text := rapid.OneOf(rapid.String(), rapid.StringMatching(`[a-z日本 :\n\x1b\[;0-9]{0,200}`))
@@ -43,7 +25,7 @@ func TestFrameFitsAnyWindow(t *testing.T) {
 	})
 	property.Check(t, func(t *rapid.T) {
 		now := time.Now()
-		b := newBoard(Options{Title: "Applying"}, now)
+		b := newBoard("Applying", 0, now)
 		for _, e := range rapid.SliceOfN(event, 0, 40).Draw(t, "events") {
 			b.update(e, now)
 		}
@@ -62,7 +44,7 @@ func TestFrameFitsAnyWindow(t *testing.T) {
 
 func TestFrameShowsTroubleAmongAThousand(t *testing.T) {
 	now := time.Now()
-	b := newBoard(Options{Title: "Applying", Total: 1010}, now)
+	b := newBoard("Applying", 1010, now)
 	for i := range 1000 {
 		e := Event{Object: fmt.Sprint("deployment.apps/app-", i), Phase: Waiting, Reason: "0 of 1 ready"}
 		if i%2 == 0 {
@@ -84,8 +66,9 @@ func TestFrameShowsTroubleAmongAThousand(t *testing.T) {
 
 func TestPlainLinesTellLastingWaitsOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var out screen
-		d := Start(&out, Options{Title: "Waiting"})
+		var out strings.Builder
+		d := New("Waiting", 0)
+		s := screen.Start(&out, d.Options())
 		d.Update(Event{Object: "pod/quick", Phase: Waiting, Reason: "starting"})
 		d.Update(Event{Object: "pod/slow", Phase: Waiting, Reason: "starting"})
 		time.Sleep(patience / 2)
@@ -93,28 +76,10 @@ func TestPlainLinesTellLastingWaitsOnce(t *testing.T) {
 		time.Sleep(10 * patience)
 		d.Update(Event{Object: "pod/slow", Phase: Waiting, Reason: "crash\nloop", Log: []string{"\x1b[31mboom\x1b]0;title\a"}})
 		time.Sleep(10 * patience)
-		d.Stop()
+		s.Stop()
 		want := "waiting for pod/slow: starting\nwaiting for pod/slow: crash loop\n  | boom\n"
 		if got := out.String(); got != want {
 			t.Errorf("got %q, want %q", got, want)
-		}
-	})
-}
-
-func TestWritesGoAboveTheFrameAndStopErasesIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var out screen
-		d := Start(&out, Options{Title: "Applying", Size: func() (int, int) { return 80, 24 }})
-		w := d.Writer(&out)
-		_, _ = fmt.Fprint(w, "Warning: ")
-		time.Sleep(frameInterval * 3 / 2)
-		_, _ = fmt.Fprint(w, "deprecated\nrest")
-		time.Sleep(frameInterval)
-		d.Stop()
-		d.Stop()
-		got := out.String()
-		if !strings.Contains(got, eraseBelow+"Warning: deprecated\n") || !strings.HasSuffix(got, eraseBelow+"rest") || strings.Count(got, "Applying") != 2 {
-			t.Errorf("got %q", got)
 		}
 	})
 }

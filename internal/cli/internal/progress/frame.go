@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/charmbracelet/x/ansi"
+
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
 const (
@@ -20,23 +22,6 @@ const (
 	minReasonWidth = 24
 )
 
-// The terminal's own palette suits both light and dark backgrounds.
-const (
-	bold   = "1"
-	faint  = "2"
-	red    = "31"
-	green  = "32"
-	yellow = "33"
-	cyan   = "36"
-)
-
-func paint(style, text string) string {
-	if text == "" {
-		return ""
-	}
-	return "\x1b[" + style + "m" + text + "\x1b[0m"
-}
-
 // frame draws the board in fewer than height lines, each narrower than width.
 func (b *board) frame(width, height int, now time.Time) []string {
 	width = max(width-1, 1) // writing to the last column wraps on some terminals
@@ -46,7 +31,7 @@ func (b *board) frame(width, height int, now time.Time) []string {
 		phases[r.Phase] = append(phases[r.Phase], r)
 	}
 	spinner := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
-	spin := string(spinner[int(now.Sub(b.started)/frameInterval)%len(spinner)])
+	spin := string(spinner[int(now.Sub(b.started)/screen.Interval)%len(spinner)])
 	lines := []string{b.header(spin, len(phases[Done])+len(phases[Failed]), width, now), tally(phases)}
 
 	// What has most to say comes first: it is what the user may have to act on.
@@ -69,7 +54,7 @@ func (b *board) frame(width, height int, now time.Time) []string {
 			free-- // for the count of the rest
 		}
 		if free <= 0 {
-			body = append(body, paint(faint, fmt.Sprintf("  … and %d more", len(open)-i)))
+			body = append(body, screen.Paint(screen.Faint, fmt.Sprintf("  … and %d more", len(open)-i)))
 			break
 		}
 		drawn := b.draw(r, spin, nameWidth, width)
@@ -99,15 +84,15 @@ func (r *row) weight() int {
 
 func (b *board) header(spin string, finished, width int, now time.Time) string {
 	total := max(b.total, len(b.rows))
-	left := paint(cyan, spin) + " " + paint(bold, b.title) + " "
+	left := screen.Paint(screen.Cyan, spin) + " " + screen.Paint(screen.Bold, b.title) + " "
 	digits := len(fmt.Sprint(total))
-	right := fmt.Sprintf("%*d/%d ", digits, finished, total) + paint(faint, now.Sub(b.started).Truncate(time.Second).String())
+	right := fmt.Sprintf("%*d/%d ", digits, finished, total) + screen.Paint(screen.Faint, now.Sub(b.started).Truncate(time.Second).String())
 	cells := min(30, width-ansi.StringWidth(left)-2*digits-len(" / 59m59s"))
 	if cells < 5 || total == 0 {
 		return left + right
 	}
 	filled := cells * finished / total
-	return left + paint(green, strings.Repeat("━", filled)) + paint(faint, strings.Repeat("─", cells-filled)) + " " + right
+	return left + screen.Paint(screen.Green, strings.Repeat("━", filled)) + screen.Paint(screen.Faint, strings.Repeat("─", cells-filled)) + " " + right
 }
 
 // tally counts the objects by what became of them, the most pressing first.
@@ -115,20 +100,20 @@ func tally(phases [Failed + 1][]*row) string {
 	var parts []string
 	add := func(style string, count int, word string) {
 		if count > 0 {
-			parts = append(parts, paint(style, fmt.Sprintf("%d %s", count, word)))
+			parts = append(parts, screen.Paint(style, fmt.Sprintf("%d %s", count, word)))
 		}
 	}
-	add(red, len(phases[Failed]), "failed")
-	add(yellow, len(phases[Waiting]), "waiting")
-	add(cyan, len(phases[Running]), "running")
+	add(screen.Red, len(phases[Failed]), "failed")
+	add(screen.Yellow, len(phases[Waiting]), "waiting")
+	add(screen.Cyan, len(phases[Running]), "running")
 	counts := map[string]int{}
 	for _, r := range phases[Done] {
 		counts[cmp.Or(r.Action, "done")]++
 	}
 	for _, action := range slices.Sorted(maps.Keys(counts)) {
-		add(green, counts[action], action)
+		add(screen.Green, counts[action], action)
 	}
-	return "  " + strings.Join(parts, paint(faint, " · "))
+	return "  " + strings.Join(parts, screen.Paint(screen.Faint, " · "))
 }
 
 func (b *board) name(r *row) string {
@@ -140,15 +125,15 @@ func (b *board) name(r *row) string {
 
 // draw returns one object's lines: its name, and its reason beside or below it.
 func (b *board) draw(r *row, spin string, nameWidth, width int) []string {
-	mark, style, note := paint(cyan, spin), faint, cmp.Or(r.Reason, r.Action)
+	mark, style, note := screen.Paint(screen.Cyan, spin), screen.Faint, cmp.Or(r.Reason, r.Action)
 	switch r.Phase {
 	case Done:
 		// Outside the columns, so that a long name that is done with takes no room from the reasons.
-		return []string{"  " + paint(green, "✓") + " " + shorten(b.name(r), width-5-len(r.Action)) + " " + paint(faint, r.Action)}
+		return []string{"  " + screen.Paint(screen.Green, "✓") + " " + shorten(b.name(r), width-5-len(r.Action)) + " " + screen.Paint(screen.Faint, r.Action)}
 	case Failed:
-		mark, style = paint(red, "✗"), red
+		mark, style = screen.Paint(screen.Red, "✗"), screen.Red
 	case Waiting:
-		mark, style = paint(yellow, spin), yellow
+		mark, style = screen.Paint(screen.Yellow, spin), screen.Yellow
 	case Running:
 	}
 	indent := 4 + nameWidth + 2
@@ -160,20 +145,20 @@ func (b *board) draw(r *row, spin string, nameWidth, width int) []string {
 	lines := []string{"  " + mark + " " + name}
 	if below && r.Reason == "" {
 		if ansi.StringWidth(name)+1+len(note) <= nameWidth {
-			lines[0] += " " + paint(style, note)
+			lines[0] += " " + screen.Paint(style, note)
 		}
 		return lines
 	}
 	margin := strings.Repeat(" ", indent)
 	for i, part := range wrap(note, max(width-indent, 2)) {
 		if i == 0 && !below {
-			lines[0] += strings.Repeat(" ", nameWidth-ansi.StringWidth(name)+2) + paint(style, part)
+			lines[0] += strings.Repeat(" ", nameWidth-ansi.StringWidth(name)+2) + screen.Paint(style, part)
 		} else {
-			lines = append(lines, margin+paint(style, part))
+			lines = append(lines, margin+screen.Paint(style, part))
 		}
 	}
 	for _, line := range r.Log[max(len(r.Log)-maxLogLines, 0):] {
-		lines = append(lines, "      "+paint(faint, "│ ")+line)
+		lines = append(lines, "      "+screen.Paint(screen.Faint, "│ ")+line)
 	}
 	return lines
 }
