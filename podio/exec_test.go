@@ -174,7 +174,7 @@ func (f *fixture) testLostExec(target podio.Target) {
 
 func TestTheSimulatedNodeIsExplained(t *testing.T) {
 	t.Parallel()
-	c := sandboxtest.Client(t)
+	c := sandboxtest.Client(t, sandboxtest.SkipIfShort())
 	f := &fixture{T: t, ctx: t.Context(), direct: c, client: c}
 	pod := f.run(newPod("pod", ""))
 	_, logErr := podio.OpenLog(f.ctx, c, pod, podio.LogOptions{})

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/thole-dev/thole/gitops/internal/gitfetch"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/gittest"
 )
 
@@ -40,6 +41,7 @@ func overSSH(t *testing.T, repository *gittest.Repository) (gitfetch.Remote, *gi
 }
 
 func TestRefsOverEachTransport(t *testing.T) {
+	testkit.Slow(t)
 	scratch := t.TempDir()
 	for name, open := range map[string]func(*testing.T, *gittest.Repository) gitfetch.Remote{
 		"bare": func(_ *testing.T, r *gittest.Repository) gitfetch.Remote {
