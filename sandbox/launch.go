@@ -88,7 +88,7 @@ func (c *Cluster) bootAPIServer(ctx context.Context) error {
 }
 
 // choosePort looks below the range that systems hand out by themselves, so
-// that no passing connection takes the port while the API server restarts.
+// that no outgoing connection takes the port while the API server restarts.
 func (c *Cluster) choosePort(ctx context.Context) (err error) {
 	const first, count = 20000, 10000
 	for range 100 {

@@ -23,7 +23,7 @@ const clusterFolder = "thole-cluster"
 // is left of one that has wholly or partly ended, as in a reboot, is discarded.
 func Up(ctx context.Context, dir string, opts Options) (*Cluster, error) {
 	report := reporter(opts.Progress)
-	f, unlock, err := claim(ctx, dir, func() { report.say("waiting for another process that is using the sandbox's folder") })
+	f, unlock, err := lockFolder(ctx, dir, func() { report.say("waiting for another process that is using the sandbox's folder") })
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func Up(ctx context.Context, dir string, opts Options) (*Cluster, error) {
 // Find returns the sandbox that [Up] started in dir, or [ErrNotRunning]. An
 // empty dir means the default folder. If one is just starting, Find waits.
 func Find(ctx context.Context, dir string) (*Cluster, error) {
-	f, unlock, err := claim(ctx, dir, nil)
+	f, unlock, err := lockFolder(ctx, dir, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func Find(ctx context.Context, dir string) (*Cluster, error) {
 // all that it stored. An empty dir means the default folder. That none is
 // running is no error. The built programs stay.
 func Down(ctx context.Context, dir string) error {
-	f, unlock, err := claim(ctx, dir, nil)
+	f, unlock, err := lockFolder(ctx, dir, nil)
 	if err != nil {
 		return err
 	}
@@ -83,8 +83,8 @@ func Down(ctx context.Context, dir string) error {
 	return f.destroy(ctx)
 }
 
-// claim returns the cluster's folder within dir, locked against other callers.
-func claim(ctx context.Context, dir string, waiting func()) (f folder, unlock func(), err error) {
+// lockFolder returns the cluster's folder within dir, locked against other callers.
+func lockFolder(ctx context.Context, dir string, waiting func()) (f folder, unlock func(), err error) {
 	if err := checkSystem(); err != nil {
 		return "", nil, err
 	}

@@ -92,8 +92,8 @@ func (f folder) destroy(ctx context.Context) error {
 	return os.RemoveAll(string(f))
 }
 
-// lastWords returns the end of a program's log.
-func (f folder) lastWords(program string) string {
+// logTail returns the end of a program's log.
+func (f folder) logTail(program string) string {
 	const linesKept = 10
 	text, err := os.ReadFile(f.path(program + ".log"))
 	if err != nil {

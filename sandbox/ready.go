@@ -32,7 +32,7 @@ func (c *Cluster) await(ctx context.Context, what string, programs []string, che
 			if running, err := c.dir.isRunning(program); err != nil {
 				return false, err
 			} else if !running {
-				return false, fmt.Errorf("%s has ended, saying:\n%s", program, c.dir.lastWords(program))
+				return false, fmt.Errorf("%s has ended, saying:\n%s", program, c.dir.logTail(program))
 			}
 		}
 		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)

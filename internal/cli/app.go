@@ -17,6 +17,7 @@ type app struct {
 	sandbox   bool
 	connected *thole.Client
 
+	output string // the value of -o
 	// document is the result for -o json or yaml. It is printed when the command has ended, with its errors.
 	document any
 

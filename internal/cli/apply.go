@@ -15,13 +15,13 @@ func applyCommand(a *app) *cobra.Command {
 
 Objects go in the order of what they need, by server-side apply, and those that
 have not changed are not sent. With --applyset they are tracked as a set, and
---prune deletes those that have left it. Volumes, and definitions and namespaces
+--prune deletes those that have left it. Volumes, and CRDs and namespaces
 that hold other objects, are kept unless --allow-data-loss is given.`,
 		Example: `  thole apply -f deploy --wait
   thole apply -R -f deploy --applyset shop --prune
   helm template shop ./chart | thole apply -f - --applyset shop --take-over helm`,
 		Args:        cobra.NoArgs,
-		Annotations: map[string]string{finishesUnheard: "yes"},
+		Annotations: map[string]string{changesCluster: "yes"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, objects, err := f.prepare(cmd.Context(), a)
 			if err != nil {
@@ -33,6 +33,6 @@ that hold other objects, are kept unless --allow-data-loss is given.`,
 			return report.end(apply.Run(cmd.Context(), c, objects, f.options))
 		},
 	}
-	f.addApplyFlags(cmd)
+	f.addApplyFlags(a, cmd)
 	return cmd
 }

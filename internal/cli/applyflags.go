@@ -18,17 +18,16 @@ type runFlags struct {
 	inputs
 	options apply.Options
 	dryRun  string
-	output  string
 
 	setFlag *pflag.Flag
 }
 
-func (f *runFlags) addRunFlags(cmd *cobra.Command, setUsage string) {
+func (f *runFlags) addRunFlags(a *app, cmd *cobra.Command, setUsage string) {
 	f.addFlags(cmd)
 	flags, o := cmd.Flags(), &f.options
 	flags.StringVar(&o.Set, "applyset", "", setUsage)
 	f.setFlag = flags.Lookup("applyset")
-	flags.BoolVar(&o.AllowDataLoss, "allow-data-loss", false, "Let a set's volumes and claims be deleted, and its definitions and namespaces with what they hold")
+	flags.BoolVar(&o.AllowDataLoss, "allow-data-loss", false, "Let a set's PersistentVolumes and PersistentVolumeClaims be deleted, and its CRDs and namespaces with what they hold")
 	flags.StringVar(&o.FieldManager, "field-manager", "thole", "Name under which the server records the fields that are applied")
 	flags.DurationVar(&o.Timeout, "timeout", apply.DefaultTimeout, "Give up after this long; 0 never does")
 	flags.IntVar(&o.Concurrency, "concurrency", apply.DefaultConcurrency, "Most requests in flight; fewer while the server answers 429")
@@ -36,7 +35,7 @@ func (f *runFlags) addRunFlags(cmd *cobra.Command, setUsage string) {
 	flags.Var(choice{&f.dryRun, []string{"none", "server", "client", "true", "false"}}, "dry-run", "Write nothing: ask the server what would happen, or with =client only read")
 	flags.Lookup("dry-run").NoOptDefVal = "server"
 	_ = cmd.RegisterFlagCompletionFunc("dry-run", cobra.FixedCompletions([]string{"none", "server", "client"}, cobra.ShellCompDirectiveNoFileComp))
-	addOutputFlag(cmd, &f.output, "json", "yaml")
+	a.addOutputFlag(cmd, "json", "yaml")
 }
 
 // check refuses bad values, and completes the options.
@@ -84,8 +83,8 @@ type applyFlags struct {
 	force, recreate bool
 }
 
-func (f *applyFlags) addApplyFlags(cmd *cobra.Command) {
-	f.addRunFlags(cmd, "Track the objects as the set of this name, whose record is kept in the namespace")
+func (f *applyFlags) addApplyFlags(a *app, cmd *cobra.Command) {
+	f.addRunFlags(a, cmd, "Track the objects as the set of this name, whose record is kept in the namespace")
 	flags, o := cmd.Flags(), &f.options
 	flags.BoolVar(&o.Prune, "prune", false, "Delete the set's members that are no longer in the input")
 	flags.BoolVar(&o.AllowEmpty, "allow-empty", false, "Accept an input without objects, and prune even if one of several inputs is empty")

@@ -48,7 +48,7 @@ func (r *runReport) event(e apply.Event) {
 		if e.Change.Err != nil {
 			shown.Phase, shown.Reason = progress.Failed, errors.Unwrap(e.Change.Err).Error()
 		}
-		if r.flags.output == "" {
+		if r.a.output == "" {
 			_, _ = io.WriteString(r.lines, r.line(e.Change)) // A closed stdout is reported when the command ends.
 		}
 	}
@@ -74,7 +74,7 @@ func (r *runReport) end(result *apply.Result, err error) error {
 	if result == nil {
 		return r.flags.advise(err)
 	}
-	if r.flags.output != "" {
+	if r.a.output != "" {
 		document := runDocumentOf(result, r.dry)
 		if err != nil || r.flags.options.Wait && !r.dry {
 			document.setReadiness(result)

@@ -26,7 +26,7 @@ absent succeeds.`,
   thole delete deploy/web svc/web
   thole delete --applyset shop`,
 		ValidArgsFunction: completeKindArgs(a),
-		Annotations:       map[string]string{finishesUnheard: "yes"},
+		Annotations:       map[string]string{changesCluster: "yes"},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
 			if err := f.check(a); err != nil {
@@ -58,21 +58,15 @@ absent succeeds.`,
 			return report.end(result, err)
 		},
 	}
-	f.addRunFlags(cmd, "Delete the members of this set, and then its record")
+	f.addRunFlags(a, cmd, "Delete the members of this set, and then its record")
 	cmd.Flags().BoolVar(&wait, "wait", true, "Wait for each stage to be gone before the next, and for the last")
 	cmd.Flags().Bool("ignore-not-found", true, "Accepted for kubectl's sake: deleting what is absent always succeeds")
 	return cmd
 }
 
 func objectsToDelete(ctx context.Context, a *app, f *runFlags, args []string) ([]manifest.Object, error) {
-	ways := 0
-	for _, given := range []bool{f.given(), len(args) > 0, f.options.Set != ""} {
-		if given {
-			ways++
-		}
-	}
 	switch {
-	case ways != 1:
+	case !exactlyOne(f.given(), len(args) > 0, f.options.Set != ""):
 		return nil, usagef("say what to delete in one way: by -f or -k, as KIND/NAME, or by --applyset NAME")
 	case f.given():
 		return f.loadWithin(ctx, a, &f.options.Timeout)

@@ -37,7 +37,7 @@ The exit code is 0 without differences, 1 with them, and 2 for any error.`,
 			f.options.DryRun = max(f.options.DryRun, apply.DryRunServer)
 			plan, err := apply.NewPlan(cmd.Context(), c, objects, f.options)
 			if plan != nil {
-				err = errors.Join(err, a.printPlan(plan, f.output, stat))
+				err = errors.Join(err, a.printPlan(plan, stat))
 			}
 			if err == nil && plan.Modified() {
 				return exitWith(1, nil)
@@ -45,7 +45,7 @@ The exit code is 0 without differences, 1 with them, and 2 for any error.`,
 			return f.advise(err)
 		},
 	}
-	f.addApplyFlags(cmd)
+	f.addApplyFlags(a, cmd)
 	cmd.Flags().BoolVar(&stat, "stat", false, "List each object with its counts of added and removed lines, instead of its diff")
 	for _, name := range []string{"wait", "lease-duration"} {
 		_ = cmd.Flags().MarkHidden(name) // They are taken so that apply's command line works as it is.
@@ -58,17 +58,17 @@ var planVerbs = map[apply.Action]string{
 }
 
 // printPlan keeps all but the differences off stdout, which scripts test for emptiness.
-func (a *app) printPlan(plan *apply.Plan, format string, stat bool) (err error) {
+func (a *app) printPlan(plan *apply.Plan, stat bool) (err error) {
 	var differing []*apply.Change
 	for i := range plan.Changes {
 		if c := &plan.Changes[i]; c.Before != nil || c.After != nil {
 			differing = append(differing, c)
-		} else if c.Note != "" && format == "" {
+		} else if c.Note != "" && a.output == "" {
 			a.notef("%s %s%s", c.ID, c.Action, remarkOn(c))
 		}
 	}
 	switch {
-	case format != "":
+	case a.output != "":
 		a.document = planDocument(plan, stat)
 	case stat:
 		err = a.printStat(differing)

@@ -10,14 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/thole-dev/thole/cluster"
-	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
 func eventsCommand(a *app) *cobra.Command {
 	var (
-		opts           cluster.EventOptions
-		output, object string
-		types          []string
+		opts   cluster.EventOptions
+		object string
+		types  []string
 	)
 	cmd := &cobra.Command{
 		Use:   "events [KIND/NAME]",
@@ -44,7 +43,7 @@ func eventsCommand(a *app) *cobra.Command {
 					return usagef("--types has %q; it takes Normal and Warning", name)
 				}
 			}
-			return a.printEvents(cmd, opts, types, output)
+			return a.printEvents(cmd, opts, types)
 		},
 	}
 	flags := cmd.Flags()
@@ -53,28 +52,28 @@ func eventsCommand(a *app) *cobra.Command {
 	flags.BoolVarP(&opts.AllNamespaces, "all-namespaces", "A", false, "Print the events of all namespaces")
 	flags.StringVar(&object, "for", "", "The same as the argument KIND/NAME")
 	flags.StringSliceVar(&types, "types", nil, "Keep only these types: Normal, Warning")
-	addOutputFlag(cmd, &output, "json", "yaml")
+	a.addOutputFlag(cmd, "json", "yaml")
 	return cmd
 }
 
-func (a *app) printEvents(cmd *cobra.Command, opts cluster.EventOptions, types []string, output string) error {
+func (a *app) printEvents(cmd *cobra.Command, opts cluster.EventOptions, types []string) error {
 	ctx := cmd.Context()
 	c, err := a.client(ctx)
 	if err != nil {
 		return err
 	}
 	rows := [][]string{eventColumns(opts, "NAMESPACE", "LAST SEEN", "TYPE", "REASON", "OBJECT", "MESSAGE")}
-	widths := make([]int, len(rows[0]))
+	out := newTable(a.out)
 	for event, err := range cluster.Events(ctx, c, opts) {
 		switch {
 		case err != nil && opts.Follow:
 			return untilInterrupted(ctx, err)
 		case err != nil:
 		case len(types) > 0 && !slices.Contains(types, strings.ToLower(event.Type)):
-		case output != "":
-			err = printRecord(a.out, output, event)
+		case a.output != "":
+			err = printRecord(a.out, a.output, event)
 		case opts.Follow:
-			err = a.printGrowingRow(widths, eventRow(opts, event))
+			err = out.print(eventRow(opts, event))
 		default:
 			rows = append(rows, eventRow(opts, event))
 		}
@@ -82,14 +81,14 @@ func (a *app) printEvents(cmd *cobra.Command, opts cluster.EventOptions, types [
 			return err
 		}
 	}
-	if output != "" {
+	if a.output != "" {
 		return nil
 	}
 	if len(rows) == 1 {
 		a.notef("No events.")
 		return nil
 	}
-	return printTable(a.out, rows)
+	return out.print(rows...)
 }
 
 func eventColumns(opts cluster.EventOptions, namespace string, others ...string) []string {
@@ -109,16 +108,4 @@ func eventRow(opts cluster.EventOptions, e cluster.Event) []string {
 	}
 	message := strings.Join(strings.Fields(e.Message), " ")
 	return eventColumns(opts, e.Object.Namespace, when, e.Type, e.Reason, strings.ToLower(e.Object.Kind)+"/"+e.Object.Name, message)
-}
-
-// printGrowingRow pads each cell to the widest of its column so far.
-func (a *app) printGrowingRow(widths []int, row []string) error {
-	var line strings.Builder
-	for i, cell := range row {
-		cell = strings.ReplaceAll(screen.Safe(cell), "\n", " ")
-		widths[i] = max(widths[i], len(cell))
-		fmt.Fprintf(&line, "%-*s   ", widths[i], cell)
-	}
-	_, err := fmt.Fprintln(a.out, strings.TrimRight(line.String(), " "))
-	return err
 }

@@ -6,17 +6,18 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
+	"github.com/liggitt/tabwriter"
 	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/printers"
 	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
 // addOutputFlag adds -o, which takes only the formats named.
-func addOutputFlag(cmd *cobra.Command, target *string, formats ...string) {
-	cmd.Flags().VarP(choice{target, formats}, "output", "o", "Output format: "+strings.Join(formats, ", "))
+func (a *app) addOutputFlag(cmd *cobra.Command, formats ...string) {
+	cmd.Flags().VarP(choice{&a.output, formats}, "output", "o", "Output format: "+strings.Join(formats, ", "))
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 }
 
@@ -51,9 +52,13 @@ func printData(w io.Writer, format string, value any) error {
 	return encoder.Encode(value)
 }
 
-// printTable writes rows in columns spaced as kubectl's, each cell on one safe line.
-func printTable(w io.Writer, rows [][]string) error {
-	table := tabwriter.NewWriter(w, 6, 4, 3, ' ', 0)
+// A table writes rows in columns, as kubectl does. Its columns never get narrower, so rows can come a few at a time.
+type table struct{ *tabwriter.Writer }
+
+func newTable(w io.Writer) table { return table{printers.GetNewTabWriter(w)} }
+
+// print puts each cell on one line that is safe for a terminal.
+func (t table) print(rows ...[]string) error {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
@@ -62,9 +67,11 @@ func printTable(w io.Writer, rows [][]string) error {
 			}
 			cells[i] = strings.ReplaceAll(screen.Safe(cell), "\t", " ")
 		}
-		if _, err := io.WriteString(table, strings.Join(cells, "\t")+"\n"); err != nil {
+		if _, err := io.WriteString(t, strings.Join(cells, "\t")+"\n"); err != nil {
 			return err
 		}
 	}
-	return table.Flush()
+	return t.Flush()
 }
+
+func printTable(w io.Writer, rows [][]string) error { return newTable(w).print(rows...) }

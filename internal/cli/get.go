@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -11,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
@@ -20,9 +18,8 @@ type getQuery struct {
 	targets        []kindArg
 	allNamespaces  bool
 	labels, fields string
-	output         string // "", "wide", "name", "json" or "yaml"
 
-	noHeaders, showLabels, showManagedFields, ignoreNotFound bool
+	wide, noHeaders, showLabels, showManagedFields, ignoreNotFound bool
 }
 
 func getCommand(a *app) *cobra.Command {
@@ -51,14 +48,15 @@ func getCommand(a *app) *cobra.Command {
 			if q.targets, err = resolveKindArgs(ctx, c, args); err != nil {
 				return err
 			}
+			q.wide = a.output == "wide"
 			switch named := q.targets[0].name != ""; {
 			case named && (q.labels != "" || q.fields != ""):
 				return usagef("give either names or a selector")
 			case named && q.allNamespaces && q.namespaced():
 				return usagef("an object is got by name from one namespace; use -n, or -A with --field-selector metadata.name=NAME")
 			case watch:
-				return watchObjects(ctx, a, q)
-			case q.output == "" || q.output == "wide":
+				return watchObjects(ctx, a, c, q)
+			case a.output == "" || q.wide:
 				return getTables(ctx, a, c, q)
 			default:
 				return getObjects(ctx, a, c, q)
@@ -74,7 +72,7 @@ func getCommand(a *app) *cobra.Command {
 	flags.BoolVar(&q.showLabels, "show-labels", false, "Add a column of labels")
 	flags.BoolVar(&q.showManagedFields, "show-managed-fields", false, "Keep managedFields in JSON and YAML")
 	flags.BoolVar(&q.ignoreNotFound, "ignore-not-found", false, "Succeed when a named object is absent")
-	addOutputFlag(cmd, &q.output, "json", "yaml", "name", "wide")
+	a.addOutputFlag(cmd, "json", "yaml", "name", "wide")
 	return cmd
 }
 
@@ -114,14 +112,14 @@ func getObjects(ctx context.Context, a *app, c *thole.Client, q getQuery) error 
 	items := []map[string]any{}
 	failed := q.each(ctx, func(target kindArg) error {
 		r := q.resource(c, target.kind)
-		if q.output == "name" {
-			found, err := fetch(ctx, r.Metadata(), target.name, q)
+		if a.output == "name" {
+			found, err := fetch(ctx, r.Metadata(), target.name, q.options()...)
 			for _, object := range found {
-				_, _ = fmt.Fprintln(a.out, screen.Safe(kindSlash(target.kind, object.Name)))
+				a.println(kindSlash(target.kind, object.Name))
 			}
 			return err
 		}
-		found, err := fetch(ctx, r, target.name, q)
+		found, err := fetch(ctx, r, target.name, q.options()...)
 		for _, object := range found {
 			if !q.showManagedFields {
 				object.SetManagedFields(nil)
@@ -132,7 +130,7 @@ func getObjects(ctx context.Context, a *app, c *thole.Client, q getQuery) error 
 	})
 	single := len(q.targets) == 1 && q.targets[0].name != ""
 	switch {
-	case q.output == "name" || len(items) == 0 && (single || failed != nil):
+	case a.output == "name" || len(items) == 0 && (single || failed != nil):
 	case single:
 		a.document = items[0]
 	default:
@@ -141,7 +139,8 @@ func getObjects(ctx context.Context, a *app, c *thole.Client, q getQuery) error 
 	return failed
 }
 
-func fetch[T any](ctx context.Context, r thole.Resource[T], name string, q getQuery) ([]*T, error) {
+// fetch gets the object of that name, or without a name lists them all.
+func fetch[T any](ctx context.Context, r thole.Resource[T], name string, options ...thole.Option) ([]*T, error) {
 	if name != "" {
 		object, err := r.Get(ctx, name)
 		if err != nil {
@@ -149,7 +148,7 @@ func fetch[T any](ctx context.Context, r thole.Resource[T], name string, q getQu
 		}
 		return []*T{object}, nil
 	}
-	list, err := r.List(ctx, q.options()...)
+	list, err := r.List(ctx, options...)
 	if err != nil {
 		return nil, err
 	}

@@ -40,7 +40,7 @@ func getTables(ctx context.Context, a *app, c *thole.Client, q getQuery) error {
 		if !q.noHeaders {
 			rows = append(rows, q.headings(s.kind, s.table.ColumnDefinitions))
 			if i > 0 {
-				_, _ = fmt.Fprintln(a.out)
+				a.println("")
 			}
 		}
 		for _, row := range s.table.Rows {
@@ -131,7 +131,7 @@ func decodeTable(data []byte) (*metav1.Table, error) {
 }
 
 func (q getQuery) shows(column metav1.TableColumnDefinition) bool {
-	return column.Priority == 0 || q.output == "wide"
+	return column.Priority == 0 || q.wide
 }
 
 func (q getQuery) headings(kind thole.Kind, columns []metav1.TableColumnDefinition) []string {

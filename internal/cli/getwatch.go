@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -11,17 +10,12 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/live"
 )
 
 // watchObjects is `get -w`. It runs until it is interrupted, or no target can be watched any more.
-func watchObjects(ctx context.Context, a *app, q getQuery) error {
-	c, err := a.client(ctx)
-	if err != nil {
-		return err
-	}
-	if q.output == "wide" || q.output == "" && isTerminal(a.out) {
+func watchObjects(ctx context.Context, a *app, c *thole.Client, q getQuery) error {
+	if q.wide || a.output == "" && isTerminal(a.out) {
 		return watchTables(ctx, a, c, q)
 	}
 	var printing sync.Mutex
@@ -101,9 +95,9 @@ func (q getQuery) printEvent(a *app, kind thole.Kind, event live.Event[unstructu
 		Type   watch.EventType `json:"type"`
 		Object map[string]any  `json:"object"`
 	}{what, event.Object.Object}
-	if q.output == "name" {
-		_, err := fmt.Fprintln(a.out, screen.Safe(kindSlash(kind, event.Name)))
-		return err
+	if a.output == "name" {
+		a.println(kindSlash(kind, event.Name))
+		return nil
 	}
-	return printRecord(a.out, q.output, line)
+	return printRecord(a.out, a.output, line)
 }

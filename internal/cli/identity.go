@@ -1,15 +1,13 @@
 package cli
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"github.com/thole-dev/thole/gitops"
 )
 
 func identityCommand(a *app) *cobra.Command {
-	var secret, output string
+	var secret string
 	var regenerate bool
 	cmd := &cobra.Command{
 		Use:   "identity",
@@ -22,7 +20,7 @@ first line to your git host as a read-only deploy key.`,
   thole identity -n thole --regenerate
   thole identity -n flux --key-secret flux-git-deploy`,
 		Args:        cobra.NoArgs,
-		Annotations: map[string]string{finishesUnheard: "yes"},
+		Annotations: map[string]string{changesCluster: "yes"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := a.client(cmd.Context())
 			if err != nil {
@@ -40,18 +38,13 @@ first line to your git host as a read-only deploy key.`,
 			if regenerate {
 				a.notef("The key is replaced. Fetches fail until your git host has the new one.")
 			}
-			if output != "" {
-				a.document = identity
-				return nil
-			}
 			// As comments, the fingerprints can go into authorized_keys with the key.
-			_, err = fmt.Fprintf(a.out, "%s\n# %s\n# %s\n", identity.PublicKey, identity.SHA256, identity.MD5)
-			return err
+			return a.show(identity, [][]string{{identity.PublicKey}, {"# " + identity.SHA256}, {"# " + identity.MD5}})
 		},
 	}
 	cmd.Flags().BoolVar(&regenerate, "regenerate", false, "Replace the key with a new one")
 	addKeySecretFlag(cmd, &secret)
-	addOutputFlag(cmd, &output, "json", "yaml")
+	a.addOutputFlag(cmd, "json", "yaml")
 	return cmd
 }
 

@@ -26,7 +26,6 @@ type infoReport struct {
 }
 
 func infoCommand(a *app) *cobra.Command {
-	var output string
 	cmd := &cobra.Command{
 		Use:   "info",
 		Short: "Show what cluster this is, and who you are on it",
@@ -57,14 +56,10 @@ What you may not read is shown as unknown, with the reason.`,
 			r.Local = reportFact(r, "Local", info.Local, func(local bool) string { return map[bool]string{true: "yes", false: "no"}[local] })
 			r.Runtimes = reportFact(r, "Runtimes", info.Runtimes, describeRuntimes)
 			r.Registry = reportFact(r, "Registry", info.Registry, describeRegistry)
-			if output != "" {
-				a.document = r
-				return nil
-			}
-			return printTable(a.out, r.rows)
+			return a.show(r, r.rows)
 		},
 	}
-	addOutputFlag(cmd, &output, "json", "yaml")
+	a.addOutputFlag(cmd, "json", "yaml")
 	return cmd
 }
 

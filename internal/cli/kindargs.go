@@ -78,6 +78,11 @@ func resolveKindList(ctx context.Context, c *thole.Client, list string) ([]kindA
 	return found, nil
 }
 
+func exactlyOne(given ...bool) bool {
+	first := slices.Index(given, true)
+	return first >= 0 && !slices.Contains(given[first+1:], true)
+}
+
 // kindSlash returns kubectl's "deployment.apps/web".
 func kindSlash(kind thole.Kind, name string) string {
 	return strings.ToLower(kind.String()) + "/" + name

@@ -12,7 +12,7 @@ import (
 )
 
 func kindsCommand(a *app) *cobra.Command {
-	var output, group string
+	var group string
 	var allVersions, namespaced bool
 	cmd := &cobra.Command{
 		Use:   "kinds [NAME…]",
@@ -54,17 +54,13 @@ func kindsCommand(a *app) *cobra.Command {
 			slices.SortStableFunc(kinds, func(x, y thole.Kind) int {
 				return cmp.Or(cmp.Compare(x.Group, y.Group), cmp.Compare(x.Plural, y.Plural))
 			})
-			if isData(output) {
-				a.document = map[string][]thole.Kind{"kinds": kinds}
-				return nil
-			}
-			return printTable(a.out, kindRows(kinds, output))
+			return a.show(map[string][]thole.Kind{"kinds": kinds}, kindRows(kinds, a.output))
 		},
 	}
 	cmd.Flags().BoolVar(&allVersions, "all-versions", false, "Show every version, not only the preferred one")
 	cmd.Flags().StringVar(&group, "api-group", "", "Show only this API group")
 	cmd.Flags().BoolVar(&namespaced, "namespaced", false, "Show only namespaced kinds, or with =false only cluster-scoped ones")
-	addOutputFlag(cmd, &output, "json", "yaml", "name", "wide")
+	a.addOutputFlag(cmd, "json", "yaml", "name", "wide")
 	return cmd
 }
 

@@ -56,7 +56,7 @@ func (p *logPrinter) write(line []byte) error {
 }
 
 func (p *logPrinter) print(e podio.LogEvent) error {
-	if p.flags.output == "json" {
+	if p.app.output == "json" {
 		line, err := logJSON(e)
 		if err != nil {
 			return err

@@ -15,7 +15,7 @@ import (
 
 type logsFlags struct {
 	opts                         podio.LogOptions
-	selector, sinceTime, output  string
+	selector, sinceTime          string
 	tail                         int
 	allNamespaces, allContainers bool
 	prefix, timestamps           bool
@@ -82,7 +82,7 @@ file gets the bytes as they were written.`,
 	flags.IntVar(&f.tail, "tail", -1, "Start so many lines before the end of each container; -1 prints all")
 	flags.BoolVar(&f.timestamps, "timestamps", false, "Start each line with its time")
 	flags.BoolVar(&f.prefix, "prefix", false, "Start each line with its pod and container (the default where there can be several)")
-	addOutputFlag(cmd, &f.output, "json")
+	a.addOutputFlag(cmd, "json")
 	cmd.MarkFlagsMutuallyExclusive("follow", "previous")
 	cmd.MarkFlagsMutuallyExclusive("since", "since-time")
 	cmd.MarkFlagsMutuallyExclusive("container", "all-containers")

@@ -30,32 +30,31 @@ func Main() int {
 	return a.run(ctx, root, os.Args[1:])
 }
 
-// finishesUnheard marks, as an annotation, a command that changes the cluster
-// and so goes on when nobody reads its output any more.
-const finishesUnheard = "finishes-unheard"
+// changesCluster marks, as an annotation, a command that must not stop halfway when its stdout is closed.
+const changesCluster = "changes-cluster"
 
 func (a *app) run(interrupt context.Context, root *cobra.Command, args []string) int {
 	ctx, cancel := context.WithCancel(interrupt)
 	defer cancel()
-	stdout := &watchedWriter{w: a.out, failed: cancel}
+	// The cause of this context is the first write to stdout that failed.
+	stdout, closeStdout := context.WithCancelCause(context.Background())
+	defer closeStdout(nil)
+	var started *cobra.Command
 	if !isTerminal(a.out) {
-		a.out = stdout
-	}
-	// Whatever cobra refuses before it runs a command is wrong usage.
-	started := false
-	walkCommands(root, func(cmd *cobra.Command) {
-		run := cmd.RunE
-		if run == nil {
-			return
-		}
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			started = true
-			if cmd.Annotations[finishesUnheard] != "" {
-				stdout.failed = func() {}
+		a.out = watchedWriter{a.out, func(err error) {
+			if closeStdout(err); started == nil || started.Annotations[changesCluster] == "" {
+				cancel()
 			}
-			return run(cmd, args)
+		}}
+	}
+	// Whatever cobra refuses before it starts a command is wrong usage.
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := cmd.ValidateFlagGroups()
+		if err == nil {
+			started = cmd
 		}
-	})
+		return err
+	}
 	root.SetArgs(args)
 	root.SetIn(a.in)
 	root.SetOut(a.out)
@@ -68,12 +67,12 @@ func (a *app) run(interrupt context.Context, root *cobra.Command, args []string)
 	}
 	code := failed
 	exit, coded := errors.AsType[*exitError](err)
-	switch closed := stdout.err(); {
+	switch closed := context.Cause(stdout); {
 	case closed != nil && (err == nil || ctx.Err() != nil || errors.Is(err, closed) || coded && exit.err == nil):
 		err = fmt.Errorf("cannot write to standard output: %w", closed)
 	case err == nil:
 		code = 0
-	case !started || coded && exit.usage:
+	case started == nil || coded && exit.usage:
 		code, err = 2, withAdvice(err, "See '"+cmd.CommandPath()+" --help'")
 	case coded:
 		code, err = exit.code, exit.err
@@ -135,13 +134,6 @@ func untilInterrupted(ctx context.Context, err error) error {
 		return nil
 	}
 	return err
-}
-
-func walkCommands(cmd *cobra.Command, visit func(*cobra.Command)) {
-	visit(cmd)
-	for _, sub := range cmd.Commands() {
-		walkCommands(sub, visit)
-	}
 }
 
 // exitError chooses the exit code. Without a cause, nothing is printed.

@@ -15,6 +15,14 @@ import (
 // isData reports whether a value of -o is one that programs read.
 func isData(format string) bool { return format == "json" || format == "yaml" }
 
+// show prints rows as a table. With -o json or yaml, document is the result instead.
+func (a *app) show(document any, rows [][]string) error {
+	if a.document = document; isData(a.output) {
+		return nil
+	}
+	return printTable(a.out, rows)
+}
+
 // printDocument ends the output of -o json or yaml. It prints the command's
 // document, and adds the messages of a failure to it, so that a pipeline gets
 // exactly one document wherever the command failed. A stream gets them as its last record.

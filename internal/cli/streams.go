@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"sync"
 
 	"golang.org/x/term"
 
@@ -44,29 +43,19 @@ func (a *app) divertNotes(sink func(line string)) (restore func()) {
 	return func() { set(nil) }
 }
 
-// watchedWriter remembers its first failure, so that no command can lose its output and succeed.
+// println prints a line of a command's result. If that fails, run reports it.
+func (a *app) println(text string) { _, _ = fmt.Fprintln(a.out, screen.Safe(text)) }
+
+// watchedWriter tells of every failed write, so that no command can lose its output and succeed.
 type watchedWriter struct {
-	w      io.Writer
-	failed func()
-	mu     sync.Mutex
-	first  error
+	io.Writer
+	failed func(error)
 }
 
-func (w *watchedWriter) Write(p []byte) (int, error) {
-	n, err := w.w.Write(p)
+func (w watchedWriter) Write(p []byte) (int, error) {
+	n, err := w.Writer.Write(p)
 	if err != nil {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if w.first == nil {
-			w.first = err
-			w.failed()
-		}
+		w.failed(err)
 	}
 	return n, err
-}
-
-func (w *watchedWriter) err() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.first
 }

@@ -14,6 +14,13 @@ import (
 
 var recordSurface = flag.Bool("record", false, "add new commands and flags to testdata/surface.list")
 
+func walkCommands(cmd *cobra.Command, visit func(*cobra.Command)) {
+	visit(cmd)
+	for _, sub := range cmd.Commands() {
+		walkCommands(sub, visit)
+	}
+}
+
 // surface lists what scripts can rely on: each command, alias and flag, with its short form, type and default.
 func surface() []string {
 	root := rootCommand(&app{})

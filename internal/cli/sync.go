@@ -19,7 +19,7 @@ type syncFlags struct {
 	source                syncSource
 	options               gitops.Options
 	once, recreate, elect bool
-	listen, output        string
+	listen                string
 	logFormat, logLevel   string
 }
 
@@ -37,9 +37,9 @@ that cannot be fetched or read changes nothing, and is tried again.`,
   thole sync --applyset shop --git https://git.invalid/shop.git --ref main --path deploy/prod
   thole sync --applyset shop --git git@git.invalid:shop.git --interval 30s --listen :8080`,
 		Args:        cobra.NoArgs,
-		Annotations: map[string]string{finishesUnheard: "yes"},
+		Annotations: map[string]string{changesCluster: "yes"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := f.check(cmd); err != nil {
+			if err := f.check(a, cmd); err != nil {
 				return err
 			}
 			return f.run(cmd.Context(), a)
@@ -63,15 +63,15 @@ that cannot be fetched or read changes nothing, and is tried again.`,
 	flags.StringVar(&f.listen, "listen", "", "Serve /healthz, /readyz and /metrics at this address, such as :8080")
 	flags.Var(choice{&f.logFormat, []string{"text", "json"}}, "log-format", "Format of the log: text, json")
 	flags.Var(choice{&f.logLevel, []string{"debug", "info", "warn", "error"}}, "log-level", "Least level to log: debug, info, warn, error")
-	addOutputFlag(cmd, &f.output, "json", "yaml")
+	a.addOutputFlag(cmd, "json", "yaml")
 	return cmd
 }
 
-func (f *syncFlags) check(cmd *cobra.Command) error {
+func (f *syncFlags) check(a *app, cmd *cobra.Command) error {
 	switch {
 	case f.options.Set == "":
 		return usagef("sync prunes, so it needs --applyset NAME")
-	case f.output != "" && !f.once:
+	case a.output != "" && !f.once:
 		return usagef("-o needs --once; a running sync has --log-format json")
 	case f.options.Interval <= 0 || f.options.Timeout <= 0:
 		return usagef("--interval and --timeout must be more than zero")
@@ -123,7 +123,7 @@ func (f *syncFlags) run(ctx context.Context, a *app) error {
 }
 
 func (f *syncFlags) runOnce(ctx context.Context, a *app, c *thole.Client, source gitops.Source) error {
-	report := a.startReport("Syncing", 0, c.Namespace(), &runFlags{output: f.output, options: apply.Options{Wait: f.options.Wait}})
+	report := a.startReport("Syncing", 0, c.Namespace(), &runFlags{options: apply.Options{Wait: f.options.Wait}})
 	defer report.display.Stop()
 	f.options.Progress = report.event
 	syncer, err := gitops.New(c, source, f.options)

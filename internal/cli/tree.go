@@ -16,7 +16,7 @@ import (
 )
 
 func treeCommand(a *app) *cobra.Command {
-	var set, output string
+	var set string
 	cmd := &cobra.Command{
 		Use:   "tree (KIND/NAME… | KIND[,KIND…] [NAME…] | --applyset NAME)",
 		Short: "Show objects with everything that they own, and each one's readiness",
@@ -52,7 +52,7 @@ func treeCommand(a *app) *cobra.Command {
 			}
 			branches := judged(ctx, c, nodes)
 			switch {
-			case output != "":
+			case a.output != "":
 				a.document = map[string][]branch{"objects": branches}
 				return nil
 			case len(branches) == 0:
@@ -63,7 +63,7 @@ func treeCommand(a *app) *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&set, "applyset", "", "Show the members of the set of this `name`")
-	addOutputFlag(cmd, &output, "json", "yaml")
+	a.addOutputFlag(cmd, "json", "yaml")
 	return cmd
 }
 
@@ -75,20 +75,11 @@ func treeRoots(ctx context.Context, c *thole.Client, args []string) ([]*unstruct
 	}
 	var roots []*unstructured.Unstructured
 	for _, arg := range named {
-		r := thole.ForGVK[unstructured.Unstructured](c, arg.kind.GroupVersionKind())
-		if arg.name != "" {
-			obj, err := r.Get(ctx, arg.name)
-			if err != nil {
-				return nil, err
-			}
-			roots = append(roots, obj)
-			continue
-		}
-		list, err := r.List(ctx)
+		found, err := fetch(ctx, thole.ForGVK[unstructured.Unstructured](c, arg.kind.GroupVersionKind()), arg.name)
 		if err != nil {
 			return nil, err
 		}
-		roots = append(roots, list.Items...)
+		roots = append(roots, found...)
 	}
 	isRoot := map[types.UID]bool{}
 	for _, root := range roots {

@@ -14,14 +14,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/thole-dev/thole/cluster"
-	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
 func urlCommand(a *app) *cobra.Command {
-	var (
-		output, port string
-		open         bool
-	)
+	var port string
+	var open bool
 	cmd := &cobra.Command{
 		Use:   "url SERVICE",
 		Short: "Print the URLs at which a Service is reached from outside",
@@ -56,9 +53,9 @@ balancer, else a node's address with the node ports.
 			if len(urls) == 0 {
 				return fmt.Errorf("service %s has no URL for port %q", name, port)
 			}
-			if output == "" {
+			if a.output == "" {
 				for _, u := range urls {
-					_, _ = fmt.Fprintln(a.out, screen.Safe(u.URL))
+					a.println(u.URL)
 				}
 			}
 			if open {
@@ -76,7 +73,7 @@ balancer, else a node's address with the node ports.
 	}
 	cmd.Flags().BoolVar(&open, "open", false, "Open the first URL in the browser")
 	cmd.Flags().StringVar(&port, "port", "", "Keep only this port of the Service, by number or name")
-	addOutputFlag(cmd, &output, "json", "yaml")
+	a.addOutputFlag(cmd, "json", "yaml")
 	return cmd
 }
 

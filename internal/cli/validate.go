@@ -2,17 +2,14 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
-	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/validate"
 )
 
 func validateCommand(a *app) *cobra.Command {
 	var in inputs
-	var output string
 	cmd := &cobra.Command{
 		Use:   "validate -f FILE|DIR|URL|- | -k DIR",
 		Short: "Check manifests against the cluster's schemas, writing nothing",
@@ -45,10 +42,10 @@ CEL rules, admission and the server's built-in rules are not in a schema;
 			}{len(objects), append([]validate.Fault{}, faults...)}
 			var errs []error
 			for _, fault := range faults {
-				if output != "" {
+				if a.output != "" {
 					errs = append(errs, errors.New(fault.String()))
 				} else {
-					_, _ = fmt.Fprintln(a.out, screen.Safe(fault.String()))
+					a.println(fault.String())
 				}
 			}
 			a.notef("objects checked: %d, faults: %d", len(objects), len(faults))
@@ -59,6 +56,6 @@ CEL rules, admission and the server's built-in rules are not in a schema;
 		},
 	}
 	in.addFlags(cmd)
-	addOutputFlag(cmd, &output, "json", "yaml")
+	a.addOutputFlag(cmd, "json", "yaml")
 	return cmd
 }

@@ -22,7 +22,6 @@ func buildVersion() string {
 }
 
 func versionCommand(a *app) *cobra.Command {
-	var output string
 	cmd := &cobra.Command{
 		Use:     "version",
 		Short:   "Print thole's version",
@@ -35,14 +34,9 @@ func versionCommand(a *app) *cobra.Command {
 				GoVersion string `json:"goVersion"`
 				Platform  string `json:"platform"`
 			}{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-			if output != "" {
-				a.document = build
-				return nil
-			}
-			_, err := fmt.Fprintf(a.out, "thole %s (%s, %s)\n", build.Version, build.GoVersion, build.Platform)
-			return err
+			return a.show(build, [][]string{{fmt.Sprintf("thole %s (%s, %s)", build.Version, build.GoVersion, build.Platform)}})
 		},
 	}
-	addOutputFlag(cmd, &output, "json", "yaml")
+	a.addOutputFlag(cmd, "json", "yaml")
 	return cmd
 }

@@ -21,7 +21,7 @@ import (
 // waitQuery is what `wait` was asked for.
 type waitQuery struct {
 	in                 inputs
-	set, output        string
+	set                string
 	all, allNamespaces bool
 	timeout            time.Duration
 	goal               status.Goal
@@ -70,15 +70,14 @@ of retries. An object that does not exist yet is waited for.`,
 	flags.BoolVar(&q.all, "all", false, "Wait for all objects of the kind")
 	flags.BoolVarP(&q.allNamespaces, "all-namespaces", "A", false, "With -l or --all, look in all namespaces")
 	flags.DurationVar(&q.timeout, "timeout", 5*time.Minute, "Give up after this long; 0 checks once")
-	addOutputFlag(cmd, &q.output, "json", "yaml")
+	a.addOutputFlag(cmd, "json", "yaml")
 	_ = cmd.RegisterFlagCompletionFunc("for", cobra.FixedCompletions([]string{"ready", "create", "delete", "condition=", "jsonpath="}, cobra.ShellCompDirectiveNoFileComp|cobra.ShellCompDirectiveNoSpace))
 	return cmd
 }
 
 func (q *waitQuery) check(args []string) error {
-	sources := slices.DeleteFunc([]bool{len(args) > 0, q.in.given(), q.set != ""}, func(given bool) bool { return !given })
 	switch _, err := labels.Parse(q.in.selector); {
-	case len(sources) != 1:
+	case !exactlyOne(len(args) > 0, q.in.given(), q.set != ""):
 		return usagef("say what to wait for in one way: KIND/NAME, -f or -k, or --applyset")
 	case len(args) == 0 && (q.all || q.allNamespaces):
 		return usagef("--all and -A go with a kind, as in 'pods --all'")
@@ -195,7 +194,7 @@ func (q *waitQuery) wait(ctx context.Context, a *app, c *thole.Client, targets [
 		display.Update(event)
 	}})
 	display.Stop()
-	if q.output != "" {
+	if a.output != "" {
 		a.document = waitReport(results)
 		return err
 	}
@@ -217,8 +216,8 @@ func (q *waitQuery) print(a *app, results []status.Result, waitErr error) error 
 	for _, r := range results {
 		if !r.Met {
 			unmet = append(unmet, r)
-		} else if _, err := fmt.Fprintln(a.out, screen.Safe(name(r)), q.outcome()); err != nil {
-			return err
+		} else {
+			a.println(name(r) + " " + q.outcome())
 		}
 	}
 	if waitErr == nil {

@@ -114,25 +114,15 @@ func (t *watchedTables) drainLog() string {
 		if len(rows) == 0 {
 			continue
 		}
-		if s.widest == nil {
-			s.widest = []string{"MODIFIED"}
+		if s.widths == nil {
+			s.widths = []int{len("MODIFIED   ")}
 			if !t.q.noHeaders {
 				rows = slices.Insert(rows, 0, append([]string{"EVENT"}, t.q.headings(s.kind, s.columns)...))
 			}
 		}
-		for _, row := range rows {
-			for i, cell := range row {
-				if i == len(s.widest) {
-					s.widest = append(s.widest, cell)
-				} else if len(cell) > len(s.widest[i]) {
-					s.widest[i] = cell
-				}
-			}
-		}
-		for _, line := range tableLines(slices.Insert(rows, 0, s.widest))[1:] {
-			b.WriteString(line + "\n")
-		}
-		s.log = nil
+		out := table{newTable(&b).SetRememberedWidths(s.widths)}
+		_ = out.print(rows...) // A builder cannot fail.
+		s.log, s.widths = nil, out.RememberedWidths()
 	}
 	return b.String()
 }

@@ -35,8 +35,8 @@ type watchedSection struct {
 	kind    thole.Kind
 	columns []metav1.TableColumnDefinition
 	rows    map[string]*watchedRow
-	log     [][]string
-	widest  []string // the longest cell printed so far, by column
+	log     [][]string // the changes that are still to be printed
+	widths  []int      // of the columns printed so far
 }
 
 type watchedRow struct {

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/status"
 	"github.com/thole-dev/thole/workload"
 )
@@ -45,7 +44,6 @@ func (s *workloadScope) options(c *thole.Client) workload.Options {
 
 func workloadsCommand(a *app) *cobra.Command {
 	var scope workloadScope
-	var output string
 	cmd := &cobra.Command{
 		Use:   "workloads [[NAMESPACE:]KIND/NAME…]",
 		Short: "Show what runs, with its images and readiness",
@@ -83,21 +81,21 @@ func workloadsCommand(a *app) *cobra.Command {
 				}
 				found, err = workload.Get(ctx, c, ids)
 			}
-			if output != "name" {
+			if a.output != "name" {
 				workload.Explain(ctx, c, found)
 			}
 			switch {
 			case err != nil:
 				return err
-			case isData(output):
+			case isData(a.output):
 				a.document = map[string][]workload.Workload{"workloads": append([]workload.Workload{}, found...)}
 			case len(found) == 0 && (scope.allNamespaces || len(ids) > 0):
 				a.notef("No workloads found.")
 			case len(found) == 0:
 				a.notef("No workloads found in namespace %s.", c.Namespace())
-			case output == "name":
+			case a.output == "name":
 				for _, w := range found {
-					_, _ = fmt.Fprintln(a.out, screen.Safe(w.ID.String()))
+					a.println(w.ID.String())
 				}
 			default:
 				return printTable(a.out, workloadRows(found))
@@ -106,7 +104,7 @@ func workloadsCommand(a *app) *cobra.Command {
 		},
 	}
 	scope.addFlags(cmd)
-	addOutputFlag(cmd, &output, "json", "yaml", "name")
+	a.addOutputFlag(cmd, "json", "yaml", "name")
 	return cmd
 }
 

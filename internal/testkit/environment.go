@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"testing"
+
+	"k8s.io/client-go/tools/clientcmd"
 )
 
 // Slow skips a test under -short. The helpers that start a cluster do so themselves.
@@ -50,6 +52,17 @@ func variable(t testing.TB, name string) string {
 		t.Skip(name + " is not set")
 	}
 	return value
+}
+
+// KubeconfigIn returns the path of a copy of a kubeconfig, with another default namespace.
+func KubeconfigIn(t testing.TB, original, namespace string) string {
+	t.Helper()
+	config, err := clientcmd.LoadFromFile(original)
+	Check(t, err)
+	config.Contexts[config.CurrentContext].Namespace = namespace
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	Check(t, clientcmd.WriteToFile(*config, path))
+	return path
 }
 
 // Size returns the number in an environment variable that makes a test longer, or else usual.

@@ -2,7 +2,6 @@ package sandboxtest
 
 import (
 	"context"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -11,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 )
 
 // Client returns a new administrator's client for the test's cluster, with the
@@ -58,16 +57,7 @@ func Namespace(t testing.TB, opts ...Option) string {
 // cluster, with the test's [Namespace] as its default. The test may change the file.
 func Kubeconfig(t testing.TB, opts ...Option) string {
 	t.Helper()
-	config, err := clientcmd.LoadFromFile(Cluster(t, opts...).Kubeconfig())
-	if err != nil {
-		t.Fatalf("sandboxtest: %v", err)
-	}
-	config.Contexts[config.CurrentContext].Namespace = Namespace(t, opts...)
-	path := filepath.Join(t.TempDir(), "kubeconfig")
-	if err := clientcmd.WriteToFile(*config, path); err != nil {
-		t.Fatalf("sandboxtest: %v", err)
-	}
-	return path
+	return testkit.KubeconfigIn(t, Cluster(t, opts...).Kubeconfig(), Namespace(t, opts...))
 }
 
 var notInNames = regexp.MustCompile(`[^a-z0-9]+`)

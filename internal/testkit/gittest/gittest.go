@@ -20,19 +20,14 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
+
+	"github.com/thole-dev/thole/internal/testkit"
 )
 
 // Repository is a bare repository, whose default branch is main, and a clone that pushes to it.
 type Repository struct {
 	Bare, Clone string
 	t           testing.TB
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // New returns a repository without commits.
@@ -64,11 +59,11 @@ func (r *Repository) Push(files map[string]string) string {
 	r.t.Helper()
 	for name, text := range files {
 		path := filepath.Join(r.Clone, name)
-		must(r.t, errors.Join(os.RemoveAll(path), os.MkdirAll(filepath.Dir(path), 0o700)))
+		testkit.Check(r.t, errors.Join(os.RemoveAll(path), os.MkdirAll(filepath.Dir(path), 0o700)))
 		if target, isLink := strings.CutPrefix(text, "-> "); isLink {
-			must(r.t, os.Symlink(target, path))
+			testkit.Check(r.t, os.Symlink(target, path))
 		} else if text != "" {
-			must(r.t, os.WriteFile(path, []byte(text), 0o600))
+			testkit.Check(r.t, os.WriteFile(path, []byte(text), 0o600))
 		}
 	}
 	r.Git("add", "--all")
@@ -81,7 +76,7 @@ func (r *Repository) Push(files map[string]string) string {
 // Others are refused with a page that quotes what they sent.
 func (r *Repository) ServeHTTPS(token string) (url string, server *httptest.Server) {
 	git, err := exec.LookPath("git")
-	must(r.t, err)
+	testkit.Check(r.t, err)
 	backend := &cgi.Handler{
 		Path: git, Args: []string{"http-backend"},
 		Env: []string{"GIT_PROJECT_ROOT=" + filepath.Dir(r.Bare), "GIT_HTTP_EXPORT_ALL=1"},
@@ -117,17 +112,17 @@ func (r *Repository) ServeSSH() *SSH {
 		t.Skip("OpenSSH's server is not installed")
 	}
 	if os.Getuid() == 0 {
-		must(t, os.MkdirAll("/run/sshd", 0o755)) // Its package leaves this to the init system.
+		testkit.Check(t, os.MkdirAll("/run/sshd", 0o755)) // Its package leaves this to the init system.
 	}
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	must(t, err)
+	testkit.Check(t, err)
 	s := &SSH{Address: listener.Addr().String(), repository: r, dir: t.TempDir()}
 	public, private, err := ed25519.GenerateKey(nil)
-	must(t, err)
+	testkit.Check(t, err)
 	s.hostKey, err = ssh.NewPublicKey(public)
-	must(t, err)
+	testkit.Check(t, err)
 	block, err := ssh.MarshalPrivateKey(private, "")
-	must(t, err)
+	testkit.Check(t, err)
 	s.KnownHosts = s.write("known_hosts", s.KnownHost(s.Address))
 	config := s.write("sshd_config", fmt.Sprintf("HostKey %s\nAuthorizedKeysFile %s\n", s.write("host_key", string(pem.EncodeToMemory(block))), s.write("authorized_keys", ""))+
 		"StrictModes no\nUsePAM no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nDisableForwarding yes\n"+
@@ -166,14 +161,14 @@ func (r *Repository) ServeSSH() *SSH {
 
 func (s *SSH) write(name, text string) string {
 	path := filepath.Join(s.dir, name)
-	must(s.repository.t, os.WriteFile(path, []byte(text), 0o600))
+	testkit.Check(s.repository.t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
 // URL returns that of the repository, for a client that reaches the server at address.
 func (s *SSH) URL(address string) string {
 	me, err := user.Current()
-	must(s.repository.t, err)
+	testkit.Check(s.repository.t, err)
 	return "ssh://" + me.Username + "@" + address + s.repository.Bare
 }
 

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/testkit"
@@ -56,9 +55,7 @@ func Check(t testing.TB, err error) {
 	if errors.Is(err, ErrUnavailable) && os.Getenv("THOLE_REQUIRE_NODE") == "" {
 		t.Skip(err)
 	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 }
 
 // Namespace returns the test's own namespace, in which pods can be created at
@@ -71,9 +68,7 @@ func (n *Node) Namespace(t testing.TB) string {
 	c := n.connect(t, "default")
 	namespaces := thole.For[corev1.Namespace](c)
 	created, err := namespaces.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
 	if _, err := thole.For[corev1.ServiceAccount](c).In(created.Name).Create(t.Context(), account); err != nil && !apierrors.IsAlreadyExists(err) {
 		t.Fatal(err)
@@ -96,9 +91,7 @@ func (n *Node) Client(t testing.TB) *thole.Client {
 func (n *Node) connect(t testing.TB, namespace string) *thole.Client {
 	t.Helper()
 	c, err := thole.Connect(thole.Config{REST: n.RESTConfig(), Namespace: namespace, CacheDir: filepath.Join(n.dir, "cache")})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, err)
 	return c
 }
 
@@ -106,14 +99,5 @@ func (n *Node) connect(t testing.TB, namespace string) *thole.Client {
 // [Node.Namespace] as its default.
 func (n *Node) Kubeconfig(t testing.TB) string {
 	t.Helper()
-	config, err := clientcmd.LoadFromFile(n.cluster.Kubeconfig())
-	if err != nil {
-		t.Fatal(err)
-	}
-	config.Contexts[config.CurrentContext].Namespace = n.Namespace(t)
-	path := filepath.Join(t.TempDir(), "kubeconfig")
-	if err := clientcmd.WriteToFile(*config, path); err != nil {
-		t.Fatal(err)
-	}
-	return path
+	return testkit.KubeconfigIn(t, n.cluster.Kubeconfig(), n.Namespace(t))
 }
