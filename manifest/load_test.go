@@ -162,6 +162,8 @@ func TestDoubtIsRefusedWithPlaceAndCause(t *testing.T) {
 		{"password like an alias", secret + "  pin: *90817263\n", 6, "starts with *"},
 		{"password like a tag", secret + "  pin: !90817263\n", 6, "starts with !"},
 		{"password like an anchor", secret + "  pin: &90817263\n", 6, "starts with &"},
+		{"password in the place of a key", secret + "  {pin:90817263}\n", 6, "a key of the Secret"},
+		{"password as a duplicate key", secret + "  pin=90817263: a\n  pin=90817263: b\n", 7, "duplicate key"},
 		{"boolean key", cm + "data:\n  on: a\n", 6, `write "on"`},
 		{"infinity", cm + "x: .inf\n", 5, "infinity"},
 		{"merge key last", cm + "x: &x {a: 1}\nz:\n  a: 2\n  <<: *x\n", 8, "put << first"},
@@ -414,4 +416,38 @@ func FuzzLoad(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestValuesReachTheCallerAsWritten(t *testing.T) {
+	const head = "apiVersion: a.invalid/v1\nkind: W\nmetadata: {name: w}\nspec:\n"
+	for text, want := range map[string]map[string]any{
+		"  k: 1\n  l: a\n  k: 1\n":                                {"k": int64(1), "l": "a"},
+		"  k: {a: b, c: d}\n  k:\n    c: d\n    a: 'b'\n":         {"k": map[string]any{"a": "b", "c": "d"}},
+		"  none:\n  map: {}\n  list: []\n":                        {"none": nil, "map": map[string]any{}, "list": []any{}},
+		"  k: a\u0085b\n  l: \"a \u0085 b\u007f\"\n":              {"k": "a\u0085b", "l": "a \u0085 b\u007f"},
+		"  k\u0092: |\n    a\u0085b\u0092\n  l: '\uffff\u0080'\n": {"k\u0092": "a\u0085b\u0092\n", "l": "\uffff\u0080"},
+	} {
+		if got := mustLoad(t, []byte(head+text))[0].Object["spec"]; !reflect.DeepEqual(got, want) {
+			t.Errorf("%+q: got %+q, want %+q", text, got, want)
+		}
+	}
+}
+
+func TestObjectsRememberEmptyInputs(t *testing.T) {
+	for text, empty := range map[string]bool{
+		"": true, " \r\n": true, "\ufeff": true, "---\n---\n": true, "null\n": true,
+		"# nothing today\n": false, "---\n# Source: a.yaml\n": false, "[]": false, "{kind: List, items: []}": false,
+	} {
+		objects := mustLoad(t, []byte(configMap("a")), named("generated", text))
+		again := mustLoad(t, []byte(configMap("b")), objects)[:1]
+		for _, got := range [][]string{manifest.EmptyInputs(objects), manifest.EmptyInputs(again)} {
+			if reflect.DeepEqual(got, []string{"generated"}) != empty {
+				t.Errorf("%q: the empty inputs are %q", text, got)
+			}
+		}
+	}
+	folder := t.TempDir()
+	if got := manifest.EmptyInputs(mustLoad(t, folder, []byte(configMap("a")))); !reflect.DeepEqual(got, []string{folder}) {
+		t.Errorf("with an empty folder, the empty inputs are %q", got)
+	}
 }

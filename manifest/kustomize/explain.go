@@ -23,7 +23,7 @@ const (
 
 var harmless = regexp.MustCompile(strings.Join([]string{
 	// The kustomization.
-	`unknown field "[A-Za-z]{1,30}"`,
+	`unknown field( "[A-Za-z]{1,30}")?`,
 	`cannot unmarshal (string|number|bool|array|object) into Go (struct field [\w.]+|value) of type [\w.\[\]]+`,
 	`kustomization.yaml is empty`,
 	`(kind|apiVersion( for \w+)?) should be [\w./]+( or \w+)?`,
@@ -37,8 +37,8 @@ var harmless = regexp.MustCompile(strings.Join([]string{
 	`the field 'sortOptions[\w.]+' (must be one of \[fifo, legacy\]|is set but the selected sort order is)`,
 	`conflicting fieldspecs`,
 	`external plugins disabled`,
-	`unable to load builtin ` + objectID,
-	`plugin \S+ not a (generator|transformer)`,
+	`unable to load builtin( \w+\.builtin)?`,
+	`not a (generator|transformer)`,
 	// Objects.
 	`may not add resource with an already registered id: ` + objectID,
 	`namespace transformation produces ID conflict`,
