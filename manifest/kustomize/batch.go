@@ -23,7 +23,11 @@ import (
 // result depends on nothing but the kustomizations above it and the objects that it refers to. So kustomize is run on a few
 // objects at a time, with those that they may refer to, and the results are put into the order that it would have given.
 
-const batchSize = 48
+const (
+	batchSize = 48
+	// batchDir holds the top kustomization in the file system of a batch.
+	batchDir = string(filepath.Separator) + "top"
+)
 
 var errNotInBatches = errors.New("the kustomization must be built whole")
 
@@ -40,34 +44,56 @@ type instance struct {
 	in *use
 }
 
-func (r *reader) buildInBatches(top *kustomization, size int) ([]manifest.Rendered, error) {
+// division is a kustomization's objects, cut into batches.
+type division struct {
+	top *kustomization
+	all []instance
+	// Batch n holds the indexes of the nth run of size objects, and of all that those may refer to.
+	batches [][]int
+	size    int
+}
+
+func (r *reader) divide(top *kustomization, size int) (d division, err error) {
 	for _, k := range r.kustomizations {
 		if !k.separable() {
-			return nil, errNotInBatches
+			return d, errNotInBatches
 		}
 	}
-	all, err := (&use{kustomization: top, dir: filepath.FromSlash("/top")}).instances(nil)
+	d = division{top: top, size: size}
+	if d.all, err = (&use{kustomization: top, dir: batchDir}).instances(nil); err != nil {
+		return d, err
+	}
+	index := newReferenceIndex(d.all)
+	for start := 0; start < len(d.all); start += size {
+		d.batches = append(d.batches, index.withReferrals(start, min(start+size, len(d.all))))
+	}
+	return d, nil
+}
+
+func (r *reader) buildInBatches(top *kustomization) ([]manifest.Rendered, error) {
+	d, err := r.divide(top, batchSize)
 	if err != nil {
 		return nil, err
 	}
-	index := newReferenceIndex(all)
-	var batches [][]int
-	cost := 0
-	for start := 0; start < len(all); start += size {
-		batch := index.withReferrals(start, min(start+size, len(all)))
-		batches, cost = append(batches, batch), cost+len(batch)*len(batch)
+	var cost int64
+	for _, batch := range d.batches {
+		cost += int64(len(batch)) * int64(len(batch))
 	}
-	// Where most objects may refer to most others, or there are few, batches gain nothing.
-	if cost >= len(all)*len(all) {
+	// Where there are few objects, or most may refer to most others, batches gain nothing.
+	if n := int64(len(d.all)); cost >= n*n {
 		return nil, errNotInBatches
 	}
-	built := make([]builtObject, len(all))
-	for n, batch := range batches {
-		files, err := writeBatch(all, batch)
+	return r.buildDivision(d)
+}
+
+func (r *reader) buildDivision(d division) ([]manifest.Rendered, error) {
+	built := make([]builtObject, len(d.all))
+	for n, batch := range d.batches {
+		files, err := writeBatch(d.all, batch)
 		if err != nil {
 			return nil, err
 		}
-		objects, err := run(files, filepath.FromSlash("/top"))
+		objects, err := run(files, batchDir)
 		// An object that is only there to be referred to lacks its own referrals, which may make one ambiguous.
 		if err == nil && len(objects) != len(batch) || err != nil && strings.Contains(err.Error(), "multiple possible referrals") {
 			return nil, errNotInBatches
@@ -75,15 +101,15 @@ func (r *reader) buildInBatches(top *kustomization, size int) ([]manifest.Render
 			return nil, err
 		}
 		for j, i := range batch {
-			if i/size == n {
+			if i/d.size == n {
 				built[i].id = objects[j].CurId()
-				if built[i].Rendered, err = r.render(objects[j], all[i].source); err != nil {
+				if built[i].Rendered, err = r.render(objects[j], d.all[i].source); err != nil {
 					return nil, err
 				}
 			}
 		}
 	}
-	return arrange(built, top.SortOptions)
+	return arrange(built, d.top.SortOptions)
 }
 
 // separable reports whether the kustomization treats each of its objects by itself.
@@ -223,14 +249,14 @@ func arrange(built []builtObject, options *types.SortOptions) ([]manifest.Render
 		name := strconv.Itoa(len(k.Resources)) + ".yaml"
 		k.Resources = append(k.Resources, name)
 		sample := map[string]any{"apiVersion": gvk.ApiVersion(), "kind": gvk.Kind, "metadata": map[string]string{"name": "sample"}}
-		if err := writeJSON(files, filepath.FromSlash("/top/"+name), sample); err != nil {
+		if err := writeJSON(files, filepath.Join(batchDir, name), sample); err != nil {
 			return nil, err
 		}
 	}
-	if err := writeJSON(files, filepath.FromSlash("/top/kustomization.yaml"), k); err != nil {
+	if err := writeJSON(files, filepath.Join(batchDir, "kustomization.yaml"), k); err != nil {
 		return nil, err
 	}
-	samples, err := run(files, filepath.FromSlash("/top"))
+	samples, err := run(files, batchDir)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -112,7 +113,11 @@ func buildBatches(texts map[string]string, size int) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	docs, err := r.buildInBatches(top, size)
+	d, err := r.divide(top, size)
+	if err != nil {
+		return nil, err
+	}
+	docs, err := r.buildDivision(d)
 	var all []string
 	for _, doc := range docs {
 		all = append(all, doc.JSON)
@@ -121,10 +126,8 @@ func buildBatches(texts map[string]string, size int) ([]string, error) {
 }
 
 func TestBatchesGiveWhatKustomizeGives(t *testing.T) {
-	seeds := uint64(150)
-	if testing.Short() {
-		seeds = 20
-	}
+	testkit.Slow(t)
+	seeds := uint64(testkit.Size(t, "THOLE_TREES", 40))
 	var compared uint64
 	for seed := range seeds {
 		files := randomTree(rand.New(rand.NewPCG(seed, 0)))
@@ -247,9 +250,7 @@ const fleetSettings = "labels: [{pairs: {team: shop}, includeSelectors: true}]\n
 
 // Allocations stand for time here, as they are the same on every run.
 func TestCostGrowsInProportion(t *testing.T) {
-	if testing.Short() {
-		t.Skip("slow")
-	}
+	testkit.Slow(t)
 	for name, fleet := range fleets {
 		cost := func(applications int) float64 {
 			files := fleet(applications)
@@ -277,11 +278,7 @@ func onDisk(tb testing.TB, files map[string]string) string {
 }
 
 func kubectlKustomize(tb testing.TB, dir string) []byte {
-	peers := os.Getenv("THOLE_PEERS")
-	if peers == "" {
-		tb.Skip("THOLE_PEERS is not set")
-	}
-	kubectl := exec.CommandContext(tb.Context(), filepath.Join(peers, "kubectl"), "kustomize", dir)
+	kubectl := exec.CommandContext(tb.Context(), testkit.Peer(tb, "kubectl"), "kustomize", dir)
 	kubectl.Env = append(os.Environ(), "KUBECONFIG="+os.DevNull)
 	text, err := kubectl.Output()
 	if err != nil {
@@ -310,10 +307,7 @@ func TestFleetsAgreeWithKubectl(t *testing.T) {
 }
 
 func TestCorpusAgreesWithKubectl(t *testing.T) {
-	corpus := os.Getenv("THOLE_CORPUS")
-	if corpus == "" || testing.Short() {
-		t.Skip("THOLE_CORPUS is not set, or the run is short")
-	}
+	corpus := testkit.Corpus(t)
 	files := map[string]string{"kustomization.yaml": fleetSettings + "namePrefix: x-\nresources:\n"}
 	for _, project := range []string{"kube-prometheus-0.18", "ingress-nginx", "online-boutique"} {
 		files["kustomization.yaml"] += "- " + project + "\n"

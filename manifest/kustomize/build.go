@@ -70,7 +70,7 @@ func (r *reader) build() (docs []manifest.Rendered, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if docs, err := r.buildInBatches(top, batchSize); !errors.Is(err, errNotInBatches) {
+		if docs, err := r.buildInBatches(top); !errors.Is(err, errNotInBatches) {
 			return docs, err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/secrettest"
 	"github.com/thole-dev/thole/manifest"
 )
@@ -19,7 +20,7 @@ func readerOf(texts map[string]string) *reader {
 	return newReader(job{Dir: mountPoint, Shown: ".", Confined: true}, (&fileServer{fs: fsys}).answer)
 }
 
-// builtHere is a kustomization as an input that is built within the test's process.
+// builtHere is a kustomization that is built within the test's process.
 type builtHere map[string]string
 
 func (b builtHere) load() ([]manifest.Object, error) {
@@ -39,10 +40,8 @@ func TestNoErrorQuotesWhatFeedsASecret(t *testing.T) {
 	if objects, err := builtHere(secrettest.Files()).load(); err != nil || len(objects) != 5 {
 		t.Fatalf("the sound input gives %d objects, error %v", len(objects), err)
 	}
-	seeds := uint64(1500)
-	if testing.Short() {
-		seeds = 100
-	}
+	testkit.Slow(t)
+	seeds := uint64(testkit.Size(t, "THOLE_SLIPS", 1500))
 	var refused, unexplained uint64
 	for seed := range seeds {
 		files := secrettest.Broken(seed)
