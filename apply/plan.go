@@ -8,9 +8,9 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/yamltext"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -71,7 +71,7 @@ func asYAML(u *unstructured.Unstructured) []byte {
 	if u == nil {
 		return nil
 	}
-	text, err := yaml.Marshal(u.Object)
+	text, err := yamltext.Marshal(u.Object)
 	if err != nil {
 		return fmt.Appendf(nil, "# cannot be shown: %v\n", err)
 	}

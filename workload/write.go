@@ -13,12 +13,12 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"unicode"
 
 	yamlv2 "go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
+	"github.com/thole-dev/thole/internal/wire/yamltext"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -114,15 +114,7 @@ func encode(obj *unstructured.Unstructured) ([]byte, error) {
 	if text, err := yamlv2.Marshal(ordered(obj.Object)); err == nil && readsAs(text, want) {
 		return text, nil
 	}
-	var text bytes.Buffer
-	for _, r := range string(want) {
-		if r > unicode.MaxASCII-1 && r <= 0xFFFF && !unicode.IsPrint(r) {
-			fmt.Fprintf(&text, `\u%04x`, r) // JSON allows these bare; YAML does not
-		} else {
-			text.WriteRune(r)
-		}
-	}
-	return append(text.Bytes(), '\n'), nil
+	return append(yamltext.Escape(want), '\n'), nil
 }
 
 // readsAs reports whether kubectl reads text as the JSON want, and our stricter loader accepts it.

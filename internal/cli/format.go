@@ -10,9 +10,9 @@ import (
 	"github.com/liggitt/tabwriter"
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/printers"
-	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole/internal/cli/internal/screen"
+	"github.com/thole-dev/thole/internal/wire/yamltext"
 )
 
 // addOutputFlag adds -o, which takes only the formats named.
@@ -40,7 +40,7 @@ func (c choice) Set(value string) error {
 // printData writes a value as "yaml", or else as indented JSON.
 func printData(w io.Writer, format string, value any) error {
 	if format == "yaml" {
-		data, err := yaml.Marshal(value)
+		data, err := yamltext.Marshal(value)
 		if err == nil {
 			_, err = w.Write(data)
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/thole-dev/thole/internal/wire/discovery"
+	"github.com/thole-dev/thole/internal/wire/yamltext"
 )
 
 // Verb is what a request does.
@@ -97,6 +98,14 @@ func (r Request) contentType() string {
 	default:
 		return "application/json"
 	}
+}
+
+// body returns what is sent. The server reads an apply patch as YAML, even if it is JSON.
+func (r Request) body() []byte {
+	if r.contentType() == string(types.ApplyPatchType) {
+		return yamltext.Escape(r.Body)
+	}
+	return r.Body
 }
 
 func (r Request) scoped() Request {
