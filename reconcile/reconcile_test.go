@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/live"
 	"github.com/thole-dev/thole/reconcile"
@@ -46,9 +48,13 @@ func must[T any](value T, err error) T {
 }
 
 func start(t *testing.T) *process {
+	return startLogging(t, slog.New(slog.NewTextHandler(t.Output(), nil)))
+}
+
+func startLogging(t *testing.T, log *slog.Logger) *process {
 	p := &process{T: t, proxy: faultproxy.Start(t, sandboxtest.RESTConfig(t))}
-	p.c = must(thole.Connect(thole.Config{REST: p.proxy.RESTConfig(), Namespace: sandboxtest.Namespace(t)}))
-	p.view = live.NewView(p.c, live.Interval(0))
+	p.c = must(thole.Connect(thole.Config{REST: p.proxy.RESTConfig(), Namespace: sandboxtest.Namespace(t), Logger: log}))
+	p.view = live.NewView(p.c, live.Interval(time.Hour)) // A controller must not wait for it.
 	p.maps = live.Track(p.view, thole.For[corev1.ConfigMap](p.c))
 	var running sync.WaitGroup
 	running.Go(func() { _ = p.view.Run(t.Context()) })
@@ -66,6 +72,10 @@ func (p *process) run(ctx context.Context, options reconcile.Options, fn reconci
 
 func (p *process) create(name string) *corev1.ConfigMap {
 	return must(thole.For[corev1.ConfigMap](p.c).Create(p.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}))
+}
+
+func (p *process) patch(name, patch string) {
+	must(thole.For[corev1.ConfigMap](p.c).Patch(p.Context(), name, types.MergePatchType, []byte(patch)))
 }
 
 func receive[T any](t *testing.T, c <-chan T) (value T) {
@@ -114,6 +124,37 @@ func TestFailuresPanicsAndRequeuesAreCalledAgain(t *testing.T) {
 	expect(t, log, "a no luck", "a panic: worse", "a true")
 	must(0, thole.For[corev1.ConfigMap](p.c).Delete(t.Context(), "a"))
 	expect(t, log, "a false")
+}
+
+func TestATerminalErrorWaitsForAChange(t *testing.T) {
+	t.Parallel()
+	p, log, mistake := start(t), make(chan string, 100), errors.New("a mistake")
+	p.create("a")
+	// With no backoff to speak of and one worker, a retry would come before the next object.
+	options := reconcile.Options{MinBackoff: 1, OnError: func(key reconcile.Key, err error) {
+		log <- fmt.Sprint(key.Name, " ", errors.Is(err, mistake) && errors.Is(err, reconcile.ErrTerminal))
+	}}
+	p.run(t.Context(), options, func(context.Context, request) (reconcile.Result, error) {
+		return reconcile.Result{RequeueAfter: 1}, fmt.Errorf("wrapped: %w", reconcile.Terminal(mistake))
+	})
+	expect(t, log, "a true")
+	p.create("b")
+	expect(t, log, "b true")
+	p.patch("a", `{"data":{"k":"v"}}`)
+	expect(t, log, "a true")
+	testkit.Check(t, reconcile.Terminal(nil))
+}
+
+func TestACallThatTimesOutIsRetried(t *testing.T) {
+	t.Parallel()
+	p, log := start(t), make(chan string, 100)
+	p.create("a")
+	options := reconcile.Options{Timeout: 10 * time.Millisecond, OnError: func(_ reconcile.Key, err error) { log <- err.Error() }}
+	p.run(t.Context(), options, func(ctx context.Context, _ request) (reconcile.Result, error) {
+		<-ctx.Done()
+		return reconcile.Result{}, ctx.Err()
+	})
+	expect(t, log, "the call timed out after 10ms", "the call timed out after 10ms")
 }
 
 func TestWorkersRunTogetherButNeverOnOneKey(t *testing.T) {
@@ -186,13 +227,18 @@ func TestMistakesEndTheRun(t *testing.T) {
 	foreign := live.Track(live.NewView(p.c), thole.For[corev1.Secret](p.c))
 	failed := live.Track(p.view, thole.For[corev1.Secret](p.c), thole.Fields("no.such=x"))
 	for want, options := range map[string]reconcile.Options{
-		"Workers":      {Workers: -1},
-		"back off":     {MinBackoff: time.Hour, MaxBackoff: time.Second},
-		"no client":    {Election: &reconcile.Election{Name: "x"}},
-		"a name":       {Election: &reconcile.Election{Client: p.c}},
-		"not found":    {Election: &reconcile.Election{Client: p.c, Namespace: "absent", Name: "x"}},
-		"another view": {Triggers: []reconcile.Trigger{reconcile.Owned(foreign)}},
-		"no.such":      {Triggers: []reconcile.Trigger{reconcile.Owned(failed)}},
+		"Workers":                     {Workers: -1},
+		"back off":                    {MinBackoff: time.Hour, MaxBackoff: time.Second},
+		"no client":                   {Election: &reconcile.Election{Name: "x"}},
+		"a name":                      {Election: &reconcile.Election{Client: p.c}},
+		"not found":                   {Election: &reconcile.Election{Client: p.c, Namespace: "absent", Name: "x"}},
+		"another view":                {Triggers: []reconcile.Trigger{reconcile.Owned(foreign)}},
+		"is negative":                 {Timeout: -1},
+		"a filter takes a *v1.Secret": {Filters: []reconcile.Filter{reconcile.AnyOf(reconcile.When(func(_, _ *corev1.Secret) bool { return true }))}},
+		"zero value":                  {Triggers: []reconcile.Trigger{reconcile.Owned(p.maps).Filtered(reconcile.Filter{})}},
+		"nor a channel":               {Triggers: []reconcile.Trigger{reconcile.Channel(nil)}},
+		"no objects":                  {Triggers: []reconcile.Trigger{reconcile.Channel(make(chan reconcile.Key)).Filtered(reconcile.GenerationChanged())}},
+		"no.such":                     {Triggers: []reconcile.Trigger{reconcile.Owned(failed)}},
 	} {
 		if err := receive(t, p.run(t.Context(), options, nil)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error about %q", err, want)
