@@ -40,19 +40,25 @@ func (p Packed) restore(scratch *[]byte) []byte {
 		return base
 	}
 	out, start, script := *scratch, len(*scratch), p.script
-	number := func() int {
-		value, n := binary.Uvarint(script)
-		script = script[n:]
-		return int(value)
-	}
 	for len(script) > 0 {
-		literal := number()
-		out, script = append(out, script[:literal]...), script[literal:]
-		length, offset := number(), number()
-		out = append(out, base[offset:offset+length]...)
+		literal, at := number(script, 0)
+		out = append(out, script[at:at+literal]...)
+		length, at := number(script, at+literal)
+		offset, at := number(script, at)
+		out, script = append(out, base[offset:offset+length]...), script[at:]
 	}
 	*scratch = out
 	return out[start:]
+}
+
+// number reads the varint at script[at]. It is binary.Uvarint without the checks, which our own scripts do not need.
+func number(script []byte, at int) (value, next int) {
+	for shift := 0; ; shift += 7 {
+		b := script[at]
+		if value, at = value|int(b&0x7f)<<(shift&63), at+1; b < 0x80 {
+			return value, at
+		}
+	}
 }
 
 const (

@@ -5,39 +5,97 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-var decoders sync.Map // reflect.Type to decoder
+// kind is a way of decoding.
+type kind uint8
 
-func decoderFor(t reflect.Type) decoder {
-	known, ok := decoders.Load(t)
-	if !ok {
-		known, _ = decoders.LoadOrStore(t, planner{}.message(t))
-	}
-	return known.(decoder)
-}
-
-// planner makes decoders, and remembers those for structs.
-type planner map[reflect.Type]decoder
+const (
+	unknown kind = iota
+	text
+	boolean
+	integer32
+	integer64
+	textMap
+	resourceList
+	byFields  // a struct, field by field
+	generated // a struct, by its Unmarshal method
+)
 
 type unmarshaler interface{ Unmarshal([]byte) error }
 
-// message returns the decoder for a struct, or nil if it has no generated one.
-func (p planner) message(t reflect.Type) decoder {
-	if known, ok := p[t]; ok || t.Kind() != reflect.Struct || !reflect.PointerTo(t).Implements(reflect.TypeFor[unmarshaler]()) {
-		return known
+// plan says how to decode one Go type.
+type plan struct {
+	kind      kind
+	wire      protowire.Type
+	goType    reflect.Type
+	size      uintptr
+	sliceType reflect.Type
+	fields    []field // by number
+}
+
+// field is a field of a struct. For a pointer or a slice, the plan is that of its element.
+// It repeats the plan's kind and wire type, so that most fields are decoded without a look at the plan.
+type field struct {
+	offset         uint32
+	kind           kind
+	wire           protowire.Type
+	pointer, slice bool
+	*plan
+}
+
+var plans sync.Map // reflect.Type to *plan
+
+// planFor returns the plan for an object, whose kind is unknown if it has no generated decoder.
+func planFor(t reflect.Type) *plan {
+	known, ok := plans.Load(t)
+	if !ok {
+		p := new(plan)
+		if t.Kind() == reflect.Struct {
+			p = planner{}.plan(t)
+		}
+		known, _ = plans.LoadOrStore(t, p)
 	}
-	// This also serves a type within itself.
-	p[t] = func(_ *texts, at unsafe.Pointer, value []byte) bool {
-		return reflect.NewAt(t, at).Interface().(unmarshaler).Unmarshal(value) == nil
+	return known.(*plan)
+}
+
+// planner remembers the plans for structs.
+type planner map[reflect.Type]*plan
+
+func (known planner) plan(t reflect.Type) *plan {
+	if p, ok := known[t]; ok {
+		return p
 	}
-	var all fields
+	p := &plan{wire: protowire.BytesType, goType: t, size: t.Size(), sliceType: reflect.SliceOf(t)}
+	switch {
+	case t.Kind() == reflect.String:
+		p.kind = text
+	case t.Kind() == reflect.Bool:
+		p.kind, p.wire = boolean, protowire.VarintType
+	case t.Kind() == reflect.Int32:
+		p.kind, p.wire = integer32, protowire.VarintType
+	case t.Kind() == reflect.Int64:
+		p.kind, p.wire = integer64, protowire.VarintType
+	case t == reflect.TypeFor[map[string]string]():
+		p.kind = textMap
+	case t == reflect.TypeFor[corev1.ResourceList]():
+		p.kind = resourceList
+	case t.Kind() == reflect.Struct && reflect.PointerTo(t).Implements(reflect.TypeFor[unmarshaler]()):
+		p.kind = generated
+		known[t] = p // A type can hold itself.
+		if p.fields = known.fields(t); p.fields != nil {
+			p.kind = byFields
+		}
+	}
+	return p
+}
+
+// fields returns a struct's fields by number, or nil if we cannot decode one of them.
+func (known planner) fields(t reflect.Type) (fields []field) {
 	for member := range t.Fields() {
 		tag := member.Tag.Get("protobuf")
 		if tag == "" && member.Type == reflect.TypeFor[metav1.TypeMeta]() {
@@ -48,100 +106,22 @@ func (p planner) message(t reflect.Type) decoder {
 		tag, _, _ = strings.Cut(tag, ",")
 		number, err := strconv.ParseUint(tag, 10, 12)
 		if err != nil {
-			return p[t]
+			return nil
 		}
-		f := p.field(member.Type)
-		if f.offset = member.Offset; f.decode == nil {
-			return p[t]
+		f, element := field{offset: uint32(member.Offset)}, member.Type
+		if element.Kind() == reflect.Pointer {
+			f.pointer, element = true, element.Elem()
+		} else if element.Kind() == reflect.Slice && element.Name() == "" { // A named slice can be a message of its own.
+			f.slice, element = true, element.Elem()
 		}
-		all = append(all, make(fields, max(int(number)+1-len(all), 0))...)
-		all[number] = f
+		f.plan = known.plan(element)
+		f.kind, f.wire = f.plan.kind, f.plan.wire
+		// A slice of numbers can be packed into one field.
+		if f.kind == unknown || f.slice && f.wire == protowire.VarintType {
+			return nil
+		}
+		fields = append(fields, make([]field, max(int(number)+1-len(fields), 0))...)
+		fields[number] = f
 	}
-	p[t] = all.decode
-	return p[t]
-}
-
-// field describes a field of type t. It has no decoder if the type is not one that we handle.
-func (p planner) field(t reflect.Type) field {
-	f := field{wire: protowire.BytesType}
-	switch t.Kind() {
-	case reflect.String:
-		f.decode = decodeString
-	case reflect.Bool:
-		f.decode, f.wire = decodeBool, protowire.VarintType
-	case reflect.Int32:
-		f.decode, f.wire = decodeInt[int32], protowire.VarintType
-	case reflect.Int64:
-		f.decode, f.wire = decodeInt[int64], protowire.VarintType
-	case reflect.Struct:
-		f.decode = p.message(t)
-	case reflect.Pointer:
-		if target := p.field(t.Elem()); target.decode != nil && target.slice == nil {
-			f.decode, f.wire = pointerTo(t.Elem(), target.decode), target.wire
-		}
-	case reflect.Slice:
-		// A named slice can be a message of its own, and a slice of numbers can be packed.
-		if kind := t.Elem().Kind(); t.Name() == "" && (kind == reflect.String || kind == reflect.Struct) {
-			f.decode, f.slice = p.field(t.Elem()).decode, t
-		}
-	case reflect.Map:
-		if t == reflect.TypeFor[map[string]string]() {
-			f.decode = mapOf[string](func(t *texts, value []byte) (string, bool) { return t.of(value), true })
-		} else if t == reflect.TypeFor[corev1.ResourceList]() {
-			f.decode = mapOf[corev1.ResourceName](func(_ *texts, value []byte) (q resource.Quantity, ok bool) {
-				err := q.Unmarshal(value)
-				return q, err == nil
-			})
-		}
-	default:
-	}
-	return f
-}
-
-func decodeString(t *texts, at unsafe.Pointer, value []byte) bool {
-	*(*string)(at) = t.of(value)
-	return true
-}
-
-func decodeBool(_ *texts, at unsafe.Pointer, value []byte) bool {
-	number, _ := protowire.ConsumeVarint(value)
-	*(*bool)(at) = number != 0
-	return true
-}
-
-func decodeInt[T int32 | int64](_ *texts, at unsafe.Pointer, value []byte) bool {
-	number, _ := protowire.ConsumeVarint(value)
-	*(*T)(at) = T(number)
-	return true
-}
-
-func pointerTo(target reflect.Type, decode decoder) decoder {
-	return func(t *texts, at unsafe.Pointer, value []byte) bool {
-		pointer := (*unsafe.Pointer)(at)
-		if *pointer == nil {
-			*pointer = reflect.New(target).UnsafePointer()
-		}
-		return decode(t, *pointer, value)
-	}
-}
-
-// mapOf returns the decoder for one entry of a map: a key in field 1, and then a value in field 2.
-func mapOf[K ~string, V any](decodeValue func(*texts, []byte) (V, bool)) decoder {
-	return func(t *texts, at unsafe.Pointer, entry []byte) bool {
-		number, wire, key, keySize := next(entry)
-		if number != 1 || wire != protowire.BytesType {
-			return false
-		}
-		number, wire, data, size := next(entry[keySize:])
-		if number != 2 || wire != protowire.BytesType || keySize+size != len(entry) {
-			return false
-		}
-		m := (*map[K]V)(at)
-		if *m == nil {
-			*m = map[K]V{}
-		}
-		value, ok := decodeValue(t, data)
-		(*m)[K(t.of(key))] = value
-		return ok
-	}
+	return fields
 }

@@ -53,7 +53,7 @@ func TestEveryBuiltInTypeIsDecodedAsItsGeneratedCodeDoes(t *testing.T) {
 		for seed := range int64(8) {
 			data := encoded(t, reflect.New(goType).Interface().(message), seed)
 			got, want := reflect.New(goType), reflect.New(goType).Interface().(message)
-			ok, err := decoderFor(goType)(new(texts), got.UnsafePointer(), data), want.Unmarshal(data)
+			ok, err := decodeInto(goType, got.UnsafePointer(), data), want.Unmarshal(data)
 			clear(data) // The result must not depend on it.
 			if !ok || err != nil || !reflect.DeepEqual(got.Interface(), want) {
 				t.Errorf("%s.%s, seed %d: decoded=%t, %v, or the results differ", goType.PkgPath(), goType.Name(), seed, ok, err)
