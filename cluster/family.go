@@ -83,11 +83,7 @@ func (f *family) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	root := new(unstructured.Unstructured)
-	root.SetGroupVersionKind(f.kind.GroupVersionKind())
-	root.SetNamespace(f.namespace)
-	root.SetName(f.name)
-	root.SetUID(meta.UID)
+	root := owners.FromMetadata(f.kind.GroupVersionKind(), meta)
 	trees, unread, err := owners.Tree(ctx, f.client, []*unstructured.Unstructured{root})
 	if err != nil {
 		return err

@@ -9,6 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/thole-dev/thole/internal/wire/owners"
 )
 
 // fitness ranks pods for a call that needs only one.
@@ -30,9 +32,7 @@ func fitnessOf(pod *corev1.Pod) fitness {
 		return notStarted
 	case pod.DeletionTimestamp != nil:
 		return terminating
-	case slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	}):
+	case owners.PodIsReady(pod):
 		return ready
 	}
 	return running

@@ -46,7 +46,7 @@ func explain(ctx context.Context, c *thole.Client, pod *corev1.Pod, err error) e
 }
 
 // hopeless reports whether trying again would give the same error. A pod that is being
-// replaced answers 404, and a container that has not started answers 400: both can pass.
+// replaced answers 404, and a container that has not started answers 400: both can end by themselves.
 func hopeless(err error) bool {
 	return conn.Final(err) && !apierrors.IsNotFound(err) && !apierrors.IsBadRequest(err) || errors.Is(err, ErrSimulated)
 }

@@ -63,19 +63,18 @@ func connectExec(ctx context.Context, u upgrader, channels []channel, closesInpu
 }
 
 type socketWire struct {
+	*pulse
 	socket  *websocket.Conn
-	pulse   pulse
-	closed  chan struct{}
-	once    sync.Once
 	in      bytes.Buffer
 	writing sync.Mutex
 	out     []byte
 }
 
 func newSocketWire(socket *websocket.Conn) *socketWire {
-	w := &socketWire{socket: socket, closed: make(chan struct{})}
+	// A ping has no deadline, since missing one would spoil the connection.
+	w := &socketWire{socket: socket, pulse: newPulse(socket, func() { _ = socket.WriteControl(websocket.PingMessage, nil, time.Time{}) })}
 	socket.SetPongHandler(func(string) error {
-		w.pulse.pong()
+		w.pong()
 		return nil
 	})
 	return w
@@ -84,7 +83,7 @@ func newSocketWire(socket *websocket.Conn) *socketWire {
 func (w *socketWire) send(c channel, data []byte) error {
 	w.writing.Lock()
 	defer w.writing.Unlock()
-	w.pulse.wrote()
+	w.wrote()
 	w.out = append(append(w.out[:0], byte(c)), data...)
 	return w.socket.WriteMessage(websocket.BinaryMessage, w.out)
 }
@@ -97,30 +96,18 @@ func (w *socketWire) endInput() error {
 }
 
 func (w *socketWire) receive() (channel, []byte, error) {
-	w.pulse.listen(true)
-	defer w.pulse.listen(false)
+	w.listen(true)
+	defer w.listen(false)
 	for w.in.Reset(); w.in.Len() == 0; {
 		_, message, err := w.socket.NextReader()
 		if err == nil {
 			_, err = w.in.ReadFrom(message)
 		}
 		if err != nil {
-			return 0, nil, w.pulse.blame(err)
+			return 0, nil, w.blame(err)
 		}
 	}
 	return channel(w.in.Bytes()[0]), w.in.Bytes()[1:], nil
-}
-
-func (w *socketWire) keepAlive() {
-	// A ping has no deadline, since missing one would spoil the connection. A failed one shows in the next read.
-	w.pulse.run(w.closed, func() { _ = w.socket.WriteControl(websocket.PingMessage, nil, time.Time{}) }, w.close)
-}
-
-func (w *socketWire) close() {
-	w.once.Do(func() {
-		close(w.closed)
-		_ = w.socket.Close()
-	})
 }
 
 type spdyWire struct {

@@ -88,7 +88,7 @@ func (l *Listener) accept() {
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
-		case err != nil: // such as too many open files, which passes
+		case err != nil: // such as too many open files, which can end by itself
 			l.report(err)
 			pause(f.life, time.Second, nil)
 		case f.spawn(func() { l.report(l.relay(local)) }) != nil:

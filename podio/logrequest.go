@@ -89,7 +89,7 @@ func (e nodeRefusal) final() bool {
 
 func (e nodeRefusal) noFile() bool { return strings.Contains(string(e), "no such file or directory") }
 
-// consume delivers the new lines of one response, and reports whether it held
+// consume delivers the new lines of one response, and reports whether it had
 // the last line that was delivered before.
 func (s *logSource) consume(ctx context.Context, body io.Reader) (found bool, err error) {
 	scanner := logScanner{r: body, limit: maxLine}
@@ -123,7 +123,7 @@ func (s *logSource) consume(ctx context.Context, body io.Reader) (found bool, er
 	case !r.stamped && !midLine:
 		return replay.found, nodeRefusal(r.text)
 	case isNew(r):
-		s.held = &r
+		s.unfinished = &r
 	}
 	return replay.found, nil
 }

@@ -100,7 +100,7 @@ func TestResumingDeliversEachLineOnce(t *testing.T) {
 			}
 			_, _ = source.consume(context.Background(), io.MultiReader(bytes.NewReader(served), iotest.ErrReader(end)))
 		}
-		source.releaseHeld()
+		source.deliverUnfinished()
 		source.flush(context.Background())
 		close(out)
 		var got []line
@@ -162,7 +162,7 @@ func TestASourceWaitsForItsReceiver(t *testing.T) {
 func TestTheKubeletsExcuseIsNoLogLine(t *testing.T) {
 	source := &logSource{}
 	_, err := source.consume(t.Context(), strings.NewReader("unable to retrieve container logs for containerd://1234"))
-	if !unserved(err) || source.held != nil || source.lines > 0 {
-		t.Errorf("got %v, %d lines and the held line %v", err, source.lines, source.held)
+	if !unserved(err) || source.unfinished != nil || source.lines > 0 {
+		t.Errorf("got %v, %d lines and the held line %v", err, source.lines, source.unfinished)
 	}
 }

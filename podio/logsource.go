@@ -41,14 +41,14 @@ type logSource struct {
 	abandon func() // ends the reading in progress
 	changed chan struct{}
 
-	cursor  cursor
-	floor   time.Time // older lines are not wanted
-	tail    *int      // until it has been served
-	held    *record   // an unfinished line, which more bytes may yet finish
-	batch   []LogEvent
-	lines   int // delivered so far
-	dialled bool
-	probed  time.Time
+	cursor     cursor
+	floor      time.Time // older lines are not wanted
+	tail       *int      // until it has been served
+	unfinished *record   // a line that more bytes may yet finish
+	batch      []LogEvent
+	lines      int // delivered so far
+	dialled    bool
+	probed     time.Time
 
 	current  instance // the run that was announced last
 	ended    bool     // and whether Ended has been sent for it
@@ -109,14 +109,14 @@ func (s *logSource) flush(ctx context.Context) {
 
 func (s *logSource) addLine(r record) {
 	s.cursor.advance(r)
-	s.held, s.tail, s.progress, s.linked = nil, nil, true, false
+	s.unfinished, s.tail, s.progress, s.linked = nil, nil, true, false
 	s.lines++
 	s.add(LogEvent{Type: Line, Time: r.time, Text: r.text, Partial: r.partial})
 }
 
-func (s *logSource) releaseHeld() {
-	if s.held != nil {
-		s.addLine(*s.held)
+func (s *logSource) deliverUnfinished() {
+	if s.unfinished != nil {
+		s.addLine(*s.unfinished)
 	}
 }
 
@@ -125,7 +125,7 @@ func (s *logSource) end(exitCode *int) {
 	if s.current.id == "" || s.ended {
 		return
 	}
-	s.releaseHeld()
+	s.deliverUnfinished()
 	s.add(LogEvent{Type: Ended, ExitCode: exitCode})
 	s.ended, s.progress, s.tail, s.done = true, false, nil, s.current.restarts
 }
@@ -221,7 +221,7 @@ func (s *logSource) follow(ctx context.Context) {
 			continue
 		}
 		before, began := s.lines, time.Now()
-		err := s.pass(ctx, in)
+		err := s.readConnection(ctx, in)
 		if s.lines > before || s.ended && err == nil || time.Since(began) > idleProbe {
 			failures = 0
 		} else {
@@ -248,8 +248,8 @@ func (s *logSource) follow(ctx context.Context) {
 	}
 }
 
-// pass connects once, and reads until the connection or the run ends.
-func (s *logSource) pass(streamCtx context.Context, in instance) error {
+// readConnection connects once, and reads until the connection or the run ends.
+func (s *logSource) readConnection(streamCtx context.Context, in instance) error {
 	ctx, cancel := context.WithCancel(streamCtx)
 	defer cancel()
 	s.mu.Lock()
@@ -332,8 +332,8 @@ func (s *logSource) readTail(ctx, streamCtx context.Context, in instance) error 
 	s.announce(in)
 	if wanted {
 		_, err = s.consume(streamCtx, body)
-		if s.held != nil && s.cursor.empty() {
-			s.floor = s.held.time
+		if s.unfinished != nil && s.cursor.empty() {
+			s.floor = s.unfinished.time
 		}
 	} else {
 		var last time.Time
@@ -351,8 +351,8 @@ func (s *logSource) readTail(ctx, streamCtx context.Context, in instance) error 
 // cursor, and reports whether the cursor is now in that run.
 func (s *logSource) readPrevious(ctx context.Context) (bool, error) {
 	for {
-		before, held := s.lines, s.held
-		s.held = nil
+		before, unfinished := s.lines, s.unfinished
+		s.unfinished = nil
 		body, err := s.open(ctx, s.query(true, false))
 		var found bool
 		if err == nil {
@@ -362,13 +362,13 @@ func (s *logSource) readPrevious(ctx context.Context) (bool, error) {
 		if s.lines > before && err == nil {
 			continue
 		}
-		if err == nil && (found || s.held != nil) {
-			s.releaseHeld()
+		if err == nil && (found || s.unfinished != nil) {
+			s.deliverUnfinished()
 			s.linked = true
 			return true, nil
 		}
 		if s.lines == before {
-			s.held = held
+			s.unfinished = unfinished
 		}
 		if unserved(err) {
 			err = nil

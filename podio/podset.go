@@ -90,9 +90,9 @@ func (s *podSet) readObject(ctx context.Context) error {
 	return nil
 }
 
-// holds settles what the selector cannot: a CronJob has none, so its pods are
-// known by their owners.
-func (s *podSet) holds(ctx context.Context, pod *corev1.Pod) (bool, error) {
+// includes reports whether a pod that matches the selector is the target's.
+// A CronJob has no selector, so its pods are known by their owners.
+func (s *podSet) includes(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	if s.cronJob == "" {
 		return true, nil
 	}
@@ -126,11 +126,11 @@ func (s *podSet) list(ctx context.Context) ([]*corev1.Pod, error) {
 		if err != nil {
 			return nil, err
 		}
-		held, err := s.holds(ctx, pod)
+		included, err := s.includes(ctx, pod)
 		if err != nil {
 			return nil, err
 		}
-		if held {
+		if included {
 			pods = append(pods, pod)
 		}
 	}
@@ -170,7 +170,7 @@ func (s *podSet) watch(ctx context.Context) iter.Seq2[podEvent, error] {
 		}
 		known := map[types.UID]*corev1.Pod{}
 		synced := false
-		pass := func(event podEvent) bool {
+		emit := func(event podEvent) bool {
 			switch {
 			case event.Type == live.Synced && synced:
 				return true
@@ -188,19 +188,19 @@ func (s *podSet) watch(ctx context.Context) iter.Seq2[podEvent, error] {
 				continue
 			}
 			if apierrors.IsForbidden(err) {
-				if err = s.poll(ctx, known, pass); err == nil {
+				if err = s.poll(ctx, known, emit); err == nil {
 					return
 				}
 			}
-			held := true
+			included := true
 			if err == nil && event.Object != nil {
-				held, err = s.holds(ctx, event.Object)
+				included, err = s.includes(ctx, event.Object)
 			}
 			if err != nil {
 				yield(podEvent{}, err)
 				return
 			}
-			if held && !pass(event) {
+			if included && !emit(event) {
 				return
 			}
 		}
@@ -209,7 +209,7 @@ func (s *podSet) watch(ctx context.Context) iter.Seq2[podEvent, error] {
 
 // poll stands in for a watch, since the right to read a pod's log or to
 // forward to it often comes without the right to watch it.
-func (s *podSet) poll(ctx context.Context, known map[types.UID]*corev1.Pod, pass func(podEvent) bool) error {
+func (s *podSet) poll(ctx context.Context, known map[types.UID]*corev1.Pod, emit func(podEvent) bool) error {
 	for ok := true; ok; ok = pause(ctx, pollInterval, nil) {
 		pods, err := s.reread(ctx)
 		if hopeless(err) {
@@ -234,7 +234,7 @@ func (s *podSet) poll(ctx context.Context, known map[types.UID]*corev1.Pod, pass
 			}
 		}
 		for _, event := range append(events, podEvent{Type: live.Synced}) {
-			if !pass(event) {
+			if !emit(event) {
 				return nil
 			}
 		}

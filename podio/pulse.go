@@ -2,6 +2,7 @@ package podio
 
 import (
 	"errors"
+	"io"
 	"sync"
 	"time"
 )
@@ -21,6 +22,11 @@ var errSilent = errors.New("the server stopped answering")
 // because its program has not taken what we sent. So it counts only while we
 // wait, and after an answered ping has shown that all our data was taken.
 type pulse struct {
+	raw    io.Closer
+	ping   func()
+	closed chan struct{}
+	once   sync.Once
+
 	mu          sync.Mutex
 	listening   bool
 	silent      int
@@ -30,6 +36,18 @@ type pulse struct {
 	outstanding bool
 	answered    bool
 	dead        bool
+}
+
+// newPulse watches over raw. A ping that fails shows in the next read.
+func newPulse(raw io.Closer, ping func()) *pulse {
+	return &pulse{raw: raw, ping: ping, closed: make(chan struct{})}
+}
+
+func (p *pulse) close() {
+	p.once.Do(func() {
+		close(p.closed)
+		_ = p.raw.Close()
+	})
 }
 
 func (p *pulse) listen(waiting bool) {
@@ -74,20 +92,20 @@ func (p *pulse) blame(err error) error {
 	return err
 }
 
-// run pings until stop closes. If the peer is gone, it calls kill.
-func (p *pulse) run(stop <-chan struct{}, ping, kill func()) {
+// keepAlive pings until the connection is closed. If the peer is gone, it closes it.
+func (p *pulse) keepAlive() {
 	ticker := time.NewTicker(pingInterval)
 	defer ticker.Stop()
 	for {
 		select {
-		case <-stop:
+		case <-p.closed:
 			return
 		case <-ticker.C:
 		}
 		if !p.tick() {
-			kill()
+			p.close()
 			return
 		}
-		ping()
+		p.ping()
 	}
 }

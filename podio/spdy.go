@@ -13,11 +13,8 @@ import (
 // that, unlike with client-go's, frames keep their order across streams, and
 // the end of a stream differs from the end of the connection.
 type session struct {
-	raw    io.Closer
+	*pulse
 	framer *spdy.Framer
-	pulse  pulse
-	closed chan struct{}
-	once   sync.Once
 
 	writing sync.Mutex
 	buffer  *bufio.Writer
@@ -33,7 +30,8 @@ type frame struct {
 }
 
 func newSession(raw io.ReadWriteCloser) (*session, error) {
-	s := &session{raw: raw, closed: make(chan struct{}), buffer: bufio.NewWriterSize(raw, socketBuffer+64), nextID: 1}
+	s := &session{buffer: bufio.NewWriterSize(raw, socketBuffer+64), nextID: 1}
+	s.pulse = newPulse(raw, func() { _ = s.write(&spdy.PingFrame{Id: 1}) }) // A client's pings have odd numbers.
 	var err error
 	// The buffer is small, so that payloads go past it without a copy.
 	if s.framer, err = spdy.NewFramer(s.buffer, bufio.NewReaderSize(raw, 512)); err != nil {
@@ -41,19 +39,6 @@ func newSession(raw io.ReadWriteCloser) (*session, error) {
 		return nil, err
 	}
 	return s, nil
-}
-
-// keepAlive returns when the session is closed.
-func (s *session) keepAlive() {
-	// A client's pings have odd numbers. A failed one shows in the next read.
-	s.pulse.run(s.closed, func() { _ = s.write(&spdy.PingFrame{Id: 1}) }, s.close)
-}
-
-func (s *session) close() {
-	s.once.Do(func() {
-		close(s.closed)
-		_ = s.raw.Close()
-	})
 }
 
 func (s *session) write(f spdy.Frame) error {
@@ -76,7 +61,7 @@ func (s *session) open(id spdy.StreamId, header http.Header) error {
 }
 
 func (s *session) send(id spdy.StreamId, data []byte) error {
-	s.pulse.wrote()
+	s.wrote()
 	return s.write(&spdy.DataFrame{StreamId: id, Data: data})
 }
 
@@ -86,11 +71,11 @@ func (s *session) finish(id spdy.StreamId) error {
 
 func (s *session) read() (frame, error) {
 	for {
-		s.pulse.listen(true)
+		s.listen(true)
 		next, err := s.framer.ReadFrame()
-		s.pulse.listen(false)
+		s.listen(false)
 		if err != nil {
-			return frame{}, s.pulse.blame(err)
+			return frame{}, s.blame(err)
 		}
 		switch f := next.(type) {
 		case *spdy.DataFrame:
@@ -104,7 +89,7 @@ func (s *session) read() (frame, error) {
 		case *spdy.PingFrame:
 			// The server's own pings go unanswered: it ignores that, and a write here could block reading.
 			if f.Id%2 == 1 {
-				s.pulse.pong()
+				s.pong()
 			}
 		}
 	}

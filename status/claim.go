@@ -12,6 +12,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/live"
 )
 
@@ -22,14 +23,14 @@ var firstConsumer = Status{Ready, "binds when a pod uses it"}
 const awaitingConsumer = "involvedObject.kind=PersistentVolumeClaim,reason=WaitForFirstConsumer"
 
 func ofClaim(claim *unstructured.Unstructured) Status {
-	switch text(claim.Object, "status", "phase") {
+	switch nested.Text(claim.Object, "status", "phase") {
 	case "Bound":
 		return Status{Ready, "bound"}
 	case "Lost":
 		return Status{Failed, "its volume is lost"}
 	}
 	var why string
-	if volume := text(claim.Object, "spec", "volumeName"); volume != "" {
+	if volume := nested.Text(claim.Object, "spec", "volumeName"); volume != "" {
 		why = "it waits for the volume " + volume
 	} else if provisioner := provisionerOf(claim); provisioner != "" {
 		why = "it waits for the provisioner " + provisioner
@@ -42,7 +43,7 @@ func ofClaim(claim *unstructured.Unstructured) Status {
 const unbound = "not bound to a volume"
 
 func classOf(claim *unstructured.Unstructured) string {
-	return cmp.Or(claim.GetAnnotations()[corev1.BetaStorageClassAnnotation], text(claim.Object, "spec", "storageClassName"))
+	return cmp.Or(claim.GetAnnotations()[corev1.BetaStorageClassAnnotation], nested.Text(claim.Object, "spec", "storageClassName"))
 }
 
 // provisionerOf returns the provisioner that has been asked for a claim's volume, if one has.
@@ -55,7 +56,7 @@ func unboundClass(obj *unstructured.Unstructured) string {
 	if obj.GroupVersionKind().GroupKind() != builtin.PersistentVolumeClaim || Of(obj).State != Updating {
 		return ""
 	}
-	if text(obj.Object, "spec", "volumeName") != "" || obj.GetAnnotations()["volume.kubernetes.io/selected-node"] != "" {
+	if nested.Text(obj.Object, "spec", "volumeName") != "" || obj.GetAnnotations()["volume.kubernetes.io/selected-node"] != "" {
 		return ""
 	}
 	return classOf(obj)

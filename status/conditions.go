@@ -3,11 +3,12 @@ package status
 import (
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // condition is an entry of status.conditions, read leniently: custom resources put anything there.
@@ -18,7 +19,7 @@ type condition struct {
 }
 
 func conditionsOf(obj *unstructured.Unstructured) []condition {
-	return conditionsIn(mapAt(obj.Object, "status"))
+	return conditionsIn(nested.Map(obj.Object, "status"))
 }
 
 // conditionsIn reads the conditions of a status or of a part of it: a list, or a map by type.
@@ -27,7 +28,7 @@ func conditionsIn(status map[string]any) []condition {
 	var conditions []condition
 	add := func(kind string, fields map[string]any) {
 		c := condition{
-			kind: kind, status: text(fields, "status"), reason: text(fields, "reason"), message: text(fields, "message"), severity: text(fields, "severity"),
+			kind: kind, status: nested.Text(fields, "status"), reason: nested.Text(fields, "reason"), message: nested.Text(fields, "message"), severity: nested.Text(fields, "severity"),
 			updated: timeAt(fields, "lastUpdateTime"),
 		}
 		if c.updated.IsZero() {
@@ -38,19 +39,19 @@ func conditionsIn(status map[string]any) []condition {
 		} else if fields["status"] == false || strings.EqualFold(c.status, "false") {
 			c.status = "False"
 		}
-		c.generation, _ = integer(fields, "observedGeneration")
+		c.generation, _ = nested.Integer(fields, "observedGeneration")
 		if i := slices.IndexFunc(conditions, func(other condition) bool { return other.kind == kind }); i < 0 {
 			conditions = append(conditions, c)
 		} else if !c.updated.Before(conditions[i].updated) {
 			conditions[i] = c
 		}
 	}
-	for _, fields := range mapsAt(status, "conditions") {
-		add(text(fields, "type"), fields)
+	for _, fields := range nested.Maps(status, "conditions") {
+		add(nested.Text(fields, "type"), fields)
 	}
-	byType := mapAt(status, "conditions")
+	byType := nested.Map(status, "conditions")
 	for _, kind := range slices.Sorted(maps.Keys(byType)) {
-		add(kind, mapAt(byType, kind))
+		add(kind, nested.Map(byType, kind))
 	}
 	return conditions
 }
@@ -82,52 +83,10 @@ func (c condition) text() string {
 	return c.reason
 }
 
-func text(fields map[string]any, path ...string) string {
-	value, _, _ := unstructured.NestedString(fields, path...)
-	return value
-}
-
 // timeAt returns the zero time for a field that is missing or is no time.
 func timeAt(fields map[string]any, path ...string) time.Time {
-	at, _ := time.Parse(time.RFC3339, text(fields, path...))
+	at, _ := time.Parse(time.RFC3339, nested.Text(fields, path...))
 	return at
-}
-
-// mapAt returns a nested map, not a copy of it.
-func mapAt(fields map[string]any, path ...string) map[string]any {
-	value, _, _ := unstructured.NestedFieldNoCopy(fields, path...)
-	nested, _ := value.(map[string]any)
-	return nested
-}
-
-// mapsAt returns the maps in a nested list, not copies of them.
-func mapsAt(fields map[string]any, path ...string) []map[string]any {
-	value, _, _ := unstructured.NestedFieldNoCopy(fields, path...)
-	list, _ := value.([]any)
-	var items []map[string]any
-	for _, item := range list {
-		if item, ok := item.(map[string]any); ok {
-			items = append(items, item)
-		}
-	}
-	return items
-}
-
-// integer reads a whole number however it was decoded or stored.
-func integer(fields map[string]any, path ...string) (int64, bool) {
-	value, _, _ := unstructured.NestedFieldNoCopy(fields, path...)
-	switch value := value.(type) {
-	case int64:
-		return value, true
-	case int:
-		return int64(value), true
-	case float64:
-		return int64(value), true
-	case string:
-		n, err := strconv.ParseInt(value, 10, 64)
-		return n, err == nil
-	}
-	return 0, false
 }
 
 // joined puts a colon between the parts that are not empty.

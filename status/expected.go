@@ -21,6 +21,7 @@ import (
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/crd"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // optionalAnnotation, set to "optional" on a custom resource or on its CRD, says that no controller need report on it.
@@ -49,7 +50,7 @@ func mayStaySilent(obj *unstructured.Unstructured) bool {
 
 // isOCIHelmRepository finds Flux's one source that is only data, though its CRD gives it a status by default.
 func isOCIHelmRepository(obj *unstructured.Unstructured) bool {
-	return obj.GroupVersionKind().Group == "source.toolkit.fluxcd.io" && obj.GetKind() == "HelmRepository" && text(obj.Object, "spec", "type") == "oci"
+	return obj.GroupVersionKind().Group == "source.toolkit.fluxcd.io" && obj.GetKind() == "HelmRepository" && nested.Text(obj.Object, "spec", "type") == "oci"
 }
 
 // needsExpectation reports whether only its CRD can tell that an object has reported all that it should.
@@ -141,7 +142,7 @@ func expect(schema map[string]any, columns []crd.Column) expectation {
 			expected.conditions = append(expected.conditions, match[1])
 		}
 	}
-	for field := range mapAt(schema, "properties", "status", "properties") {
+	for field := range nested.Map(schema, "properties", "status", "properties") {
 		expected.reports = expected.reports || tellsReadiness(field)
 	}
 	return expected
@@ -183,10 +184,10 @@ func publishedSchema(ctx context.Context, c *thole.Client, kind thole.Kind) (map
 	if err := json.Unmarshal(data, &document); err != nil {
 		return nil, err
 	}
-	schemas := mapAt(document, "components", "schemas")
+	schemas := nested.Map(document, "components", "schemas")
 	for name := range schemas {
-		if slices.ContainsFunc(mapsAt(schemas, name, "x-kubernetes-group-version-kind"), func(k map[string]any) bool { return k["group"] == kind.Group && k["kind"] == kind.Kind }) {
-			return mapAt(schemas, name), nil
+		if slices.ContainsFunc(nested.Maps(schemas, name, "x-kubernetes-group-version-kind"), func(k map[string]any) bool { return k["group"] == kind.Group && k["kind"] == kind.Kind }) {
+			return nested.Map(schemas, name), nil
 		}
 	}
 	return nil, fmt.Errorf("the server publishes no schema for %s", kind)

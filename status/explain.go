@@ -18,6 +18,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/internal/wire/owners"
 	"github.com/thole-dev/thole/live"
 )
@@ -130,7 +131,7 @@ func mirror[T any](w *waiter, b *beneath, events iter.Seq2[live.Event[T], error]
 // podsOf returns the selector of an object that runs pods. A Service or a monitor only points at them.
 func podsOf(obj *unstructured.Unstructured) labels.Selector {
 	_, hasTemplate, _ := unstructured.NestedFieldNoCopy(obj.Object, "spec", "template")
-	if !hasTemplate && text(obj.Object, "status", "selector") == "" {
+	if !hasTemplate && nested.Text(obj.Object, "status", "selector") == "" {
 		return nil
 	}
 	selector, _ := owners.PodSelector(obj)
@@ -271,7 +272,7 @@ func (b *beneath) laggingPods(obj *unstructured.Unstructured) []*corev1.Pod {
 	for _, pod := range b.pods {
 		// Other workloads replace a failed pod and leave it lying about.
 		over := pod.Status.Phase == corev1.PodSucceeded || (pod.Status.Phase == corev1.PodFailed && !isJob)
-		if !over && !podIsReady(pod) && pod.DeletionTimestamp == nil && selector.Matches(labels.Set(pod.Labels)) {
+		if !over && !owners.PodIsReady(pod) && pod.DeletionTimestamp == nil && selector.Matches(labels.Set(pod.Labels)) {
 			pods = append(pods, pod)
 		}
 	}
@@ -283,7 +284,7 @@ func (b *beneath) laggingPods(obj *unstructured.Unstructured) []*corev1.Pod {
 
 func usesImage(workload *unstructured.Unstructured, image string) bool {
 	for _, list := range []string{"initContainers", "containers"} {
-		for _, container := range mapsAt(workload.Object, builtin.PodSpec(workload.GroupVersionKind().GroupKind(), list)...) {
+		for _, container := range nested.Maps(workload.Object, builtin.PodSpec(workload.GroupVersionKind().GroupKind(), list)...) {
 			if container["image"] == image {
 				return true
 			}

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 const gatewayGroup = "gateway.networking.k8s.io"
@@ -17,7 +19,7 @@ func isRoute(obj *unstructured.Unstructured) bool {
 // ofRoute judges a route of the Gateway API, which each parent that it names must accept.
 // The status can still hold entries for parents that it named before.
 func ofRoute(route *unstructured.Unstructured) Status {
-	wanted, entries := mapsAt(route.Object, "spec", "parentRefs"), mapsAt(route.Object, "status", "parents")
+	wanted, entries := nested.Maps(route.Object, "spec", "parentRefs"), nested.Maps(route.Object, "status", "parents")
 	if len(wanted) == 0 {
 		return ofReport(route)
 	}
@@ -42,5 +44,5 @@ func ofRoute(route *unstructured.Unstructured) Status {
 type routeParent struct{ kind, namespace, name, section string }
 
 func parentOf(route *unstructured.Unstructured, ref map[string]any) routeParent {
-	return routeParent{cmp.Or(text(ref, "kind"), "Gateway"), cmp.Or(text(ref, "namespace"), route.GetNamespace()), text(ref, "name"), text(ref, "sectionName")}
+	return routeParent{cmp.Or(nested.Text(ref, "kind"), "Gateway"), cmp.Or(nested.Text(ref, "namespace"), route.GetNamespace()), nested.Text(ref, "name"), nested.Text(ref, "sectionName")}
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/util/jsonpath"
 
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // Goal is what to wait for. The zero Goal is readiness, as [Of] judges it.
@@ -167,7 +168,7 @@ func (g Goal) judge(obj *unstructured.Unstructured) verdict {
 	}
 	// Other kinds can leave a failure behind, and the goal may be just that.
 	kind := obj.GroupVersionKind().GroupKind()
-	ended := status.State == Failed && (kind == builtin.Job || text(obj.Object, "status", "phase") == "Failed" && kind == builtin.Pod)
+	ended := status.State == Failed && (kind == builtin.Job || nested.Text(obj.Object, "status", "phase") == "Failed" && kind == builtin.Pod)
 	if ended {
 		missing = joined(missing, status.Reason)
 	}
@@ -179,7 +180,7 @@ func (g Goal) missingCondition(obj *unstructured.Unstructured) string {
 	if !found {
 		return "has no condition " + g.name
 	}
-	seen, tracked := integer(obj.Object, "status", "observedGeneration")
+	seen, tracked := nested.Integer(obj.Object, "status", "observedGeneration")
 	if c.generation != 0 && (!tracked || !isBuiltInGroup(obj.GroupVersionKind().Group)) {
 		seen, tracked = c.generation, true
 	}

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/internal/wire/owners"
 )
 
 func ofJob(job *unstructured.Unstructured) Status {
@@ -26,20 +28,20 @@ func ofJob(job *unstructured.Unstructured) Status {
 	if suspended, _, _ := unstructured.NestedBool(job.Object, "spec", "suspend"); suspended {
 		return Status{Updating, "suspended"}
 	}
-	wanted, ok := integer(job.Object, "spec", "completions")
+	wanted, ok := nested.Integer(job.Object, "spec", "completions")
 	if !ok {
 		wanted = 1
 	}
-	succeeded, _ := integer(job.Object, "status", "succeeded")
+	succeeded, _ := nested.Integer(job.Object, "status", "succeeded")
 	reason := fmt.Sprintf("%d of %d completed", succeeded, wanted)
-	if failed, _ := integer(job.Object, "status", "failed"); failed > 0 {
+	if failed, _ := nested.Integer(job.Object, "status", "failed"); failed > 0 {
 		reason += fmt.Sprintf(", %d failed", failed)
 	}
 	return Status{Updating, reason}
 }
 
 func deletesItself(obj *unstructured.Unstructured) bool {
-	_, hasTTL := integer(obj.Object, "spec", "ttlSecondsAfterFinished")
+	_, hasTTL := nested.Integer(obj.Object, "spec", "ttlSecondsAfterFinished")
 	return hasTTL && obj.GroupVersionKind().GroupKind() == builtin.Job
 }
 
@@ -72,7 +74,7 @@ func ofPod(obj *unstructured.Unstructured) Status {
 		return Status{Ready, "completed"}
 	case pod.Status.Phase == corev1.PodFailed, trouble.badImage != "":
 		return Status{Failed, trouble.text}
-	case podIsReady(&pod):
+	case owners.PodIsReady(&pod):
 		if seen := pod.Status.ObservedGeneration; seen != 0 && seen < pod.Generation {
 			return Status{Updating, fmt.Sprintf("its node has not seen generation %d yet", pod.Generation)}
 		}
@@ -137,7 +139,7 @@ func ofFluxV1Release(release *unstructured.Unstructured) Status {
 // ofSubscription judges OLM's request for an operator. Once that is installed, it does not
 // matter that the next version waits for approval, or that the install plan has been cleaned up.
 func ofSubscription(subscription *unstructured.Unstructured) Status {
-	installed := text(subscription.Object, "status", "installedCSV")
+	installed := nested.Text(subscription.Object, "status", "installedCSV")
 	for _, c := range conditionsOf(subscription) {
 		harmless := installed != "" && (c.reason == "RequiresApproval" || c.kind == "InstallPlanMissing")
 		if !harmless && (report{subscription}).objects(c) {

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/thole-dev/thole/internal/wire/owners"
 )
 
 // severity orders troubles by how much they tell, so that the most telling of many pods is shown.
@@ -32,14 +34,8 @@ type trouble struct {
 	restarts int32
 }
 
-func podIsReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
-
 func troubleOf(pod *corev1.Pod) trouble {
-	if pod.Status.Phase == corev1.PodSucceeded || (pod.Status.Phase != corev1.PodFailed && podIsReady(pod)) {
+	if pod.Status.Phase == corev1.PodSucceeded || (pod.Status.Phase != corev1.PodFailed && owners.PodIsReady(pod)) {
 		return trouble{}
 	}
 	for _, c := range pod.Status.Conditions {

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 var (
@@ -67,7 +69,7 @@ func ofReport(obj *unstructured.Unstructured) Status {
 
 // finalFailure finds the few signs that a controller has given up. Most retry after reporting an error.
 func (r report) finalFailure(status map[string]any) string {
-	ended := slices.ContainsFunc(endTimes, func(field string) bool { return text(status, field) != "" })
+	ended := slices.ContainsFunc(endTimes, func(field string) bool { return nested.Text(status, field) != "" })
 	for _, c := range conditionsIn(status) {
 		gaveUp := c.is("Stalled", "True") || ended && (c.is("Failed", "True") || c.is("Succeeded", "False"))
 		if gaveUp && !c.olderThan(r.obj) {
@@ -75,7 +77,7 @@ func (r report) finalFailure(status map[string]any) string {
 		}
 	}
 	// An object that runs again and again keeps the end time of its last run, but has a schedule.
-	if phase := text(status, "phase"); ended && meaningOf(phase) == bad && text(r.obj.Object, "spec", "schedule") == "" {
+	if phase := nested.Text(status, "phase"); ended && meaningOf(phase) == bad && nested.Text(r.obj.Object, "spec", "schedule") == "" {
 		return joined("phase is "+phase, messageIn(status))
 	}
 	return ""
@@ -90,7 +92,7 @@ func (r report) despiteReady(status map[string]any) string {
 		}
 	}
 	for _, field := range []string{"phase", "state"} {
-		if phase := text(status, field); meaningOf(phase) == bad {
+		if phase := nested.Text(status, field); meaningOf(phase) == bad {
 			return joined(field+" is "+phase, messageIn(status))
 		}
 	}
@@ -133,16 +135,15 @@ func (r report) underWay(name string) bool {
 	if meaningOf(name) != busy {
 		return false
 	}
-	spec, _ := r.obj.Object["spec"].(map[string]any)
-	asked := slices.ContainsFunc([]string{"pause", "paused", "suspend", "suspended"}, func(field string) bool { return spec[field] == true })
+	asked := slices.ContainsFunc([]string{"pause", "paused", "suspend", "suspended"}, func(field string) bool { return nested.At[bool](r.obj.Object, "spec", field) })
 	return !asked || !mentions(name, pausedWords)
 }
 
 func (r report) scaledToZero() bool {
-	if wanted, ok := integer(r.obj.Object, "spec", "replicas"); ok {
+	if wanted, ok := nested.Integer(r.obj.Object, "spec", "replicas"); ok {
 		return wanted == 0
 	}
-	replicas, counted := integer(r.obj.Object, "status", "replicas")
+	replicas, counted := nested.Integer(r.obj.Object, "status", "replicas")
 	progress, _ := findCondition(r.obj, "Progressing")
 	return counted && replicas == 0 && progress.status == "True" && meaningOf(progress.reason) == good
 }
@@ -170,7 +171,7 @@ func (r report) fields(fields map[string]any) string {
 			}
 		case int64:
 			// A state that is a number tells nothing by itself, but only a bad one comes with a reason.
-			if key == "state" && text(fields, "reason") != "" {
+			if key == "state" && nested.Text(fields, "reason") != "" {
 				return joined(fmt.Sprint("state is ", value), messageIn(fields))
 			}
 		case []any:
@@ -187,18 +188,18 @@ func (r report) fields(fields map[string]any) string {
 }
 
 func (r report) replicas(status map[string]any) string {
-	wanted, ok := integer(r.obj.Object, "spec", "replicas")
+	wanted, ok := nested.Integer(r.obj.Object, "spec", "replicas")
 	for _, field := range wantedCounts {
 		if !ok {
-			wanted, ok = integer(status, field)
+			wanted, ok = nested.Integer(status, field)
 		}
 	}
 	for _, field := range readyCounts {
-		if count, ok := integer(status, field); ok && count < wanted {
+		if count, ok := nested.Integer(status, field); ok && count < wanted {
 			return fmt.Sprintf("%d of %d ready", count, wanted)
 		}
 	}
-	if count, _ := integer(status, "unavailableReplicas"); count > 0 {
+	if count, _ := nested.Integer(status, "unavailableReplicas"); count > 0 {
 		return fmt.Sprintf("%d of %d unavailable", count, wanted)
 	}
 	return ""
@@ -216,8 +217,8 @@ func (r report) details(status map[string]any) string {
 			return cmp.Or(r.conditions(fields), r.fields(map[string]any{"health": fields["health"]}))
 		}
 		// Some controllers copy the state of their container.
-		if code, _ := integer(fields, "exitCode"); key == "waiting" && messageIn(fields) != "" || key == "terminated" && code != 0 {
-			return cmp.Or(joined(text(fields, "reason"), text(fields, "message")), fmt.Sprint("exit code ", code))
+		if code, _ := nested.Integer(fields, "exitCode"); key == "waiting" && messageIn(fields) != "" || key == "terminated" && code != 0 {
+			return cmp.Or(joined(nested.Text(fields, "reason"), nested.Text(fields, "message")), fmt.Sprint("exit code ", code))
 		}
 		return cmp.Or(r.conditions(fields), r.fields(fields))
 	}
@@ -241,12 +242,12 @@ func searchBeneath(fields map[string]any, read func(key string, fields map[strin
 			items = []any{fields[key]}
 		}
 		for _, item := range items {
-			nested, isMap := item.(map[string]any)
+			inner, isMap := item.(map[string]any)
 			if !isMap {
 				continue
 			}
-			if why := cmp.Or(read(key, nested), searchBeneath(nested, read)); why != "" {
-				return joined(key+" "+text(nested, "name"), why)
+			if why := cmp.Or(read(key, inner), searchBeneath(inner, read)); why != "" {
+				return joined(key+" "+nested.Text(inner, "name"), why)
 			}
 		}
 	}
@@ -255,11 +256,11 @@ func searchBeneath(fields map[string]any, read func(key string, fields map[strin
 
 // saysWell reports whether the main phase in a map, or its ready flag, is good.
 func saysWell(fields map[string]any) bool {
-	return fields["ready"] == true || meaningOf(cmp.Or(text(fields, "phase"), text(fields, "state"), text(fields, "status"))) == good
+	return fields["ready"] == true || meaningOf(cmp.Or(nested.Text(fields, "phase"), nested.Text(fields, "state"), nested.Text(fields, "status"))) == good
 }
 
 func messageIn(fields map[string]any) string {
-	return cmp.Or(text(fields, "message"), text(fields, "errorMessage"), text(fields, "reason"), text(fields, "description"))
+	return cmp.Or(nested.Text(fields, "message"), nested.Text(fields, "errorMessage"), nested.Text(fields, "reason"), nested.Text(fields, "description"))
 }
 
 // describe words an entry of a list of errors.

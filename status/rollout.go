@@ -8,59 +8,42 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/internal/wire/owners"
 )
 
 var rolloutKinds = []schema.GroupKind{builtin.Deployment, builtin.StatefulSet, builtin.DaemonSet, builtin.ReplicaSet, builtin.ReplicationController}
 
-// podCounts are the numbers that a built-in workload reports.
-type podCounts struct {
-	wanted, total, updated, ready, available int64
-	// toUpdate is how many pods the controller itself brings to the current template.
-	toUpdate int64
-}
-
-func countsOf(obj *unstructured.Unstructured) podCounts {
-	count := func(path ...string) int64 {
-		n, _ := integer(obj.Object, path...)
-		return n
-	}
-	status := func(field string) int64 { return count("status", field) }
-	n := podCounts{wanted: 1, total: status("replicas"), updated: status("updatedReplicas"), ready: status("readyReplicas"), available: status("availableReplicas")}
-	if wanted, ok := integer(obj.Object, "spec", "replicas"); ok {
-		n.wanted = wanted
-	}
-	switch obj.GroupVersionKind().GroupKind() {
-	case builtin.ReplicaSet, builtin.ReplicationController:
-		n.updated = n.total
-	case builtin.DaemonSet:
-		n = podCounts{
-			wanted: status("desiredNumberScheduled"), total: status("currentNumberScheduled"), updated: status("updatedNumberScheduled"),
-			ready: status("numberReady"), available: status("numberAvailable"),
-		}
-	}
-	if text(obj.Object, "spec", "updateStrategy", "type") != "OnDelete" {
-		n.toUpdate = n.wanted - count("spec", "updateStrategy", "rollingUpdate", "partition")
-	}
-	return n
-}
-
 // ofRollout judges a built-in workload by its counts. A Deployment's conditions lag behind
 // them, and stand still while it is paused.
 func ofRollout(obj *unstructured.Unstructured, now time.Time) Status {
-	n := countsOf(obj)
-	reason := fmt.Sprintf("%d of %d ready", n.ready, n.wanted)
-	_, seen := integer(obj.Object, "status", "observedGeneration")
+	kind := obj.GroupVersionKind().GroupKind()
+	n, stated := owners.CountPods(obj)
+	if !stated {
+		n.Wanted = 1
+	}
+	if kind == builtin.ReplicaSet || kind == builtin.ReplicationController {
+		n.Updated = n.Total
+	}
+	// A partition, or the strategy OnDelete, leaves pods as they are.
+	partition, _ := nested.Integer(obj.Object, "spec", "updateStrategy", "rollingUpdate", "partition")
+	toUpdate := n.Wanted - partition
+	if nested.Text(obj.Object, "spec", "updateStrategy", "type") == "OnDelete" {
+		toUpdate = 0
+	}
+	reason := fmt.Sprintf("%d of %d ready", n.Ready, n.Wanted)
+	_, seen := nested.Integer(obj.Object, "status", "observedGeneration")
 	switch {
-	case n.updated < n.toUpdate && n.updated < n.total:
-		reason = fmt.Sprintf("%d of %d updated", n.updated, n.wanted)
-	case n.total > n.updated && n.toUpdate == n.wanted && n.wanted > 0:
-		reason = fmt.Sprintf("%d of %d updated, %d old still running", n.updated, n.wanted, n.total-n.updated)
-	case n.total > n.wanted:
-		reason = fmt.Sprintf("scaling down from %d to %d", n.total, n.wanted)
-	case n.ready < n.wanted || n.updated < n.toUpdate:
-	case n.available < n.wanted:
+	case n.Updated < toUpdate && n.Updated < n.Total:
+		reason = fmt.Sprintf("%d of %d updated", n.Updated, n.Wanted)
+	case n.Total > n.Updated && toUpdate == n.Wanted && n.Wanted > 0:
+		reason = fmt.Sprintf("%d of %d updated, %d old still running", n.Updated, n.Wanted, n.Total-n.Updated)
+	case n.Total > n.Wanted:
+		reason = fmt.Sprintf("scaling down from %d to %d", n.Total, n.Wanted)
+	case n.Ready < n.Wanted || n.Updated < toUpdate:
+	case n.Available < n.Wanted:
 		reason += ", not yet available"
-	case !seen && obj.GroupVersionKind().GroupKind() == builtin.DaemonSet:
+	case !seen && kind == builtin.DaemonSet:
 		return notSeen(obj) // Only its controller knows how many pods it wants.
 	default:
 		return Status{Ready, reason}
@@ -87,7 +70,7 @@ func deadlineOf(deployment *unstructured.Unstructured) (due time.Time, exceeded 
 		return time.Time{}, false
 	}
 	var written time.Time
-	for _, entry := range mapsAt(deployment.Object, "metadata", "managedFields") {
+	for _, entry := range nested.Maps(deployment.Object, "metadata", "managedFields") {
 		_, ownsSpec, _ := unstructured.NestedFieldNoCopy(entry, "fieldsV1", "f:spec")
 		if at := timeAt(entry, "time"); ownsSpec && at.After(written) {
 			written = at
@@ -97,6 +80,6 @@ func deadlineOf(deployment *unstructured.Unstructured) (due time.Time, exceeded 
 	if written.IsZero() || c.updated.After(written) {
 		return time.Time{}, true
 	}
-	seconds, _ := integer(deployment.Object, "spec", "progressDeadlineSeconds")
+	seconds, _ := nested.Integer(deployment.Object, "spec", "progressDeadlineSeconds")
 	return written.Add(time.Duration(seconds+1) * time.Second), true
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // State is how far an object has come. The values are stable and appear in JSON.
@@ -105,7 +106,7 @@ func notSeen(obj *unstructured.Unstructured) Status {
 
 // isBehind reports whether an object's status describes an older spec.
 func isBehind(obj *unstructured.Unstructured) bool {
-	seen, tracked := integer(obj.Object, "status", "observedGeneration")
+	seen, tracked := nested.Integer(obj.Object, "status", "observedGeneration")
 	if tracked && seen < obj.GetGeneration() {
 		return true
 	}

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
@@ -246,9 +245,7 @@ func (w *waiter) events(ctx context.Context, kind thole.Kind, s scope) iter.Seq2
 		for event, err := range live.Watch(ctx, resource.Metadata(), options...) {
 			whole := live.Event[unstructured.Unstructured]{Type: event.Type, Namespace: event.Namespace, Name: event.Name}
 			if err == nil && event.Object != nil {
-				whole.Object = &unstructured.Unstructured{}
-				whole.Object.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(event.Object)
-				whole.Object.SetGroupVersionKind(kind.GroupVersionKind())
+				whole.Object = owners.FromMetadata(kind.GroupVersionKind(), event.Object)
 			}
 			if !yield(whole, err) {
 				return

@@ -89,7 +89,7 @@ type waiter struct {
 	failed bool
 	// loading counts the first lists and lookups under way.
 	loading int
-	// fault is the last passing error of a watch, until that watch is heard from again.
+	// fault is the last error after which a watch went on, until that watch is heard from again.
 	fault error
 
 	beneath map[string]*beneath // by namespace

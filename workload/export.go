@@ -37,12 +37,14 @@ func Export(ctx context.Context, c *thole.Client, options ExportOptions) ([]*uns
 	if err != nil {
 		return nil, err
 	}
+	// Unless Namespaces are all that was asked for, they are those of the other objects.
+	alone := len(kinds) == 1 && len(options.Only) > 0
 	found := make([][]*unstructured.Unstructured, len(kinds))
 	group, reading := errgroup.WithContext(ctx)
 	group.SetLimit(parallel)
 	for i, kind := range kinds {
 		group.Go(func() (err error) {
-			if kind.GroupVersionKind() == namespaceKind && len(kinds) > 1 {
+			if kind.GroupVersionKind() == namespaceKind && !alone {
 				found[i], err = namespacesOf(reading, c, kind, options.Namespace)
 			} else {
 				found[i], err = listKind(reading, c, kind, options.Options)
@@ -62,21 +64,11 @@ func Export(ctx context.Context, c *thole.Client, options ExportOptions) ([]*uns
 		for _, w := range workloads {
 			objects = append(objects, w.Object)
 		}
-		kind, err := c.ResolveGVK(ctx, namespaceKind)
-		if err != nil {
-			return nil, err
-		}
-		namespaces, err := namespacesOf(ctx, c, kind, options.Namespace)
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, namespaces...)
 	}
 	used := map[string]bool{}
 	for _, obj := range objects {
 		used[obj.GetNamespace()] = true
 	}
-	alone := len(kinds) == 1 && len(options.Only) > 0
 	return Portable(slices.DeleteFunc(objects, func(obj *unstructured.Unstructured) bool {
 		if obj.GroupVersionKind() == namespaceKind {
 			// A selector picks workloads, and their namespaces come with them.
@@ -94,6 +86,9 @@ func namedKinds(ctx context.Context, c *thole.Client, options ExportOptions) ([]
 		}
 	}
 	names := options.Only
+	if len(names) == 0 {
+		names = []string{"namespaces"}
+	}
 	if options.Secrets {
 		names = append(slices.Clip(names), "secrets")
 	}

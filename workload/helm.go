@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // releaseImages finds the images in a HelmRelease's values, at any depth, in the spellings that charts use:
@@ -18,8 +20,7 @@ import (
 //
 // under the key "image" or one that ends in "Image". A tag without a repository names no image.
 func releaseImages(release *unstructured.Unstructured) []Container {
-	values, _, _ := unstructured.NestedFieldNoCopy(release.Object, "spec", "values")
-	return imagesIn(values, "")
+	return imagesIn(nested.Map(release.Object, "spec", "values"), "")
 }
 
 func imagesIn(value any, path string) []Container {

@@ -144,12 +144,9 @@ func listKind(ctx context.Context, c *thole.Client, kind thole.Kind, options Opt
 	if options.Namespace != "" {
 		r = r.In(options.Namespace)
 	}
-	var objects []*unstructured.Unstructured
-	for obj, err := range r.All(ctx, thole.Labels(options.Labels)) {
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, obj)
+	list, err := r.List(ctx, thole.Labels(options.Labels))
+	if err != nil {
+		return nil, err
 	}
-	return objects, nil
+	return list.Items, nil
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
@@ -61,16 +62,13 @@ func stripped(original *unstructured.Unstructured) *unstructured.Unstructured {
 			delete(obj.Object, "data")
 		}
 	case builtin.StatefulSet:
-		for _, claim := range mapsAt(spec, "volumeClaimTemplates") {
+		for _, claim := range nested.Maps(spec, "volumeClaimTemplates") {
 			delete(claim, "status")
 			dropEmptyMetadata(claim)
 		}
 	}
 	for _, path := range [][]string{{"template"}, {"jobTemplate"}, {"jobTemplate", "spec", "template"}} {
-		if value, _, _ := unstructured.NestedFieldNoCopy(spec, path...); value != nil {
-			template, _ := value.(map[string]any)
-			dropEmptyMetadata(template)
-		}
+		dropEmptyMetadata(nested.Map(spec, path...))
 	}
 
 	if len(labels) > 0 {
@@ -122,7 +120,7 @@ func stripService(spec map[string]any, chosen choices) {
 		delete(spec, "clusterIP")
 	}
 	chosen.keepOnly(spec, "clusterIPs", "ipFamilies", "ipFamilyPolicy", "healthCheckNodePort")
-	for _, port := range mapsAt(spec, "ports") {
+	for _, port := range nested.Maps(spec, "ports") {
 		key := fmt.Sprintf(`k:{"port":%v,"protocol":%q}`, port["port"], port["protocol"])
 		if !chosen.has("f:spec", "f:ports", key, "f:nodePort") {
 			delete(port, "nodePort")
@@ -146,7 +144,7 @@ func stripPod(spec map[string]any, chosen choices) {
 		}
 	}
 	dropToken(spec, "volumes")
-	for _, container := range slices.Concat(mapsAt(spec, "initContainers"), mapsAt(spec, "containers")) {
+	for _, container := range slices.Concat(nested.Maps(spec, "initContainers"), nested.Maps(spec, "containers")) {
 		dropToken(container, "volumeMounts")
 	}
 }

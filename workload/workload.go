@@ -12,6 +12,8 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/internal/wire/owners"
 	"github.com/thole-dev/thole/status"
 )
 
@@ -110,49 +112,19 @@ func Explain(ctx context.Context, c *thole.Client, workloads []Workload) {
 func podContainers(obj *unstructured.Unstructured, kind schema.GroupKind) []Container {
 	var containers []Container
 	for _, list := range []string{"initContainers", "containers"} {
-		for _, fields := range mapsAt(obj.Object, builtin.PodSpec(kind, list)...) {
-			name, _ := fields["name"].(string)
-			image, _ := fields["image"].(string)
-			containers = append(containers, Container{Name: name, Image: image, Init: list == "initContainers"})
+		for _, fields := range nested.Maps(obj.Object, builtin.PodSpec(kind, list)...) {
+			containers = append(containers, Container{Name: nested.Text(fields, "name"), Image: nested.Text(fields, "image"), Init: list == "initContainers"})
 		}
 	}
 	return containers
 }
 
-// mapsAt returns the items of a list of maps, not copies of them.
-func mapsAt(fields map[string]any, path ...string) []map[string]any {
-	value, _, _ := unstructured.NestedFieldNoCopy(fields, path...)
-	list, _ := value.([]any)
-	var items []map[string]any
-	for _, item := range list {
-		if item, ok := item.(map[string]any); ok {
-			items = append(items, item)
-		}
-	}
-	return items
-}
-
 func rolloutOf(obj *unstructured.Unstructured) *Rollout {
-	count := func(field string) int64 {
-		n, _, _ := unstructured.NestedInt64(obj.Object, "status", field)
-		return n
-	}
-	if obj.GetKind() == builtin.DaemonSet.Kind {
-		updated := count("updatedNumberScheduled")
-		return &Rollout{
-			Desired: count("desiredNumberScheduled"), Updated: updated, Ready: count("numberReady"),
-			Available: count("numberAvailable"), Outdated: max(count("currentNumberScheduled")-updated, 0),
-		}
-	}
-	desired, scales, _ := unstructured.NestedInt64(obj.Object, "spec", "replicas")
-	if !scales {
+	n, counted := owners.CountPods(obj)
+	if !counted {
 		return nil
 	}
-	updated := count("updatedReplicas")
-	return &Rollout{
-		Desired: desired, Updated: updated, Ready: count("readyReplicas"),
-		Available: count("availableReplicas"), Outdated: max(count("replicas")-updated, 0),
-	}
+	return &Rollout{Desired: n.Wanted, Updated: n.Updated, Ready: n.Ready, Available: n.Available, Outdated: max(n.Total-n.Updated, 0)}
 }
 
 func isAddon(obj *unstructured.Unstructured) bool {

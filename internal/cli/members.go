@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
@@ -24,10 +23,7 @@ func setMembers(ctx context.Context, c *thole.Client, name string) ([]*unstructu
 	}
 	known := make([]*unstructured.Unstructured, len(members))
 	for i, member := range members {
-		known[i] = &unstructured.Unstructured{}
-		if known[i].Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(member); err != nil {
-			return nil, err
-		}
+		known[i] = owners.FromMetadata(member.GroupVersionKind(), member)
 	}
 	whole, err := owners.Fetch(ctx, c, known)
 	return slices.DeleteFunc(whole, func(obj *unstructured.Unstructured) bool { return obj == nil }), err

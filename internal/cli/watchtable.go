@@ -102,9 +102,9 @@ type tableSink struct {
 	end         func(error)
 }
 
-func (s *tableSink) Columns(definitions []byte) {
+func (s *tableSink) Columns(data []byte) {
 	var columns []metav1.TableColumnDefinition
-	if err := kjson.Unmarshal(definitions, &columns); err != nil {
+	if err := kjson.Unmarshal(data, &columns); err != nil {
 		s.faults.note(fmt.Errorf("the columns for %s: %w", s.section.kind.Plural, err))
 		return
 	}

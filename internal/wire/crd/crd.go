@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole/internal/wire/discovery"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // Version is one version that a CRD serves.
@@ -29,42 +29,34 @@ type Column struct{ Name, Path string }
 
 // Defines returns the kind that a CRD defines.
 func Defines(crd map[string]any) schema.GroupKind {
-	return schema.GroupKind{Group: at[string](crd, "spec", "group"), Kind: at[string](crd, "spec", "names", "kind")}
+	return schema.GroupKind{Group: nested.Text(crd, "spec", "group"), Kind: nested.Text(crd, "spec", "names", "kind")}
 }
 
 // Served returns the versions that a CRD serves, in its order.
 func Served(crd map[string]any) []Version {
 	var served []Version
 	defined := Defines(crd)
-	for _, item := range at[[]any](crd, "spec", "versions") {
-		version, _ := item.(map[string]any)
-		if !at[bool](version, "served") {
+	for _, version := range nested.Maps(crd, "spec", "versions") {
+		if !nested.At[bool](version, "served") {
 			continue
 		}
-		v := Version{Schema: at[map[string]any](version, "schema", "openAPIV3Schema"), Kind: discovery.Kind{
-			Group: defined.Group, Version: at[string](version, "name"), Kind: defined.Kind,
-			Plural: at[string](crd, "spec", "names", "plural"), Namespaced: at[string](crd, "spec", "scope") == "Namespaced",
+		v := Version{Schema: nested.Map(version, "schema", "openAPIV3Schema"), Kind: discovery.Kind{
+			Group: defined.Group, Version: nested.Text(version, "name"), Kind: defined.Kind,
+			Plural: nested.Text(crd, "spec", "names", "plural"), Namespaced: nested.Text(crd, "spec", "scope") == "Namespaced",
 		}}
-		for name, settings := range at[map[string]any](version, "subresources") {
+		for name, settings := range nested.Map(version, "subresources") {
 			if settings != nil {
 				v.Kind.Subresources = append(v.Kind.Subresources, name)
 			}
 		}
 		slices.Sort(v.Kind.Subresources)
-		if path := at[string](version, "subresources", "scale", "specReplicasPath"); path != "" {
+		if path := nested.Text(version, "subresources", "scale", "specReplicasPath"); path != "" {
 			v.Replicas = strings.Split(strings.TrimPrefix(path, "."), ".")
 		}
-		for _, item := range at[[]any](version, "additionalPrinterColumns") {
-			column, _ := item.(map[string]any)
-			v.Columns = append(v.Columns, Column{at[string](column, "name"), at[string](column, "jsonPath")})
+		for _, column := range nested.Maps(version, "additionalPrinterColumns") {
+			v.Columns = append(v.Columns, Column{nested.Text(column, "name"), nested.Text(column, "jsonPath")})
 		}
 		served = append(served, v)
 	}
 	return served
-}
-
-func at[T any](fields map[string]any, path ...string) T {
-	value, _, _ := unstructured.NestedFieldNoCopy(fields, path...)
-	typed, _ := value.(T)
-	return typed
 }

@@ -6,8 +6,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
@@ -89,4 +91,12 @@ func SharedLabels(objects []*unstructured.Unstructured) labels.Set {
 		maps.DeleteFunc(shared, func(key, value string) bool { return !own.Has(key) || own[key] != value })
 	}
 	return shared
+}
+
+// FromMetadata returns an object of the kind that has nothing but this metadata.
+func FromMetadata(kind schema.GroupVersionKind, meta *metav1.PartialObjectMetadata) *unstructured.Unstructured {
+	fields, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(meta) // Every value of the type converts.
+	obj := &unstructured.Unstructured{Object: fields}
+	obj.SetGroupVersionKind(kind)
+	return obj
 }

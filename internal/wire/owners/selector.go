@@ -1,4 +1,4 @@
-// Package owners finds what an object owns, and the pods that it selects.
+// Package owners finds what an object owns, and the pods that it selects and counts.
 package owners
 
 import (
@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // ErrNoSelector is wrapped by the error for an object that selects no pods.
@@ -30,11 +32,9 @@ func PodSelector(obj *unstructured.Unstructured) (labels.Selector, error) {
 }
 
 func readSelector(obj *unstructured.Unstructured) (labels.Selector, error) {
-	field, _, _ := unstructured.NestedFieldNoCopy(obj.Object, "spec", "selector")
-	fields, _ := field.(map[string]any)
+	fields := nested.Map(obj.Object, "spec", "selector")
 	if len(fields) == 0 {
-		text, _, _ := unstructured.NestedString(obj.Object, "status", "selector")
-		return labels.Parse(text)
+		return labels.Parse(nested.Text(obj.Object, "status", "selector"))
 	}
 	if set, _, err := unstructured.NestedStringMap(obj.Object, "spec", "selector"); err == nil {
 		return labels.ValidatedSelectorFromSet(set)

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
@@ -101,12 +100,7 @@ func scan(ctx context.Context, c *thole.Client, kinds []thole.Kind, roots []*uns
 				continue
 			}
 			meta.ManagedFields, meta.Annotations = nil, nil
-			fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(meta)
-			if err != nil {
-				return err
-			}
-			obj := &unstructured.Unstructured{Object: fields}
-			obj.SetGroupVersionKind(kind.GroupVersionKind())
+			obj := FromMetadata(kind.GroupVersionKind(), meta)
 			mu.Lock()
 			for _, owner := range meta.OwnerReferences {
 				owned[owner.UID] = append(owned[owner.UID], obj)
