@@ -39,8 +39,8 @@ func (m *Monitor) Registry() *prometheus.Registry {
 
 // Handler serves three paths, without authentication:
 //
-//   - /healthz fails once a controller has ended with an error, and while a call has run for
-//     more than twice [Options.Timeout];
+//   - /healthz fails once a controller has lost its Lease or ended with an error, and while a
+//     call has run for more than twice [Options.Timeout];
 //   - /readyz succeeds while controllers run, none has failed and all their queries are current,
 //     also on a replica that is not leading;
 //   - /metrics has the metrics of the queues, the calls and the Lease under controller-runtime's

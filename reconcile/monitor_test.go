@@ -84,21 +84,29 @@ func TestProbesFollowTheQueriesAndTheLease(t *testing.T) {
 	refusal := p.proxy.Inject(faultproxy.Refuse(http.StatusForbidden, 0), faultproxy.Resource("secrets"))
 	children := live.Track(p.view, thole.For[corev1.Secret](p.c))
 	options := reconcile.Options{Monitor: monitor, Election: p.election(), Triggers: []reconcile.Trigger{reconcile.Owned(children)}}
-	result := p.run(t.Context(), options, panics)
+	p.create("a")
+	stubborn, relent := context.WithCancel(t.Context())
+	defer relent()
+	result := p.run(t.Context(), options, func(context.Context, request) (reconcile.Result, error) {
+		<-stubborn.Done()
+		return reconcile.Result{}, nil
+	})
 	answers(t, monitor, "/readyz", http.StatusServiceUnavailable, "configmap: a query is forbidden")
 	refusal.Remove()
 	answers(t, monitor, "/readyz", http.StatusOK, "ok")
 	answers(t, monitor, "/metrics", http.StatusOK, `leader_election_master_status{name="lead"} 0`)
 	resign()
-	answers(t, monitor, "/metrics", http.StatusOK, `leader_election_master_status{name="lead"} 1`)
+	answers(t, monitor, "/metrics", http.StatusOK, `leader_election_master_status{name="lead"} 1`, `active_workers{controller="configmap"} 1`)
 	testkit.Check(t, monitor.Healthy())
 
 	p.proxy.Inject(faultproxy.Refuse(http.StatusInternalServerError, 0), faultproxy.Resource("leases"))
+	answers(t, monitor, "/healthz", http.StatusServiceUnavailable, "leadership lost")
+	relent()
 	testkit.Equal(t, "lost", errors.Is(receive(t, result), reconcile.ErrLeadershipLost), true)
 	answers(t, monitor, "/metrics", http.StatusOK, `leader_election_master_status{name="lead"} 0`)
 	answers(t, monitor, "/healthz", http.StatusServiceUnavailable, "ended with an error")
 
 	p.proxy.Heal()
-	p.run(t.Context(), options, panics)
+	p.run(t.Context(), options, tell(make(chan string, 100)))
 	answers(t, monitor, "/healthz", http.StatusOK, "ok")
 }

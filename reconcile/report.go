@@ -82,6 +82,9 @@ func (r *runner[T]) ready() error {
 func (r *runner[T]) healthy() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.leaseLost {
+		return ErrLeadershipLost // A call that ignores its context is now working beside the next leader.
+	}
 	for _, started := range r.started {
 		if r.Timeout > 0 && time.Since(started)/2 > r.Timeout {
 			return errors.New("a call has run for more than twice its timeout")

@@ -31,6 +31,7 @@ type runner[T any] struct {
 
 	mu            sync.Mutex
 	started       map[Key]time.Time // the calls in progress
+	leaseLost     bool
 	reportedState live.State
 	reportedAt    time.Time
 }
@@ -71,6 +72,11 @@ func (r *runner[T]) run(ctx context.Context) error {
 		return r.lead(ctx)
 	}
 	return r.Election.lead(ctx, cmp.Or(r.Election.Monitor, r.Monitor), r.OnError, func(ctx context.Context) error {
+		defer context.AfterFunc(ctx, func() {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.leaseLost = errors.Is(context.Cause(ctx), ErrLeadershipLost)
+		})()
 		if err := r.view.Refresh(ctx); err != nil && ctx.Err() == nil {
 			return err
 		}
