@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
@@ -42,21 +43,21 @@ func TestTheAllowListStopsEveryVerb(t *testing.T) {
 		errOf(roles.Create(ctx, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "a"}})),
 		errOf(thole.Subresource[ownPod](thole.For[corev1.Node](c), "proxy/pods").Get(ctx, "a")),
 	} {
-		equal(t, fmt.Sprintf("call %d (%v) is refused", i, err), is(thole.ErrNotAllowed)(err), true)
+		testkit.Equal(t, fmt.Sprintf("call %d (%v) is refused", i, err), is(thole.ErrNotAllowed)(err), true)
 	}
-	equal(t, "requests for objects", p.Count(func(r faultproxy.Request) bool { return r.Verb != "" }), 0)
+	testkit.Equal(t, "requests for objects", p.Count(func(r faultproxy.Request) bool { return r.Verb != "" }), 0)
 
-	must(thole.For[corev1.ConfigMap](c).Create(ctx, configMap("a")))
-	must(roles.Get(ctx, "view"))
-	equal(t, "a review is answered", whoAmI(c) != "", true)
+	testkit.Must(thole.For[corev1.ConfigMap](c).Create(ctx, configMap("a")))
+	testkit.Must(roles.Get(ctx, "view"))
+	testkit.Equal(t, "a review is answered", whoAmI(c) != "", true)
 }
 
 func TestClusterWritesCanBeAllowedButNotToOtherNamespaces(t *testing.T) {
 	t.Parallel()
 	c, _ := proxied(t, thole.Config{AllowNamespaces: []string{sandboxtest.Namespace(t)}, AllowClusterWrites: true})
-	must(thole.For[rbacv1.ClusterRole](c).Create(ctx, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: c.Namespace()}}))
+	testkit.Must(thole.For[rbacv1.ClusterRole](c).Create(ctx, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: c.Namespace()}}))
 	namespaces := thole.For[corev1.Namespace](c)
-	check(t, namespaces.Delete(ctx, c.Namespace(), thole.DryRun()))
+	testkit.Check(t, namespaces.Delete(ctx, c.Namespace(), thole.DryRun()))
 	failsWith(t, namespaces.Delete(ctx, "kube-node-lease"), is(thole.ErrNotAllowed))
 }
 
@@ -65,7 +66,7 @@ func TestAllNamespacesMeansTheAllowedOnes(t *testing.T) {
 	admin := sandboxtest.Client(t)
 	first, second, forbidden, outside := admin.Namespace(), newNamespace(admin), newNamespace(admin), newNamespace(admin)
 	for _, namespace := range []string{first, second, forbidden, outside} {
-		must(thole.For[corev1.ConfigMap](admin).In(namespace).Create(ctx, configMap("a")))
+		testkit.Must(thole.For[corev1.ConfigMap](admin).In(namespace).Create(ctx, configMap("a")))
 	}
 	for skipped, config := range map[string]thole.Config{
 		forbidden: {REST: limitedTo(t, first, second, outside), AllowNamespaces: []string{first, forbidden, second}},
@@ -73,15 +74,15 @@ func TestAllNamespacesMeansTheAllowedOnes(t *testing.T) {
 	} {
 		var got warnings
 		config.Warn = got.add
-		maps := thole.For[corev1.ConfigMap](must(thole.Connect(config))).AllNamespaces()
+		maps := thole.For[corev1.ConfigMap](testkit.Must(thole.Connect(config))).AllNamespaces()
 		var found []string
 		for cm, err := range maps.All(ctx) {
-			found = append(found, must(cm, err).Namespace)
+			found = append(found, testkit.Must(cm, err).Namespace)
 		}
-		equal(t, "namespaces", strings.Join(found, " "), second+" "+first)
-		list := must(maps.List(ctx))
-		equal(t, "items", len(list.Items), 2)
-		equal(t, "marked as incomplete", len(list.Skipped) == 1, skipped == forbidden)
+		testkit.Equal(t, "namespaces", strings.Join(found, " "), second+" "+first)
+		list := testkit.Must(maps.List(ctx))
+		testkit.Equal(t, "items", len(list.Items), 2)
+		testkit.Equal(t, "marked as incomplete", len(list.Skipped) == 1, skipped == forbidden)
 		if len(got.all) != 1 || !strings.Contains(got.all[0].Text, skipped) {
 			t.Errorf("got the warnings %v, want one of %s", got.all, skipped)
 		}

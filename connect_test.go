@@ -24,6 +24,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
@@ -33,7 +34,7 @@ func is(target error) func(error) bool { return func(err error) bool { return er
 func writeFile(t *testing.T, content string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
-	check(t, os.WriteFile(path, []byte(content), 0o600))
+	testkit.Check(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
@@ -46,8 +47,8 @@ func TestKubeconfigsAreMergedAsKubectlDoes(t *testing.T) {
 		"a https://127.0.0.1:1 default": {Context: "a"},
 		"b https://127.0.0.1:2 other":   {Namespace: "other"},
 	} {
-		c := must(thole.Connect(config))
-		equal(t, "context, server and namespace", c.Context()+" "+c.Server()+" "+c.Namespace(), want)
+		c := testkit.Must(thole.Connect(config))
+		testkit.Equal(t, "context, server and namespace", c.Context()+" "+c.Server()+" "+c.Namespace(), want)
 	}
 	_, err := thole.Connect(thole.Config{Context: "typo"})
 	failsWith(t, err, func(err error) bool {
@@ -65,13 +66,13 @@ func TestMissingConfiguration(t *testing.T) {
 			return errors.Is(err, thole.ErrNoConfig) && strings.Contains(err.Error(), absent)
 		})
 	}
-	equal(t, "in a cluster", thole.InCluster(), false)
+	testkit.Equal(t, "in a cluster", thole.InCluster(), false)
 }
 
 func TestPingTellsFailuresApart(t *testing.T) {
 	t.Parallel()
-	listener := must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))
-	check(t, listener.Close())
+	listener := testkit.Must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))
+	testkit.Check(t, listener.Close())
 	classes := []error{thole.ErrUnreachable, thole.ErrTLS, thole.ErrUnauthorized}
 	for name, c := range map[string]struct {
 		spoil func(*rest.Config)
@@ -87,9 +88,9 @@ func TestPingTellsFailuresApart(t *testing.T) {
 	} {
 		config := sandboxtest.RESTConfig(t)
 		c.spoil(config)
-		err := must(thole.Connect(thole.Config{REST: config})).Ping(ctx)
+		err := testkit.Must(thole.Connect(thole.Config{REST: config})).Ping(ctx)
 		for _, class := range classes {
-			equal(t, fmt.Sprintf("%s: %v is %v", name, err, class), errors.Is(err, class), errors.Is(class, c.want))
+			testkit.Equal(t, fmt.Sprintf("%s: %v is %v", name, err, class), errors.Is(err, class), errors.Is(class, c.want))
 		}
 		if (err == nil) != (c.want == nil) || err != nil && !strings.Contains(err.Error(), config.Host) {
 			t.Errorf("%s: got %v, which should name %s", name, err, config.Host)
@@ -103,11 +104,11 @@ func plugin(command string, args ...string) *clientcmdapi.ExecConfig {
 
 func accountToken(c *thole.Client) string {
 	request := &authenticationv1.TokenRequest{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
-	return must(thole.Subresource[authenticationv1.TokenRequest](thole.For[corev1.ServiceAccount](c), "token").Create(ctx, request)).Status.Token
+	return testkit.Must(thole.Subresource[authenticationv1.TokenRequest](thole.For[corev1.ServiceAccount](c), "token").Create(ctx, request)).Status.Token
 }
 
 func whoAmI(c *thole.Client) string {
-	return must(thole.For[authenticationv1.SelfSubjectReview](c).Create(ctx, &authenticationv1.SelfSubjectReview{})).Status.UserInfo.Username
+	return testkit.Must(thole.For[authenticationv1.SelfSubjectReview](c).Create(ctx, &authenticationv1.SelfSubjectReview{})).Status.UserInfo.Username
 }
 
 func TestRotatedCredentialsAreUsedAtOnce(t *testing.T) {
@@ -126,10 +127,10 @@ func TestRotatedCredentialsAreUsedAtOnce(t *testing.T) {
 		file := writeFile(t, fmt.Sprintf(source.format, "revoked"))
 		config := rest.AnonymousClientConfig(sandboxtest.RESTConfig(t))
 		source.use(config, file)
-		c := must(thole.Connect(thole.Config{REST: config}))
+		c := testkit.Must(thole.Connect(thole.Config{REST: config}))
 		failsWith(t, c.Ping(ctx), is(thole.ErrUnauthorized))
-		check(t, os.WriteFile(file, fmt.Appendf(nil, source.format, accountToken(admin)), 0o600))
-		equal(t, name, whoAmI(c), "system:serviceaccount:"+admin.Namespace()+":default")
+		testkit.Check(t, os.WriteFile(file, fmt.Appendf(nil, source.format, accountToken(admin)), 0o600))
+		testkit.Equal(t, name, whoAmI(c), "system:serviceaccount:"+admin.Namespace()+":default")
 	}
 }
 
@@ -137,32 +138,32 @@ func TestOIDCProviderSendsItsToken(t *testing.T) {
 	t.Parallel()
 	admin := sandboxtest.Client(t)
 	path := sandboxtest.Kubeconfig(t)
-	config := must(clientcmd.LoadFromFile(path))
+	config := testkit.Must(clientcmd.LoadFromFile(path))
 	// An account's token is a JWT that has not expired, so the issuer is never asked.
 	config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo] = &clientcmdapi.AuthInfo{AuthProvider: &clientcmdapi.AuthProviderConfig{
 		Name: "oidc", Config: map[string]string{"idp-issuer-url": "https://127.0.0.1:1", "client-id": "thole", "id-token": accountToken(admin)},
 	}}
-	check(t, clientcmd.WriteToFile(*config, path))
-	equal(t, "user", whoAmI(must(thole.Connect(thole.Config{Kubeconfig: path}))), "system:serviceaccount:"+admin.Namespace()+":default")
+	testkit.Check(t, clientcmd.WriteToFile(*config, path))
+	testkit.Equal(t, "user", whoAmI(testkit.Must(thole.Connect(thole.Config{Kubeconfig: path}))), "system:serviceaccount:"+admin.Namespace()+":default")
 }
 
 func TestConnectSendsNothing(t *testing.T) {
 	t.Parallel()
 	c, p := proxied(t, thole.Config{})
 	thole.For[corev1.Pod](c).In("a").Status()
-	equal(t, "requests", p.Count(), 0)
+	testkit.Equal(t, "requests", p.Count(), 0)
 }
 
 func TestVersionAndSchemas(t *testing.T) {
 	t.Parallel()
 	c := sandboxtest.Client(t)
-	equal(t, "major version", must(c.Version(ctx)).Major, "1")
+	testkit.Equal(t, "major version", testkit.Must(c.Version(ctx)).Major, "1")
 	for want, document := range map[string][]byte{
-		`"swagger":"2.0"`:               must(c.OpenAPIV2(ctx)),
-		"io.k8s.api.core.v1.Pod":        must(c.OpenAPIV3(ctx, schema.GroupVersion{Version: "v1"})),
-		"io.k8s.api.apps.v1.Deployment": must(c.OpenAPIV3(ctx, schema.GroupVersion{Group: "apps", Version: "v1"})),
+		`"swagger":"2.0"`:               testkit.Must(c.OpenAPIV2(ctx)),
+		"io.k8s.api.core.v1.Pod":        testkit.Must(c.OpenAPIV3(ctx, schema.GroupVersion{Version: "v1"})),
+		"io.k8s.api.apps.v1.Deployment": testkit.Must(c.OpenAPIV3(ctx, schema.GroupVersion{Group: "apps", Version: "v1"})),
 	} {
-		equal(t, want, strings.Contains(string(document), want), true)
+		testkit.Equal(t, want, strings.Contains(string(document), want), true)
 	}
 }
 
@@ -182,8 +183,8 @@ func TestTheServersWarningsReachTheCaller(t *testing.T) {
 	t.Parallel()
 	var got warnings
 	c, _ := proxied(t, thole.Config{Warn: got.add})
-	must(thole.ForKind[ownPod](c, "widgets.v1beta1.test.thole.dev").Create(ctx, &ownPod{metav1.ObjectMeta{Name: "old"}}))
-	equal(t, "warnings", fmt.Sprint(got.all), fmt.Sprint([]thole.Warning{{Text: "widgets v1beta1 is going away", Kind: "Widget", Namespace: c.Namespace(), Name: "old"}}))
+	testkit.Must(thole.ForKind[ownPod](c, "widgets.v1beta1.test.thole.dev").Create(ctx, &ownPod{metav1.ObjectMeta{Name: "old"}}))
+	testkit.Equal(t, "warnings", fmt.Sprint(got.all), fmt.Sprint([]thole.Warning{{Text: "widgets v1beta1 is going away", Kind: "Widget", Namespace: c.Namespace(), Name: "old"}}))
 }
 
 func TestRequestsAreTraced(t *testing.T) {
@@ -191,22 +192,22 @@ func TestRequestsAreTraced(t *testing.T) {
 	recorder := tracetest.NewSpanRecorder()
 	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder))
 	c, p := proxied(t, thole.Config{TracerProvider: provider})
-	check(t, c.ReloadKinds(ctx))
+	testkit.Check(t, c.ReloadKinds(ctx))
 	traced, parent := provider.Tracer("test").Start(ctx, "parent")
 	_, err := thole.For[corev1.Secret](c).Apply(traced, map[string]any{"metadata": map[string]any{"name": "a"}, "data": map[string]any{"pin": 90817263}})
 	failsWith(t, err, func(err error) bool { return err != nil })
 
 	span := recorder.Ended()[len(recorder.Ended())-1]
-	equal(t, "name", span.Name(), "apply secrets")
-	equal(t, "parent", span.Parent().SpanID(), parent.SpanContext().SpanID())
-	equal(t, "the value is in the span", strings.Contains(fmt.Sprint(span.Attributes(), span.Status(), span.Events()), "90817263"), false)
-	equal(t, "the trace reaches the server", strings.Contains(p.Requests(faultproxy.Writes)[0].Header.Get("Traceparent"), parent.SpanContext().TraceID().String()), true)
+	testkit.Equal(t, "name", span.Name(), "apply secrets")
+	testkit.Equal(t, "parent", span.Parent().SpanID(), parent.SpanContext().SpanID())
+	testkit.Equal(t, "the value is in the span", strings.Contains(fmt.Sprint(span.Attributes(), span.Status(), span.Events()), "90817263"), false)
+	testkit.Equal(t, "the trace reaches the server", strings.Contains(p.Requests(faultproxy.Writes)[0].Header.Get("Traceparent"), parent.SpanContext().TraceID().String()), true)
 }
 
 func TestErrorsAndWarningsHoldNoSecretValue(t *testing.T) {
 	t.Parallel()
 	secrets := thole.For[corev1.Secret](sandboxtest.Client(t))
-	must(secrets.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "db"}, StringData: map[string]string{"old": "stored-s3cret"}}))
+	testkit.Must(secrets.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "db"}, StringData: map[string]string{"old": "stored-s3cret"}}))
 	errOf := func(_ any, err error) error { return err }
 	for _, err := range []error{
 		errOf(secrets.Apply(ctx, map[string]any{"metadata": map[string]any{"name": "db"}, "stringData": map[string]any{"pin": 90817263}})),
@@ -218,7 +219,7 @@ func TestErrorsAndWarningsHoldNoSecretValue(t *testing.T) {
 			t.Fatal("a bad Secret was accepted")
 		}
 		for _, value := range []string{"90817263", "s3cret", base64.StdEncoding.EncodeToString([]byte("stored-s3cret"))} {
-			equal(t, value+" in "+err.Error(), strings.Contains(err.Error(), value), false)
+			testkit.Equal(t, value+" in "+err.Error(), strings.Contains(err.Error(), value), false)
 		}
 	}
 }
@@ -229,10 +230,10 @@ func TestAStalledRequestEnds(t *testing.T) {
 	p.Inject(faultproxy.Stall())
 	config := p.RESTConfig()
 	config.Timeout = 300 * time.Millisecond
-	failsWith(t, must(thole.Connect(thole.Config{REST: config})).Ping(ctx), is(thole.ErrUnreachable))
+	failsWith(t, testkit.Must(thole.Connect(thole.Config{REST: config})).Ping(ctx), is(thole.ErrUnreachable))
 
 	short, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancel()
-	_, err := thole.For[corev1.Pod](must(thole.Connect(thole.Config{REST: p.RESTConfig()}))).Get(short, "a")
+	_, err := thole.For[corev1.Pod](testkit.Must(thole.Connect(thole.Config{REST: p.RESTConfig()}))).Get(short, "a")
 	failsWith(t, err, is(context.DeadlineExceeded))
 }

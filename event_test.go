@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
@@ -27,7 +28,7 @@ func about(c *thole.Client, name, message string) thole.Event {
 }
 
 func storedEvents(t *testing.T) []*corev1.Event {
-	return must(thole.For[corev1.Event](sandboxtest.Client(t)).List(ctx)).Items
+	return testkit.Must(thole.For[corev1.Event](sandboxtest.Client(t)).List(ctx)).Items
 }
 
 func TestRepeatedEventsAreCountedAcrossProcesses(t *testing.T) {
@@ -37,11 +38,11 @@ func TestRepeatedEventsAreCountedAcrossProcesses(t *testing.T) {
 		clients[i], _ = recording(t)
 	}
 	event := about(clients[0], "", strings.Repeat("é", 600)+"!")
-	event.Warning, event.Object = true, must(thole.ReferenceTo(must(thole.For[corev1.ConfigMap](sandboxtest.Client(t)).Create(ctx, configMap("a")))))
+	event.Warning, event.Object = true, testkit.Must(thole.ReferenceTo(testkit.Must(thole.For[corev1.ConfigMap](sandboxtest.Client(t)).Create(ctx, configMap("a")))))
 	together(len(clients), func(i int) {
 		for range 2 {
-			must(0, clients[i].RecordEvent(ctx, event))
-			must(0, clients[i].FlushEvents(ctx))
+			testkit.Must(0, clients[i].RecordEvent(ctx, event))
+			testkit.Must(0, clients[i].FlushEvents(ctx))
 		}
 	})
 	events := storedEvents(t)
@@ -49,10 +50,10 @@ func TestRepeatedEventsAreCountedAcrossProcesses(t *testing.T) {
 		t.Fatalf("got %+v", events)
 	}
 
-	check(t, thole.For[corev1.Event](sandboxtest.Client(t)).Delete(ctx, events[0].Name))
-	check(t, clients[0].RecordEvent(ctx, event))
-	check(t, clients[0].FlushEvents(ctx))
-	equal(t, "the count after the Event has expired", storedEvents(t)[0].Count, 1)
+	testkit.Check(t, thole.For[corev1.Event](sandboxtest.Client(t)).Delete(ctx, events[0].Name))
+	testkit.Check(t, clients[0].RecordEvent(ctx, event))
+	testkit.Check(t, clients[0].FlushEvents(ctx))
+	testkit.Equal(t, "the count after the Event has expired", storedEvents(t)[0].Count, 1)
 }
 
 func TestRecordingDoesNotWaitAndFoldsRepeats(t *testing.T) {
@@ -62,56 +63,56 @@ func TestRecordingDoesNotWaitAndFoldsRepeats(t *testing.T) {
 	p.Inject(faultproxy.Before(func(faultproxy.Request) { <-release }))
 	call, end := context.WithCancel(ctx)
 	for range 100 {
-		check(t, c.RecordEvent(call, about(c, "a", "the same")))
+		testkit.Check(t, c.RecordEvent(call, about(c, "a", "the same")))
 	}
 	end()
 	failsWith(t, c.FlushEvents(call), is(context.Canceled))
 	close(release)
-	check(t, c.FlushEvents(ctx))
-	equal(t, "count", storedEvents(t)[0].Count, 100)
-	equal(t, fmt.Sprint("at most two of ", p.Requests()), p.Count() <= 2, true)
+	testkit.Check(t, c.FlushEvents(ctx))
+	testkit.Equal(t, "count", storedEvents(t)[0].Count, 100)
+	testkit.Equal(t, fmt.Sprint("at most two of ", p.Requests()), p.Count() <= 2, true)
 }
 
 func TestEventsAreCombinedAndLimitedPerObject(t *testing.T) {
 	t.Parallel()
 	c, p := recording(t)
 	for i := range 100 {
-		check(t, c.RecordEvent(ctx, about(c, "a", fmt.Sprint("try ", i))))
-		check(t, c.FlushEvents(ctx))
+		testkit.Check(t, c.RecordEvent(ctx, about(c, "a", fmt.Sprint("try ", i))))
+		testkit.Check(t, c.FlushEvents(ctx))
 	}
-	equal(t, "requests", p.Count(), 25)
+	testkit.Equal(t, "requests", p.Count(), 25)
 	counts := map[string]int32{}
 	for _, event := range storedEvents(t) {
 		counts[event.Message] = event.Count
 	}
-	equal(t, "Events", len(counts), 10)
-	equal(t, "the combined one", counts["(combined from similar events): try 24"], 16)
+	testkit.Equal(t, "Events", len(counts), 10)
+	testkit.Equal(t, "the combined one", counts["(combined from similar events): try 24"], 16)
 
 	warning := about(c, "a", "trouble")
 	warning.Warning = true
-	check(t, c.RecordEvent(ctx, warning))
-	check(t, c.RecordEvent(ctx, about(c, "b", "another object")))
-	check(t, c.FlushEvents(ctx))
-	equal(t, "Events with those that have limits of their own", len(storedEvents(t)), 12)
+	testkit.Check(t, c.RecordEvent(ctx, warning))
+	testkit.Check(t, c.RecordEvent(ctx, about(c, "b", "another object")))
+	testkit.Check(t, c.FlushEvents(ctx))
+	testkit.Equal(t, "Events with those that have limits of their own", len(storedEvents(t)), 12)
 }
 
 func TestAnEventOutlastsAServerError(t *testing.T) {
 	t.Parallel()
 	c, p := recording(t)
 	p.Inject(faultproxy.Refuse(http.StatusInternalServerError, 0), faultproxy.First(2))
-	check(t, c.RecordEvent(ctx, about(c, "a", "once")))
-	check(t, c.FlushEvents(ctx))
-	equal(t, "count", storedEvents(t)[0].Count, 1)
+	testkit.Check(t, c.RecordEvent(ctx, about(c, "a", "once")))
+	testkit.Check(t, c.FlushEvents(ctx))
+	testkit.Equal(t, "count", storedEvents(t)[0].Count, 1)
 }
 
 func TestAnEventThatIsNotStoredIsHeardOf(t *testing.T) {
 	t.Parallel()
 	var log bytes.Buffer
 	c, p := withRights(t, thole.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))})
-	check(t, c.RecordEvent(ctx, about(c, "a", "unwelcome")))
+	testkit.Check(t, c.RecordEvent(ctx, about(c, "a", "unwelcome")))
 	failsWith(t, c.FlushEvents(ctx), apierrors.IsForbidden)
-	equal(t, "forbidden in "+log.String(), strings.Contains(log.String(), "forbidden"), true)
-	check(t, c.FlushEvents(ctx))
+	testkit.Equal(t, "forbidden in "+log.String(), strings.Contains(log.String(), "forbidden"), true)
+	testkit.Check(t, c.FlushEvents(ctx))
 
 	release := make(chan struct{})
 	p.Inject(faultproxy.Before(func(faultproxy.Request) { <-release }))
@@ -121,8 +122,8 @@ func TestAnEventThatIsNotStoredIsHeardOf(t *testing.T) {
 		event.Reason = fmt.Sprint("Reason", i)
 		err = c.RecordEvent(ctx, event)
 	}
-	equal(t, fmt.Sprint("a full queue in ", err), strings.Contains(fmt.Sprint(err), "too many Events"), true)
-	equal(t, "lines about dropping", strings.Count(log.String(), "dropping Events"), 1)
+	testkit.Equal(t, fmt.Sprint("a full queue in ", err), strings.Contains(fmt.Sprint(err), "too many Events"), true)
+	testkit.Equal(t, "lines about dropping", strings.Count(log.String(), "dropping Events"), 1)
 	close(release)
 	failsWith(t, c.FlushEvents(ctx), apierrors.IsForbidden)
 }

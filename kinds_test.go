@@ -19,6 +19,7 @@ import (
 	"k8s.io/cli-runtime/pkg/resource"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/interop"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
@@ -35,10 +36,10 @@ func (k kubectlMapper) ToRESTMapper() (meta.RESTMapper, error) { return k.mapper
 // kubectl resolves its arguments with cli-runtime's builder, which stands in for it here.
 func TestEveryServedNameResolvesAsForKubectl(t *testing.T) {
 	c := sandboxtest.Client(t)
-	must(c.WaitForKind(ctx, schema.GroupVersionKind{Group: "other.thole.dev", Kind: "Widget"}))
-	kubectl := kubectlMapper{interop.RESTClientGetter(c), must(interop.RESTMapper(c))}
+	testkit.Must(c.WaitForKind(ctx, schema.GroupVersionKind{Group: "other.thole.dev", Kind: "Widget"}))
+	kubectl := kubectlMapper{interop.RESTClientGetter(c), testkit.Must(interop.RESTMapper(c))}
 	var names []string
-	for _, k := range must(c.Kinds(ctx)) {
+	for _, k := range testkit.Must(c.Kinds(ctx)) {
 		for _, name := range append([]string{k.Plural, k.Singular, k.Kind}, k.ShortNames...) {
 			first, _, _ := strings.Cut(k.Group, ".")
 			names = append(names, name, strings.ToUpper(name), name+"."+k.Group, name+"."+first, name+"."+k.Version+"."+k.Group)
@@ -55,12 +56,12 @@ func TestEveryServedNameResolvesAsForKubectl(t *testing.T) {
 		if err != nil && name != strings.ToLower(name) {
 			continue // kubectl takes short names in lower case only.
 		}
-		check(t, err)
+		testkit.Check(t, err)
 		want := infos[0].Mapping.GroupVersionKind
 		if parts := strings.Split(name, "."); len(parts) > 2 && slices.Contains(ours.ShortNames, parts[0]) && strings.HasPrefix(parts[1], "v1") {
 			want.Version = parts[1] // After a short name, kubectl ignores the version that was asked for.
 		}
-		equal(t, name, ours.GroupVersionKind(), want)
+		testkit.Equal(t, name, ours.GroupVersionKind(), want)
 		compared++
 	}
 	if compared < 600 {
@@ -86,7 +87,7 @@ func TestANearMissSuggestsTheName(t *testing.T) {
 			t.Errorf("got %v, want %s", err, hint)
 		}
 	}
-	check(t, byGVK("Apps/V1", "deployment"))
+	testkit.Check(t, byGVK("Apps/V1", "deployment"))
 }
 
 func TestPreferredKindsHoldOneVersionEach(t *testing.T) {
@@ -100,8 +101,8 @@ func TestPreferredKindsHoldOneVersionEach(t *testing.T) {
 		}
 		return text
 	}
-	equal(t, "all", versions(c.Kinds(ctx)), "v2 v1 ")
-	equal(t, "preferred", versions(c.PreferredKinds(ctx)), "v2 ")
+	testkit.Equal(t, "all", versions(c.Kinds(ctx)), "v2 v1 ")
+	testkit.Equal(t, "preferred", versions(c.PreferredKinds(ctx)), "v2 ")
 }
 
 func loads(p *faultproxy.Proxy) int {
@@ -111,8 +112,8 @@ func loads(p *faultproxy.Proxy) int {
 func TestMissesShareAReload(t *testing.T) {
 	t.Parallel()
 	c, p := proxied(t, thole.Config{})
-	together(50, func(int) { must(c.Resolve(ctx, "pods")) })
-	equal(t, "requests of the first load", p.Count(), 2)
+	together(50, func(int) { testkit.Must(c.Resolve(ctx, "pods")) })
+	testkit.Equal(t, "requests of the first load", p.Count(), 2)
 
 	p.Forget()
 	p.Inject(faultproxy.Delay(time.Second))
@@ -129,42 +130,38 @@ func TestKindsOnDiskAndByAge(t *testing.T) {
 	t.Parallel()
 	p := faultproxy.Start(t, sandboxtest.RESTConfig(t))
 	config := thole.Config{REST: p.RESTConfig(), CacheDir: t.TempDir()}
-	resolve := func(config thole.Config) { must(must(thole.Connect(config)).Resolve(ctx, "pods")) }
+	resolve := func(config thole.Config) { testkit.Must(testkit.Must(thole.Connect(config)).Resolve(ctx, "pods")) }
 	resolve(config)
 	resolve(config)
-	equal(t, "loads by two processes", loads(p), 1)
+	testkit.Equal(t, "loads by two processes", loads(p), 1)
 
-	file := config.CacheDir + "/" + must(os.ReadDir(config.CacheDir))[0].Name()
-	check(t, os.WriteFile(file, []byte("{damaged"), 0o600))
+	file := config.CacheDir + "/" + testkit.Must(os.ReadDir(config.CacheDir))[0].Name()
+	testkit.Check(t, os.WriteFile(file, []byte("{damaged"), 0o600))
 	resolve(config)
-	equal(t, "loads after damage", loads(p), 2)
+	testkit.Equal(t, "loads after damage", loads(p), 2)
 
 	resolve(thole.Config{REST: sandboxtest.RESTConfig(t), CacheDir: config.CacheDir})
-	equal(t, "files for two servers", len(must(os.ReadDir(config.CacheDir))), 2)
+	testkit.Equal(t, "files for two servers", len(testkit.Must(os.ReadDir(config.CacheDir))), 2)
 
-	aging := must(thole.Connect(thole.Config{REST: p.RESTConfig(), KindsMaxAge: time.Nanosecond}))
-	must(aging.Resolve(ctx, "pods"))
-	must(aging.Resolve(ctx, "pods"))
-	equal(t, "loads with a short age", loads(p), 4)
+	aging := testkit.Must(thole.Connect(thole.Config{REST: p.RESTConfig(), KindsMaxAge: time.Nanosecond}))
+	testkit.Must(aging.Resolve(ctx, "pods"))
+	testkit.Must(aging.Resolve(ctx, "pods"))
+	testkit.Equal(t, "loads with a short age", loads(p), 4)
 }
 
 func TestKindsFromAServerWithoutAggregatedDiscovery(t *testing.T) {
 	config := sandboxtest.RESTConfig(t)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(r *http.Request) (*http.Response, error) {
+		return testkit.RoundTripper(func(r *http.Request) (*http.Response, error) {
 			r.Header.Set("Accept", "application/json")
 			return next.RoundTrip(r)
 		})
 	})
-	got, want := must(must(thole.Connect(thole.Config{REST: config})).Resolve(ctx, "deploy")), must(sandboxtest.Client(t).Resolve(ctx, "deploy"))
+	got, want := testkit.Must(testkit.Must(thole.Connect(thole.Config{REST: config})).Resolve(ctx, "deploy")), testkit.Must(sandboxtest.Client(t).Resolve(ctx, "deploy"))
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %#v, want %#v", got, want)
 	}
 }
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 func TestAKindComesAndGoes(t *testing.T) {
 	t.Parallel()
@@ -176,7 +173,7 @@ func TestAKindComesAndGoes(t *testing.T) {
 	failsWith(t, err, is(context.DeadlineExceeded))
 
 	crds := thole.ForKind[unstructured.Unstructured](sandboxtest.Client(t), "crd")
-	crd := must(crds.Create(ctx, fromYAML[unstructured.Unstructured](fmt.Sprintf(`
+	crd := testkit.Must(crds.Create(ctx, testkit.FromYAML[unstructured.Unstructured](fmt.Sprintf(`
 kind: CustomResourceDefinition
 metadata: {name: latecomers.%s}
 spec:
@@ -184,10 +181,10 @@ spec:
   scope: Namespaced
   names: {kind: Latecomer, plural: latecomers}
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]`, gvk.Group))))
-	equal(t, "plural", must(c.WaitForKind(ctx, gvk)).Plural, "latecomers")
+	testkit.Equal(t, "plural", testkit.Must(c.WaitForKind(ctx, gvk)).Plural, "latecomers")
 
-	check(t, crds.Delete(ctx, crd.GetName()))
-	eventually(t, "the client notices that the kind is gone", func() bool {
+	testkit.Check(t, crds.Delete(ctx, crd.GetName()))
+	testkit.Eventually(t, "the client notices that the kind is gone", func() bool {
 		_, err := thole.ForGVK[ownPod](c, gvk).List(ctx)
 		return errors.Is(err, thole.ErrUnknownKind)
 	})
@@ -196,23 +193,23 @@ spec:
 func TestABrokenGroupFailsOnlyItself(t *testing.T) {
 	c := sandboxtest.Client(t)
 	services := thole.ForKind[unstructured.Unstructured](c, "apiservices")
-	must(services.Create(ctx, fromYAML[unstructured.Unstructured](`
+	testkit.Must(services.Create(ctx, testkit.FromYAML[unstructured.Unstructured](`
 kind: APIService
 metadata: {name: v1.dead.example}
 spec: {group: dead.example, version: v1, groupPriorityMinimum: 1, versionPriority: 1, insecureSkipTLSVerify: true, service: {namespace: default, name: absent}}`)))
 	await := func(broken bool) {
-		eventually(t, "discovery follows the APIService", func() bool {
-			check(t, c.ReloadKinds(ctx))
+		testkit.Eventually(t, "discovery follows the APIService", func() bool {
+			testkit.Check(t, c.ReloadKinds(ctx))
 			kinds, err := c.Kinds(ctx)
 			return len(kinds) > 50 && broken == (err != nil && strings.Contains(err.Error(), "dead.example/v1"))
 		})
 	}
 	await(true)
-	must(thole.ForKind[ownPod](c, "pods").List(ctx))
+	testkit.Must(thole.ForKind[ownPod](c, "pods").List(ctx))
 	_, err := c.Resolve(ctx, "things.dead.example")
 	failsWith(t, err, apierrors.IsServiceUnavailable)
 	_, err = c.ResolveGVK(ctx, schema.GroupVersionKind{Group: "dead.example", Version: "v1", Kind: "Thing"})
 	failsWith(t, err, apierrors.IsServiceUnavailable)
-	check(t, services.Delete(ctx, "v1.dead.example"))
+	testkit.Check(t, services.Delete(ctx, "v1.dead.example"))
 	await(false)
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/thole-dev/thole/internal/testkit"
 )
 
 const module = "github.com/thole-dev/thole"
@@ -23,8 +25,8 @@ func TestPackagesImportOnlyWhatIsBelowThem(t *testing.T) {
 		args = append(args, module+layer)
 	}
 	heavy := []string{"kustomize", "go-git", "charm", "cobra", "prometheus", "k8s.io/apiserver", module + "/sandbox"}
-	lines := strings.Split(strings.TrimSpace(string(must(exec.CommandContext(ctx, "go", args...).Output()))), "\n")
-	equal(t, "packages", len(lines), len(layers))
+	lines := strings.Split(strings.TrimSpace(string(testkit.Must(exec.CommandContext(ctx, "go", args...).Output()))), "\n")
+	testkit.Equal(t, "packages", len(lines), len(layers))
 	for _, line := range lines {
 		name, dependencies, _ := strings.Cut(line, " ")
 		layer := strings.TrimPrefix(name, module)
@@ -43,6 +45,6 @@ func TestPackagesImportOnlyWhatIsBelowThem(t *testing.T) {
 func TestTheModuleCanBeImportedAsItIs(t *testing.T) {
 	t.Parallel()
 	for _, text := range []string{"=>", "k8s.io/kubernetes ", "controller-runtime", "helm.sh"} {
-		equal(t, "go.mod holds "+text, strings.Contains(string(must(os.ReadFile("go.mod"))), text), false)
+		testkit.Equal(t, "go.mod holds "+text, strings.Contains(string(testkit.Must(os.ReadFile("go.mod"))), text), false)
 	}
 }

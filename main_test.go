@@ -3,18 +3,15 @@ package thole_test
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"os"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/testkit"
@@ -31,36 +28,14 @@ var (
 
 func TestMain(m *testing.M) {
 	if !testkit.SkipExamplesIfShort() {
-		cluster := must(sandbox.Start(ctx, sandbox.Options{APIServerOnly: true}))
+		cluster := testkit.Must(sandbox.Start(ctx, sandbox.Options{APIServerOnly: true}))
 		defer func() { _ = cluster.Stop() }()
 		if err := os.Setenv("KUBECONFIG", cluster.Kubeconfig()); err != nil {
 			panic(err)
 		}
-		client = must(thole.Connect(thole.Config{}))
+		client = testkit.Must(thole.Connect(thole.Config{}))
 	}
 	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly(), sandboxtest.CRDs("testdata/widgets.yaml", "testdata/gadgets.yaml"))
-}
-
-// must stops the test binary, with a trace to the call, if a step of set-up fails.
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
 }
 
 func failsWith(t *testing.T, err error, is func(error) bool) {
@@ -75,16 +50,7 @@ func proxied(t *testing.T, config thole.Config) (*thole.Client, *faultproxy.Prox
 	t.Helper()
 	p := faultproxy.Start(t, sandboxtest.RESTConfig(t))
 	config.REST, config.Namespace = p.RESTConfig(), sandboxtest.Namespace(t)
-	return must(thole.Connect(config)), p
-}
-
-// fromYAML builds a T, dropping the fields that T does not name.
-func fromYAML[T any](text string) *T {
-	object := new(T)
-	if err := json.Unmarshal(must(yaml.YAMLToJSON([]byte(text))), object); err != nil {
-		panic(err)
-	}
-	return object
+	return testkit.Must(thole.Connect(config)), p
 }
 
 func configMap(name string, data ...string) *corev1.ConfigMap {
@@ -96,7 +62,7 @@ func configMap(name string, data ...string) *corev1.ConfigMap {
 }
 
 func newNamespace(c *thole.Client) string {
-	return must(thole.For[corev1.Namespace](c).Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "more-"}})).Name
+	return testkit.Must(thole.For[corev1.Namespace](c).Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "more-"}})).Name
 }
 
 // limitedTo returns the configuration of a user who may do anything in these namespaces and nothing elsewhere.
@@ -105,14 +71,14 @@ func limitedTo(t *testing.T, namespaces ...string) *rest.Config {
 	admin, user := sandboxtest.Client(t), "user-"+sandboxtest.Namespace(t)
 	config := sandboxtest.RESTConfig(t)
 	config.Impersonate = rest.ImpersonationConfig{UserName: user}
-	limited := must(thole.Connect(thole.Config{REST: config}))
+	limited := testkit.Must(thole.Connect(thole.Config{REST: config}))
 	for _, namespace := range namespaces {
-		must(thole.For[rbacv1.RoleBinding](admin).In(namespace).Create(ctx, &rbacv1.RoleBinding{
+		testkit.Must(thole.For[rbacv1.RoleBinding](admin).In(namespace).Create(ctx, &rbacv1.RoleBinding{
 			ObjectMeta: metav1.ObjectMeta{Name: user},
 			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
 			Subjects:   []rbacv1.Subject{{Kind: "User", Name: user}},
 		}))
-		eventually(t, "the binding takes effect", func() bool {
+		testkit.Eventually(t, "the binding takes effect", func() bool {
 			_, err := thole.For[corev1.Pod](limited).In(namespace).List(ctx)
 			return err == nil
 		})
@@ -126,15 +92,15 @@ func withRights(t *testing.T, config thole.Config, rules ...rbacv1.PolicyRule) (
 	admin, meta := sandboxtest.Client(t), metav1.ObjectMeta{Name: strings.ToLower(rand.Text())}
 	// The last rule tells when the others have taken effect.
 	rules = append(rules, rule("", "podtemplates", "list"))
-	must(thole.For[rbacv1.Role](admin).Create(ctx, &rbacv1.Role{ObjectMeta: meta, Rules: rules}))
-	must(thole.For[rbacv1.RoleBinding](admin).Create(ctx, &rbacv1.RoleBinding{
+	testkit.Must(thole.For[rbacv1.Role](admin).Create(ctx, &rbacv1.Role{ObjectMeta: meta, Rules: rules}))
+	testkit.Must(thole.For[rbacv1.RoleBinding](admin).Create(ctx, &rbacv1.RoleBinding{
 		ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: meta.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: meta.Name}},
 	}))
 	p := faultproxy.Start(t, sandboxtest.RESTConfig(t))
 	config.REST, config.Namespace = p.RESTConfig(), admin.Namespace()
 	config.REST.Impersonate = rest.ImpersonationConfig{UserName: meta.Name}
-	c := must(thole.Connect(config))
-	eventually(t, "the binding takes effect", func() bool {
+	c := testkit.Must(thole.Connect(config))
+	testkit.Eventually(t, "the binding takes effect", func() bool {
 		_, err := thole.For[corev1.PodTemplate](c).List(ctx)
 		return err == nil
 	})
@@ -144,15 +110,6 @@ func withRights(t *testing.T, config thole.Config, rules ...rbacv1.PolicyRule) (
 
 func rule(group, resource string, verbs ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
 }
 
 func together(n int, do func(i int)) {

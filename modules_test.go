@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"os/exec"
 	"testing"
+
+	"github.com/thole-dev/thole/internal/testkit"
 )
 
 // Go compiles a package again if any package below it is of another version. One
@@ -14,7 +16,7 @@ func TestTheModulesAgreeOnTheVersionsOfTheirLibraries(t *testing.T) {
 	first := map[string]requirement{}
 	for _, file := range []string{"go.mod", "bench/go.mod", "sandbox/controlplane/module.mod"} {
 		var parsed struct{ Require []requirement }
-		if err := json.Unmarshal(must(exec.CommandContext(ctx, "go", "mod", "edit", "-json", file).Output()), &parsed); err != nil || len(parsed.Require) == 0 {
+		if err := json.Unmarshal(testkit.Must(exec.CommandContext(ctx, "go", "mod", "edit", "-json", file).Output()), &parsed); err != nil || len(parsed.Require) == 0 {
 			t.Fatalf("%s: read %d requirements: %v", file, len(parsed.Require), err)
 		}
 		for _, r := range parsed.Require {

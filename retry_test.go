@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 )
 
@@ -50,16 +51,16 @@ func TestOnlySafeRequestsAreRepeated(t *testing.T) {
 				t.Parallel()
 				client, p := proxied(t, thole.Config{})
 				r := thole.For[corev1.ConfigMap](client)
-				old := must(r.Create(ctx, configMap("old")))
+				old := testkit.Must(r.Create(ctx, configMap("old")))
 				p.Forget()
 				p.Inject(f.fault, faultproxy.First(1))
 				err := c.call(r, old)
 				if repeated := c.safe && f.safe || f.unsafe; repeated {
-					check(t, err)
-					equal(t, "requests", p.Count(), 2)
+					testkit.Check(t, err)
+					testkit.Equal(t, "requests", p.Count(), 2)
 				} else {
 					failsWith(t, err, func(err error) bool { return err != nil })
-					equal(t, "requests", p.Count(), 1)
+					testkit.Equal(t, "requests", p.Count(), 1)
 				}
 			})
 		}
@@ -69,7 +70,7 @@ func TestOnlySafeRequestsAreRepeated(t *testing.T) {
 func TestRetryAfterIsObeyed(t *testing.T) {
 	t.Parallel()
 	c, p := proxied(t, thole.Config{})
-	check(t, c.ReloadKinds(ctx))
+	testkit.Check(t, c.ReloadKinds(ctx))
 	short, cancel := context.WithCancel(ctx)
 	defer cancel()
 	rule := p.Inject(faultproxy.Refuse(429, time.Hour))
@@ -83,13 +84,13 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 	_, err := thole.For[corev1.Pod](c).Get(short, "a")
 	failsWith(t, err, is(context.Canceled))
 	failsWith(t, err, apierrors.IsTooManyRequests)
-	equal(t, "requests", rule.Hits(), 1)
+	testkit.Equal(t, "requests", rule.Hits(), 1)
 }
 
 func TestAStalledRequestHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	c, p := proxied(t, thole.Config{})
-	check(t, c.ReloadKinds(ctx))
+	testkit.Check(t, c.ReloadKinds(ctx))
 	p.Inject(faultproxy.Stall(), func(r faultproxy.Request) bool { return r.Resource != "configmaps" })
 	stalled, cancel := context.WithCancel(ctx)
 	together(3, func(i int) {
@@ -103,7 +104,7 @@ func TestAStalledRequestHoldsUpNoOther(t *testing.T) {
 			for p.Open() < 3 {
 				time.Sleep(10 * time.Millisecond)
 			}
-			must(thole.For[corev1.ConfigMap](c).Create(ctx, configMap("a")))
+			testkit.Must(thole.For[corev1.ConfigMap](c).Create(ctx, configMap("a")))
 		}
 	})
 }

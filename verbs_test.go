@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
@@ -65,7 +66,7 @@ type verbs[T any] struct {
 }
 
 func (v verbs[T]) object(name, group string) *T {
-	return fromYAML[T](fmt.Sprintf(`
+	return testkit.FromYAML[T](fmt.Sprintf(`
 apiVersion: %s
 kind: %s
 metadata: {name: %s, labels: {group: %s}}
@@ -78,25 +79,27 @@ spec:
 }
 
 func (verbs[T]) read(object *T) *appsv1.Deployment {
-	return fromYAML[appsv1.Deployment](string(must(json.Marshal(object))))
+	return testkit.FromYAML[appsv1.Deployment](string(testkit.Must(json.Marshal(object))))
 }
 
 func (v verbs[T]) edit(object *T, change func(*appsv1.Deployment)) *T {
 	d := v.read(object)
 	change(d)
-	*object = *fromYAML[T](string(must(json.Marshal(d))))
+	*object = *testkit.FromYAML[T](string(testkit.Must(json.Marshal(d))))
 	return object
 }
 
-func (v verbs[T]) stored(name string) *appsv1.Deployment { return v.read(must(v.Get(ctx, name))) }
+func (v verbs[T]) stored(name string) *appsv1.Deployment {
+	return v.read(testkit.Must(v.Get(ctx, name)))
+}
 
 func (v verbs[T]) names(options ...thole.Option) string {
 	var listed, streamed []string
-	for _, object := range must(v.List(ctx, options...)).Items {
+	for _, object := range testkit.Must(v.List(ctx, options...)).Items {
 		listed = append(listed, v.read(object).Name)
 	}
 	for object, err := range v.All(ctx, options...) {
-		streamed = append(streamed, v.read(must(object, err)).Name)
+		streamed = append(streamed, v.read(testkit.Must(object, err)).Name)
 	}
 	if !slices.Equal(listed, streamed) {
 		return fmt.Sprint("List gave ", listed, " and All ", streamed)
@@ -107,9 +110,9 @@ func (v verbs[T]) names(options ...thole.Option) string {
 func testVerbs[T any](t *testing.T, kind string) {
 	t.Parallel()
 	namespace := sandboxtest.Namespace(t)
-	c := must(thole.Connect(thole.Config{REST: limitedTo(t, namespace), Namespace: namespace}))
+	c := testkit.Must(thole.Connect(thole.Config{REST: limitedTo(t, namespace), Namespace: namespace}))
 	r := thole.ForKind[T](c, kind)
-	v := verbs[T]{r, c, must(r.Kind(ctx))}
+	v := verbs[T]{r, c, testkit.Must(r.Kind(ctx))}
 	t.Run("create and get", v.testCreate)
 	t.Run("list", v.testList)
 	t.Run("update", v.testUpdate)
@@ -125,12 +128,12 @@ func testVerbs[T any](t *testing.T, kind string) {
 
 func (v verbs[T]) testCreate(t *testing.T) {
 	given := v.object("made", "create")
-	created := v.read(must(v.Create(ctx, given)))
+	created := v.read(testkit.Must(v.Create(ctx, given)))
 	if created.UID == "" || v.read(given).UID != "" {
 		t.Errorf("the result has UID %q and the argument %q", created.UID, v.read(given).UID)
 	}
-	equal(t, "UID", v.stored("made").UID, created.UID)
-	equal(t, "manager", created.ManagedFields[0].Manager, "thole")
+	testkit.Equal(t, "UID", v.stored("made").UID, created.UID)
+	testkit.Equal(t, "manager", created.ManagedFields[0].Manager, "thole")
 	_, err := v.Create(ctx, given)
 	failsWith(t, err, apierrors.IsAlreadyExists)
 
@@ -146,32 +149,32 @@ func (v verbs[T]) testCreate(t *testing.T) {
 
 func (v verbs[T]) testList(t *testing.T) {
 	for _, name := range []string{"l1", "l2", "l3"} {
-		must(v.Create(ctx, v.object(name, "list")))
+		testkit.Must(v.Create(ctx, v.object(name, "list")))
 	}
-	must(v.Create(ctx, v.object("l4", "other")))
+	testkit.Must(v.Create(ctx, v.object("l4", "other")))
 	mine := thole.Labels("group=list")
-	equal(t, "by label, in pages", v.names(mine, thole.PageSize(2)), "l1 l2 l3")
-	equal(t, "by field", v.names(mine, thole.Fields("metadata.name!=l2")), "l1 l3")
-	equal(t, "by two selectors", v.names(mine, thole.LabelSelector(labels.SelectorFromSet(labels.Set{"group": "other"}))), "")
-	equal(t, "by no label", v.names(thole.LabelSelector(labels.Nothing()), mine), "")
-	equal(t, "by no field", v.names(thole.FieldSelector(fields.Nothing())), "")
-	meta := must(v.Metadata().List(ctx, mine))
+	testkit.Equal(t, "by label, in pages", v.names(mine, thole.PageSize(2)), "l1 l2 l3")
+	testkit.Equal(t, "by field", v.names(mine, thole.Fields("metadata.name!=l2")), "l1 l3")
+	testkit.Equal(t, "by two selectors", v.names(mine, thole.LabelSelector(labels.SelectorFromSet(labels.Set{"group": "other"}))), "")
+	testkit.Equal(t, "by no label", v.names(thole.LabelSelector(labels.Nothing()), mine), "")
+	testkit.Equal(t, "by no field", v.names(thole.FieldSelector(fields.Nothing())), "")
+	meta := testkit.Must(v.Metadata().List(ctx, mine))
 	if len(meta.Items) != 3 || meta.Items[0].Kind != v.kind.Kind || meta.ResourceVersion == "" {
 		t.Errorf("metadata: %+v", meta)
 	}
 }
 
 func (v verbs[T]) testUpdate(t *testing.T) {
-	object := must(v.Create(ctx, v.object("updated", "update")))
+	object := testkit.Must(v.Create(ctx, v.object("updated", "update")))
 	v.edit(object, func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(0)) })
-	must(v.Update(ctx, object))
-	equal(t, "replicas", *v.stored("updated").Spec.Replicas, 0)
+	testkit.Must(v.Update(ctx, object))
+	testkit.Equal(t, "replicas", *v.stored("updated").Spec.Replicas, 0)
 	_, err := v.Update(ctx, v.edit(object, func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(5)) }))
 	failsWith(t, err, apierrors.IsConflict)
 }
 
 func (v verbs[T]) testModify(t *testing.T) {
-	must(v.Create(ctx, v.object("counted", "modify")))
+	testkit.Must(v.Create(ctx, v.object("counted", "modify")))
 	together(6, func(int) {
 		_, err := v.Modify(ctx, "counted", func(object *T) error {
 			v.edit(object, func(d *appsv1.Deployment) { d.Spec.MinReadySeconds++ })
@@ -181,10 +184,10 @@ func (v verbs[T]) testModify(t *testing.T) {
 			t.Error(err)
 		}
 	})
-	equal(t, "increments", v.stored("counted").Spec.MinReadySeconds, 6)
+	testkit.Equal(t, "increments", v.stored("counted").Spec.MinReadySeconds, 6)
 	refusal := errors.New("no")
 	_, err := v.Modify(ctx, "counted", func(*T) error { return refusal })
-	equal(t, "the edit's error", err, refusal)
+	testkit.Equal(t, "the edit's error", err, refusal)
 }
 
 func (v verbs[T]) testUpsert(t *testing.T) {
@@ -194,57 +197,57 @@ func (v verbs[T]) testUpsert(t *testing.T) {
 			t.Error(err)
 		}
 	})
-	equal(t, "labels", len(v.stored("merged").Labels), 5)
+	testkit.Equal(t, "labels", len(v.stored("merged").Labels), 5)
 }
 
 func (v verbs[T]) testApply(t *testing.T) {
 	replicas := func(n int32) *T {
 		return v.edit(v.object("applied", "apply"), func(d *appsv1.Deployment) { d.Spec.Replicas = &n })
 	}
-	equal(t, "replicas", *v.read(must(v.Apply(ctx, replicas(0)))).Spec.Replicas, 0)
+	testkit.Equal(t, "replicas", *v.read(testkit.Must(v.Apply(ctx, replicas(0)))).Spec.Replicas, 0)
 	_, err := v.Apply(ctx, replicas(2), thole.FieldManager("rival"))
 	failsWith(t, err, apierrors.IsConflict)
-	must(v.Apply(ctx, replicas(2), thole.FieldManager("rival"), thole.Force()))
-	equal(t, "forced replicas", *v.stored("applied").Spec.Replicas, 2)
+	testkit.Must(v.Apply(ctx, replicas(2), thole.FieldManager("rival"), thole.Force()))
+	testkit.Equal(t, "forced replicas", *v.stored("applied").Spec.Replicas, 2)
 }
 
 func (v verbs[T]) testPatch(t *testing.T) {
-	must(v.Create(ctx, v.object("patched", "patch")))
-	must(v.Patch(ctx, "patched", types.JSONPatchType, []byte(`[{"op":"replace","path":"/spec/replicas","value":3}]`)))
-	got := v.read(must(v.Patch(ctx, "patched", types.MergePatchType, []byte(`{"spec":{"minReadySeconds":4}}`))))
-	equal(t, "JSON patch", *got.Spec.Replicas, 3)
-	equal(t, "merge patch", got.Spec.MinReadySeconds, 4)
+	testkit.Must(v.Create(ctx, v.object("patched", "patch")))
+	testkit.Must(v.Patch(ctx, "patched", types.JSONPatchType, []byte(`[{"op":"replace","path":"/spec/replicas","value":3}]`)))
+	got := v.read(testkit.Must(v.Patch(ctx, "patched", types.MergePatchType, []byte(`{"spec":{"minReadySeconds":4}}`))))
+	testkit.Equal(t, "JSON patch", *got.Spec.Replicas, 3)
+	testkit.Equal(t, "merge patch", got.Spec.MinReadySeconds, 4)
 	object, err := v.Patch(ctx, "patched", types.StrategicMergePatchType, []byte(`{"spec":{"template":{"spec":{"containers":[{"name":"side","image":"x"}]}}}}`))
 	if v.kind.Group != "apps" {
 		failsWith(t, err, apierrors.IsUnsupportedMediaType)
 		return
 	}
-	equal(t, "strategic patch", len(v.read(must(object, err)).Spec.Template.Spec.Containers), 2)
+	testkit.Equal(t, "strategic patch", len(v.read(testkit.Must(object, err)).Spec.Template.Spec.Containers), 2)
 }
 
 func (v verbs[T]) testSubresources(t *testing.T) {
-	object := must(v.Create(ctx, v.object("sub", "sub")))
-	must(v.Status().Update(ctx, v.edit(object, func(d *appsv1.Deployment) { d.Status.Replicas, d.Spec.MinReadySeconds = 7, 9 })))
-	equal(t, "status", v.stored("sub").Status.Replicas, 7)
-	equal(t, "spec after a status write", v.stored("sub").Spec.MinReadySeconds, 0)
-	must(v.Status().Apply(ctx, v.edit(v.object("sub", "sub"), func(d *appsv1.Deployment) { d.Status.Replicas = 8 }), thole.Force()))
-	equal(t, "set scale", must(v.SetScale(ctx, "sub", 4)).Spec.Replicas, 4)
-	equal(t, "scale", must(v.Scale(ctx, "sub")).Status.Replicas, 8)
-	equal(t, "replicas", *v.stored("sub").Spec.Replicas, 4)
+	object := testkit.Must(v.Create(ctx, v.object("sub", "sub")))
+	testkit.Must(v.Status().Update(ctx, v.edit(object, func(d *appsv1.Deployment) { d.Status.Replicas, d.Spec.MinReadySeconds = 7, 9 })))
+	testkit.Equal(t, "status", v.stored("sub").Status.Replicas, 7)
+	testkit.Equal(t, "spec after a status write", v.stored("sub").Spec.MinReadySeconds, 0)
+	testkit.Must(v.Status().Apply(ctx, v.edit(v.object("sub", "sub"), func(d *appsv1.Deployment) { d.Status.Replicas = 8 }), thole.Force()))
+	testkit.Equal(t, "set scale", testkit.Must(v.SetScale(ctx, "sub", 4)).Spec.Replicas, 4)
+	testkit.Equal(t, "scale", testkit.Must(v.Scale(ctx, "sub")).Status.Replicas, 8)
+	testkit.Equal(t, "replicas", *v.stored("sub").Spec.Replicas, 4)
 }
 
 func (v verbs[T]) testDelete(t *testing.T) {
 	for _, name := range []string{"d1", "d2", "d3", "d4"} {
-		must(v.Create(ctx, v.object(name, "delete")))
+		testkit.Must(v.Create(ctx, v.object(name, "delete")))
 	}
 	mine, first := thole.Labels("group=delete"), v.stored("d1")
 	failsWith(t, v.Delete(ctx, "d1", thole.IfUID("other")), apierrors.IsConflict)
 	failsWith(t, v.Delete(ctx, "d1", thole.IfVersion("1")), apierrors.IsConflict)
-	check(t, v.Delete(ctx, "d1", thole.IfUID(first.UID), thole.IfVersion(first.ResourceVersion)))
+	testkit.Check(t, v.Delete(ctx, "d1", thole.IfUID(first.UID), thole.IfVersion(first.ResourceVersion)))
 	failsWith(t, v.Delete(ctx, "d1"), apierrors.IsNotFound)
-	check(t, v.Delete(ctx, "d1", thole.IgnoreAbsent()))
-	check(t, v.Delete(ctx, "d2", thole.Propagation(metav1.DeletePropagationForeground)))
-	equal(t, "finalizers", fmt.Sprint(v.stored("d2").Finalizers), "[foregroundDeletion]")
+	testkit.Check(t, v.Delete(ctx, "d1", thole.IgnoreAbsent()))
+	testkit.Check(t, v.Delete(ctx, "d2", thole.Propagation(metav1.DeletePropagationForeground)))
+	testkit.Equal(t, "finalizers", fmt.Sprint(v.stored("d2").Finalizers), "[foregroundDeletion]")
 
 	for what, err := range map[string]error{
 		"without a name":   v.Delete(ctx, ""),
@@ -259,41 +262,41 @@ func (v verbs[T]) testDelete(t *testing.T) {
 			t.Errorf("a delete %s succeeded", what)
 		}
 	}
-	check(t, v.DeleteAll(ctx, thole.LabelSelector(labels.Nothing())))
-	equal(t, "left", v.names(mine), "d2 d3 d4")
-	check(t, v.DeleteAll(ctx, mine, thole.Fields("metadata.name!=d4")))
-	equal(t, "d3 and d4", v.names(mine, thole.Fields("metadata.name!=d2")), "d4")
+	testkit.Check(t, v.DeleteAll(ctx, thole.LabelSelector(labels.Nothing())))
+	testkit.Equal(t, "left", v.names(mine), "d2 d3 d4")
+	testkit.Check(t, v.DeleteAll(ctx, mine, thole.Fields("metadata.name!=d4")))
+	testkit.Equal(t, "d3 and d4", v.names(mine, thole.Fields("metadata.name!=d2")), "d4")
 }
 
 func (v verbs[T]) testDryRun(t *testing.T) {
 	dry := thole.DryRun()
-	object := must(v.Create(ctx, v.object("dry", "dry")))
+	object := testkit.Must(v.Create(ctx, v.object("dry", "dry")))
 	version := v.read(object).ResourceVersion
 	change := func(object *T) error {
 		v.edit(object, func(d *appsv1.Deployment) { d.Spec.MinReadySeconds, d.Status.Replicas = 3, 3 })
 		return nil
 	}
-	check(t, change(object))
-	must(v.Create(ctx, v.object("dry-created", "dry"), dry))
-	must(v.Upsert(ctx, v.object("dry-upserted", "dry"), dry))
-	must(v.Apply(ctx, v.object("dry-applied", "dry"), dry))
-	equal(t, "the answer", v.read(must(v.Update(ctx, object, dry))).Spec.MinReadySeconds, 3)
-	must(v.Status().Update(ctx, object, dry))
-	must(v.Upsert(ctx, object, dry))
-	must(v.Modify(ctx, "dry", change, dry))
-	must(v.Patch(ctx, "dry", types.MergePatchType, []byte(`{"spec":{"replicas":9}}`), dry))
-	must(v.SetScale(ctx, "dry", 9, dry))
-	check(t, v.Delete(ctx, "dry", dry))
-	check(t, v.DeleteAll(ctx, thole.Labels("group=dry"), dry))
-	equal(t, "objects", v.names(thole.Labels("group=dry")), "dry")
-	equal(t, "version", v.stored("dry").ResourceVersion, version)
+	testkit.Check(t, change(object))
+	testkit.Must(v.Create(ctx, v.object("dry-created", "dry"), dry))
+	testkit.Must(v.Upsert(ctx, v.object("dry-upserted", "dry"), dry))
+	testkit.Must(v.Apply(ctx, v.object("dry-applied", "dry"), dry))
+	testkit.Equal(t, "the answer", v.read(testkit.Must(v.Update(ctx, object, dry))).Spec.MinReadySeconds, 3)
+	testkit.Must(v.Status().Update(ctx, object, dry))
+	testkit.Must(v.Upsert(ctx, object, dry))
+	testkit.Must(v.Modify(ctx, "dry", change, dry))
+	testkit.Must(v.Patch(ctx, "dry", types.MergePatchType, []byte(`{"spec":{"replicas":9}}`), dry))
+	testkit.Must(v.SetScale(ctx, "dry", 9, dry))
+	testkit.Check(t, v.Delete(ctx, "dry", dry))
+	testkit.Check(t, v.DeleteAll(ctx, thole.Labels("group=dry"), dry))
+	testkit.Equal(t, "objects", v.names(thole.Labels("group=dry")), "dry")
+	testkit.Equal(t, "version", v.stored("dry").ResourceVersion, version)
 }
 
 func (v verbs[T]) testReferences(t *testing.T) {
-	uid := v.read(must(v.Create(ctx, v.object("target", "ref")))).UID
+	uid := v.read(testkit.Must(v.Create(ctx, v.object("target", "ref")))).UID
 	for _, apiVersion := range []string{v.kind.APIVersion(), v.kind.Group, v.kind.Group + "/", v.kind.Group + "/v0"} {
 		ref := corev1.ObjectReference{APIVersion: apiVersion, Kind: v.kind.Kind, Name: "target", UID: uid}
-		equal(t, apiVersion, v.read(must(thole.GetReference[T](ctx, v.client, ref))).UID, uid)
+		testkit.Equal(t, apiVersion, v.read(testkit.Must(thole.GetReference[T](ctx, v.client, ref))).UID, uid)
 	}
 	owner := metav1.OwnerReference{APIVersion: v.kind.APIVersion(), Kind: v.kind.Kind, Name: "target", UID: "earlier"}
 	_, err := thole.GetOwner[T](ctx, v.client, v.client.Namespace(), owner)
@@ -315,21 +318,21 @@ func testEviction[T any](t *testing.T) {
 	c := sandboxtest.Client(t)
 	pods, r := thole.For[corev1.Pod](c), thole.ForKind[T](c, "pods")
 	for _, name := range []string{"free", "guarded"} {
-		pod := must(pods.Create(ctx, fromYAML[corev1.Pod](fmt.Sprintf(
+		pod := testkit.Must(pods.Create(ctx, testkit.FromYAML[corev1.Pod](fmt.Sprintf(
 			`{metadata: {name: %s, labels: {name: %[1]s}}, spec: {nodeName: n1, containers: [{name: a, image: b}]}}`, name))))
 		pod.Status.Phase = corev1.PodRunning
 		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
-		must(pods.Status().Update(ctx, pod))
+		testkit.Must(pods.Status().Update(ctx, pod))
 	}
-	must(thole.For[policyv1.PodDisruptionBudget](c).Create(ctx, fromYAML[policyv1.PodDisruptionBudget](
+	testkit.Must(thole.For[policyv1.PodDisruptionBudget](c).Create(ctx, testkit.FromYAML[policyv1.PodDisruptionBudget](
 		`{metadata: {name: budget}, spec: {minAvailable: 1, selector: {matchLabels: {name: guarded}}}}`)))
 
 	failsWith(t, r.Evict(ctx, "guarded"), apierrors.IsTooManyRequests)
-	check(t, r.Evict(ctx, "free", thole.DryRun()))
-	equal(t, "deletion after a dry run", must(pods.Get(ctx, "free")).DeletionTimestamp, nil)
-	check(t, r.Evict(ctx, "free", thole.Grace(6500*time.Millisecond)))
-	equal(t, "grace", *must(pods.Get(ctx, "free")).DeletionGracePeriodSeconds, 7)
-	check(t, r.Delete(ctx, "free", thole.Grace(0)))
+	testkit.Check(t, r.Evict(ctx, "free", thole.DryRun()))
+	testkit.Equal(t, "deletion after a dry run", testkit.Must(pods.Get(ctx, "free")).DeletionTimestamp, nil)
+	testkit.Check(t, r.Evict(ctx, "free", thole.Grace(6500*time.Millisecond)))
+	testkit.Equal(t, "grace", *testkit.Must(pods.Get(ctx, "free")).DeletionGracePeriodSeconds, 7)
+	testkit.Check(t, r.Delete(ctx, "free", thole.Grace(0)))
 	failsWith(t, r.Evict(ctx, "free"), apierrors.IsNotFound)
-	check(t, r.Evict(ctx, "free", thole.IgnoreAbsent()))
+	testkit.Check(t, r.Evict(ctx, "free", thole.IgnoreAbsent()))
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
@@ -35,15 +36,15 @@ func TestAPartialStructErasesNothing(t *testing.T) {
 	t.Parallel()
 	c := sandboxtest.Client(t)
 	whole := thole.For[appsv1.Deployment](c)
-	must(whole.Create(ctx, fromYAML[appsv1.Deployment](twoContainers)))
+	testkit.Must(whole.Create(ctx, testkit.FromYAML[appsv1.Deployment](twoContainers)))
 
 	part := thole.ForKind[ownWorkload](c, "deploy")
-	object := must(part.Get(ctx, "web"))
+	object := testkit.Must(part.Get(ctx, "web"))
 	list := object.Spec.Template.Spec.Containers
 	list[0], list[1] = list[1], list[0]
 	list[1].Image = "app:2"
-	must(part.Update(ctx, object))
-	must(whole.Metadata().Modify(ctx, "web", func(meta *metav1.PartialObjectMetadata) error {
+	testkit.Must(part.Update(ctx, object))
+	testkit.Must(whole.Metadata().Modify(ctx, "web", func(meta *metav1.PartialObjectMetadata) error {
 		meta.Labels = map[string]string{"new": "label"}
 		return nil
 	}))
@@ -52,14 +53,14 @@ func TestAPartialStructErasesNothing(t *testing.T) {
 			Paused bool `json:"paused"`
 		} `json:"spec"`
 	}
-	must(thole.ForKind[nameless](c, "deploy").Modify(ctx, "web", func(d *nameless) error {
+	testkit.Must(thole.ForKind[nameless](c, "deploy").Modify(ctx, "web", func(d *nameless) error {
 		d.Spec.Paused = true
 		return nil
 	}))
 
-	got := must(whole.Get(ctx, "web"))
+	got := testkit.Must(whole.Get(ctx, "web"))
 	pod := got.Spec.Template.Spec
-	equal(t, "the object",
+	testkit.Equal(t, "the object",
 		fmt.Sprintln(got.Annotations, got.Labels, got.Spec.Paused, *got.Spec.RevisionHistoryLimit, len(pod.Volumes),
 			pod.Containers[0].Image, pod.Containers[0].Args, pod.Containers[1].Image, pod.Containers[1].Args),
 		"map[kept:yes] map[new:label] true 3 1 side:1 [watch] app:2 [serve]\n")
@@ -68,11 +69,11 @@ func TestAPartialStructErasesNothing(t *testing.T) {
 func TestApplyOfAStructSendsPointersAndNoZeros(t *testing.T) {
 	t.Parallel()
 	c, p := proxied(t, thole.Config{})
-	stored := must(thole.For[appsv1.Deployment](c).Apply(ctx, fromYAML[appsv1.Deployment](twoContainers)))
-	equal(t, "replicas", *stored.Spec.Replicas, 0)
+	stored := testkit.Must(thole.For[appsv1.Deployment](c).Apply(ctx, testkit.FromYAML[appsv1.Deployment](twoContainers)))
+	testkit.Equal(t, "replicas", *stored.Spec.Replicas, 0)
 	body := string(p.Requests(faultproxy.Verb("apply"))[0].Body)
 	for text, wanted := range map[string]bool{`"replicas":0`: true, `"emptyDir":{}`: true, "strategy": false, "status": false, "resources": false, "null": false} {
-		equal(t, text+" in "+body, strings.Contains(body, text), wanted)
+		testkit.Equal(t, text+" in "+body, strings.Contains(body, text), wanted)
 	}
 }
 
@@ -86,11 +87,11 @@ func TestBuiltInTypesTravelAsProtobuf(t *testing.T) {
 	t.Parallel()
 	c, p := proxied(t, thole.Config{})
 	maps := thole.For[corev1.ConfigMap](c)
-	equal(t, "kind", must(maps.Create(ctx, configMap("a", "k", "v"))).Kind, "ConfigMap")
-	equal(t, "data", must(maps.List(ctx)).Items[0].Data["k"], "v")
+	testkit.Equal(t, "kind", testkit.Must(maps.Create(ctx, configMap("a", "k", "v"))).Kind, "ConfigMap")
+	testkit.Equal(t, "data", testkit.Must(maps.List(ctx)).Items[0].Data["k"], "v")
 	const proto = "application/vnd.kubernetes.protobuf"
-	equal(t, "sent", p.Requests(faultproxy.Verb("create"))[0].Header.Get("Content-Type"), proto)
-	equal(t, "asked for", p.Requests(faultproxy.Verb("list"))[0].Header.Get("Accept"), proto+",application/json")
+	testkit.Equal(t, "sent", p.Requests(faultproxy.Verb("create"))[0].Header.Get("Content-Type"), proto)
+	testkit.Equal(t, "asked for", p.Requests(faultproxy.Verb("list"))[0].Header.Get("Accept"), proto+",application/json")
 }
 
 func TestAHandleRefusesWhatItCannotHold(t *testing.T) {
@@ -113,17 +114,17 @@ func TestAHandleRefusesWhatItCannotHold(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	equal(t, "requests for objects", p.Count(faultproxy.Path("/namespaces/")), 0)
-	equal(t, "a built-in type's version", must(thole.ForKind[autoscalingv1.HorizontalPodAutoscaler](c, "hpa").Kind(ctx)).Version, "v1")
+	testkit.Equal(t, "requests for objects", p.Count(faultproxy.Path("/namespaces/")), 0)
+	testkit.Equal(t, "a built-in type's version", testkit.Must(thole.ForKind[autoscalingv1.HorizontalPodAutoscaler](c, "hpa").Kind(ctx)).Version, "v1")
 }
 
 func TestModifyIsBoundedAndSkipsNoChange(t *testing.T) {
 	t.Parallel()
 	c, p := proxied(t, thole.Config{})
 	maps := thole.For[corev1.ConfigMap](c)
-	must(maps.Create(ctx, configMap("a", "k", "v")))
-	must(maps.Modify(ctx, "a", func(*corev1.ConfigMap) error { return nil }))
-	equal(t, "writes without a change", p.Count(faultproxy.Verb("update")), 0)
+	testkit.Must(maps.Create(ctx, configMap("a", "k", "v")))
+	testkit.Must(maps.Modify(ctx, "a", func(*corev1.ConfigMap) error { return nil }))
+	testkit.Equal(t, "writes without a change", p.Count(faultproxy.Verb("update")), 0)
 
 	p.Inject(faultproxy.RefuseWith(apierrors.NewConflict(corev1.Resource("configmaps"), "a", errRace)), faultproxy.Verb("update"))
 	_, err := maps.Modify(ctx, "a", func(cm *corev1.ConfigMap) error {
@@ -131,7 +132,7 @@ func TestModifyIsBoundedAndSkipsNoChange(t *testing.T) {
 		return nil
 	})
 	failsWith(t, err, apierrors.IsConflict)
-	equal(t, "tries", p.Count(faultproxy.Verb("update")), 16)
+	testkit.Equal(t, "tries", p.Count(faultproxy.Verb("update")), 16)
 }
 
 var errRace = apierrors.NewBadRequest("another writer")
@@ -140,16 +141,16 @@ func TestUpsertThatLosesTheCreateStillMerges(t *testing.T) {
 	t.Parallel()
 	c, p := proxied(t, thole.Config{})
 	direct := thole.For[corev1.ConfigMap](sandboxtest.Client(t))
-	p.Inject(faultproxy.Before(func(faultproxy.Request) { must(direct.Create(ctx, configMap("a", "theirs", "1"))) }), faultproxy.Verb("create"))
-	equal(t, "data", fmt.Sprint(must(thole.For[corev1.ConfigMap](c).Upsert(ctx, configMap("a", "ours", "2"))).Data), "map[ours:2 theirs:1]")
+	p.Inject(faultproxy.Before(func(faultproxy.Request) { testkit.Must(direct.Create(ctx, configMap("a", "theirs", "1"))) }), faultproxy.Verb("create"))
+	testkit.Equal(t, "data", fmt.Sprint(testkit.Must(thole.For[corev1.ConfigMap](c).Upsert(ctx, configMap("a", "ours", "2"))).Data), "map[ours:2 theirs:1]")
 }
 
 func TestASubresourceMayAnswerWithAStatus(t *testing.T) {
 	t.Parallel()
 	pods := thole.For[corev1.Pod](sandboxtest.Client(t))
-	must(pods.Create(ctx, fromYAML[corev1.Pod](`{metadata: {name: a}, spec: {containers: [{name: a, image: b}]}}`)))
-	must(thole.Subresource[corev1.Binding](pods, "binding").Create(ctx, fromYAML[corev1.Binding](`{metadata: {name: a}, target: {name: n1}}`)))
-	equal(t, "node", must(pods.Get(ctx, "a")).Spec.NodeName, "n1")
-	scale := must(thole.Subresource[unstructured.Unstructured](pods, "status").Get(ctx, "a"))
-	equal(t, "kind", scale.GetKind(), "Pod")
+	testkit.Must(pods.Create(ctx, testkit.FromYAML[corev1.Pod](`{metadata: {name: a}, spec: {containers: [{name: a, image: b}]}}`)))
+	testkit.Must(thole.Subresource[corev1.Binding](pods, "binding").Create(ctx, testkit.FromYAML[corev1.Binding](`{metadata: {name: a}, target: {name: n1}}`)))
+	testkit.Equal(t, "node", testkit.Must(pods.Get(ctx, "a")).Spec.NodeName, "n1")
+	scale := testkit.Must(thole.Subresource[unstructured.Unstructured](pods, "status").Get(ctx, "a"))
+	testkit.Equal(t, "kind", scale.GetKind(), "Pod")
 }

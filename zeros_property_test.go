@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/interop"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
@@ -120,37 +121,37 @@ func TestWritesStoreWhatTheDynamicClientStoresForTheSameJSON(t *testing.T) {
 		gvk := schema.GroupVersionKind{Group: fmt.Sprintf("s%d.%s.example", seed, c.Namespace()), Version: "v1", Kind: "Mixed"}
 		installCRD(t, gvk.GroupKind(), crdVersion("v1", randomSchema(random, reflect.TypeFor[mixture]())))
 		ours := thole.ForGVK[mixed](c, gvk)
-		peer := must(interop.Dynamic(c)).Resource(must(ours.Kind(ctx)).GroupVersionResource()).Namespace(c.Namespace())
+		peer := testkit.Must(interop.Dynamic(c)).Resource(testkit.Must(ours.Kind(ctx)).GroupVersionResource()).Namespace(c.Namespace())
 		for round := range 8 {
 			name, peerVersion := fmt.Sprint("ours-", round), ""
 			for _, verb := range []string{"Create", "Update", "Modify", "Update", "Modify"} {
 				value := &mixed{ObjectMeta: metav1.ObjectMeta{Name: name}}
 				fill(random, reflect.ValueOf(&value.Spec).Elem())
 				value.SetGroupVersionKind(gvk)
-				sent, same := must(json.Marshal(value)), &unstructured.Unstructured{}
-				check(t, same.UnmarshalJSON(sent))
+				sent, same := testkit.Must(json.Marshal(value)), &unstructured.Unstructured{}
+				testkit.Check(t, same.UnmarshalJSON(sent))
 				same.SetName(fmt.Sprint("peer-", round))
 				same.SetResourceVersion(peerVersion)
 
 				var want *unstructured.Unstructured
 				if verb == "Create" {
-					must(ours.Create(ctx, value))
-					want = must(peer.Create(ctx, same, metav1.CreateOptions{}))
+					testkit.Must(ours.Create(ctx, value))
+					want = testkit.Must(peer.Create(ctx, same, metav1.CreateOptions{}))
 				} else {
 					// Somebody else sets a field that the struct does not know.
-					must(peer.Patch(ctx, name, types.MergePatchType, []byte(`{"spec":{"struct":{"unknown":"kept"}}}`), metav1.PatchOptions{}))
-					check(t, unstructured.SetNestedField(same.Object, "kept", "spec", "struct", "unknown"))
-					want = must(peer.Update(ctx, same, metav1.UpdateOptions{}))
+					testkit.Must(peer.Patch(ctx, name, types.MergePatchType, []byte(`{"spec":{"struct":{"unknown":"kept"}}}`), metav1.PatchOptions{}))
+					testkit.Check(t, unstructured.SetNestedField(same.Object, "kept", "spec", "struct", "unknown"))
+					want = testkit.Must(peer.Update(ctx, same, metav1.UpdateOptions{}))
 				}
 				switch verb {
 				case "Update":
-					must(ours.Update(ctx, value))
+					testkit.Must(ours.Update(ctx, value))
 				case "Modify":
-					must(ours.Modify(ctx, name, func(m *mixed) error { m.Spec = value.Spec; return nil }))
+					testkit.Must(ours.Modify(ctx, name, func(m *mixed) error { m.Spec = value.Spec; return nil }))
 				}
 				peerVersion = want.GetResourceVersion()
-				if got := must(peer.Get(ctx, name, metav1.GetOptions{})); !reflect.DeepEqual(got.Object["spec"], want.Object["spec"]) {
-					t.Fatalf("seed %d, round %d: %s of %s\n stored %s\ninstead of %s", seed, round, verb, sent, must(json.Marshal(got.Object["spec"])), must(json.Marshal(want.Object["spec"])))
+				if got := testkit.Must(peer.Get(ctx, name, metav1.GetOptions{})); !reflect.DeepEqual(got.Object["spec"], want.Object["spec"]) {
+					t.Fatalf("seed %d, round %d: %s of %s\n stored %s\ninstead of %s", seed, round, verb, sent, testkit.Must(json.Marshal(got.Object["spec"])), testkit.Must(json.Marshal(want.Object["spec"])))
 				}
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
@@ -39,7 +40,7 @@ const gadgetKind = "gadgets.v1.strict.thole.dev"
 func newGadget(name string) *gadget { return &gadget{ObjectMeta: metav1.ObjectMeta{Name: name}} }
 
 func storedGadget(t *testing.T, name, part string) string {
-	return string(must(json.Marshal(must(thole.ForKind[unstructured.Unstructured](sandboxtest.Client(t), gadgetKind).Get(ctx, name)).Object[part])))
+	return string(testkit.Must(json.Marshal(testkit.Must(thole.ForKind[unstructured.Unstructured](sandboxtest.Client(t), gadgetKind).Get(ctx, name)).Object[part])))
 }
 
 func TestZerosAreStoredAsTheTagsSay(t *testing.T) {
@@ -47,22 +48,22 @@ func TestZerosAreStoredAsTheTagsSay(t *testing.T) {
 	c, p := withRights(t, thole.Config{},
 		rule("strict.thole.dev", "gadgets", "get", "create", "update", "patch"), rule("strict.thole.dev", "gadgets/status", "update", "patch"))
 	gadgets := thole.ForKind[gadget](c, gadgetKind)
-	a := must(gadgets.Create(ctx, newGadget("a")))
-	equal(t, "after Create", storedGadget(t, "a", "spec"), `{"public":false,"replicas":0}`)
-	must(gadgets.Modify(ctx, "a", func(*gadget) error { return nil }))
-	equal(t, "writes for no change, with a status that is not yet there", p.Count(faultproxy.Verb("update")), 0)
+	a := testkit.Must(gadgets.Create(ctx, newGadget("a")))
+	testkit.Equal(t, "after Create", storedGadget(t, "a", "spec"), `{"public":false,"replicas":0}`)
+	testkit.Must(gadgets.Modify(ctx, "a", func(*gadget) error { return nil }))
+	testkit.Equal(t, "writes for no change, with a status that is not yet there", p.Count(faultproxy.Verb("update")), 0)
 
-	must(gadgets.Status().Update(ctx, a))
-	equal(t, "after Update of the status", storedGadget(t, "a", "status"), `{"readyReplicas":0}`)
+	testkit.Must(gadgets.Status().Update(ctx, a))
+	testkit.Equal(t, "after Update of the status", storedGadget(t, "a", "status"), `{"readyReplicas":0}`)
 
-	must(thole.ForKind[unstructured.Unstructured](c, gadgetKind).Create(ctx, fromYAML[unstructured.Unstructured](`{kind: Gadget, metadata: {name: b}, spec: {note: kept}}`)))
+	testkit.Must(thole.ForKind[unstructured.Unstructured](c, gadgetKind).Create(ctx, testkit.FromYAML[unstructured.Unstructured](`{kind: Gadget, metadata: {name: b}, spec: {note: kept}}`)))
 	for range 2 {
-		must(gadgets.Status().Modify(ctx, "b", func(g *gadget) error { g.Status.ReadyReplicas = 0; return nil }))
+		testkit.Must(gadgets.Status().Modify(ctx, "b", func(g *gadget) error { g.Status.ReadyReplicas = 0; return nil }))
 	}
-	equal(t, "after Modify of the status", storedGadget(t, "b", "status"), `{"readyReplicas":0}`)
-	equal(t, "writes of the two statuses", p.Count(faultproxy.Verb("update")), 2)
-	must(gadgets.Modify(ctx, "b", func(g *gadget) error { g.Spec.TLS = &gadgetTLS{}; return nil }))
-	equal(t, "after Modify", storedGadget(t, "b", "spec"), `{"note":"kept","public":true,"replicas":1,"tls":{"verify":false}}`)
+	testkit.Equal(t, "after Modify of the status", storedGadget(t, "b", "status"), `{"readyReplicas":0}`)
+	testkit.Equal(t, "writes of the two statuses", p.Count(faultproxy.Verb("update")), 2)
+	testkit.Must(gadgets.Modify(ctx, "b", func(g *gadget) error { g.Spec.TLS = &gadgetTLS{}; return nil }))
+	testkit.Equal(t, "after Modify", storedGadget(t, "b", "spec"), `{"note":"kept","public":true,"replicas":1,"tls":{"verify":false}}`)
 }
 
 func TestApplyAndUpsertSendWholeItemsAndNoOtherZeros(t *testing.T) {
@@ -74,33 +75,33 @@ func TestApplyAndUpsertSendWholeItemsAndNoOtherZeros(t *testing.T) {
 	} {
 		g := newGadget(name)
 		g.Spec.Replicas = 2
-		must(write(gadgets, g))
-		equal(t, name, storedGadget(t, name, "spec"), `{"public":true,"replicas":2}`)
+		testkit.Must(write(gadgets, g))
+		testkit.Equal(t, name, storedGadget(t, name, "spec"), `{"public":true,"replicas":2}`)
 		g.Status.ReadyReplicas = 1
 		g.Status.Conditions = []metav1.Condition{{Type: "Ready", Status: "True", Reason: "Up", LastTransitionTime: metav1.Now()}}
-		equal(t, name+" conditions", len(must(write(gadgets.Status(), g)).Status.Conditions), 1)
+		testkit.Equal(t, name+" conditions", len(testkit.Must(write(gadgets.Status(), g)).Status.Conditions), 1)
 	}
 }
 
 func TestTheStatusCanBeUpdatedWithRightsOnlyToIt(t *testing.T) {
 	t.Parallel()
 	c, _ := withRights(t, thole.Config{}, rule("strict.thole.dev", "gadgets/status", "get", "update"))
-	a := must(thole.ForKind[gadget](sandboxtest.Client(t), gadgetKind).Create(ctx, newGadget("a")))
+	a := testkit.Must(thole.ForKind[gadget](sandboxtest.Client(t), gadgetKind).Create(ctx, newGadget("a")))
 	a.Status.ReadyReplicas = 3
-	equal(t, "ready", must(thole.ForKind[gadget](c, gadgetKind).Status().Update(ctx, a)).Status.ReadyReplicas, 3)
+	testkit.Equal(t, "ready", testkit.Must(thole.ForKind[gadget](c, gadgetKind).Status().Update(ctx, a)).Status.ReadyReplicas, 3)
 }
 
 func TestModifyWritesNoZeroThatABuiltInKindWouldDrop(t *testing.T) {
 	t.Parallel()
 	c, p := proxied(t, thole.Config{})
-	must(thole.For[corev1.Service](c).Create(ctx, fromYAML[corev1.Service](`{metadata: {name: a}, spec: {ports: [{port: 80}]}}`)))
+	testkit.Must(thole.For[corev1.Service](c).Create(ctx, testkit.FromYAML[corev1.Service](`{metadata: {name: a}, spec: {ports: [{port: 80}]}}`)))
 	type service struct {
 		Spec struct {
 			Publish bool `json:"publishNotReadyAddresses"`
 		} `json:"spec"`
 	}
-	must(thole.ForKind[service](c, "svc").Modify(ctx, "a", func(*service) error { return nil }))
-	equal(t, "writes", p.Count(faultproxy.Verb("update")), 0)
+	testkit.Must(thole.ForKind[service](c, "svc").Modify(ctx, "a", func(*service) error { return nil }))
+	testkit.Equal(t, "writes", p.Count(faultproxy.Verb("update")), 0)
 }
 
 func TestCreateOrUpdate(t *testing.T) {
@@ -109,27 +110,27 @@ func TestCreateOrUpdate(t *testing.T) {
 	maps := thole.For[corev1.ConfigMap](c)
 	set := func(name string, data ...string) string {
 		stored, outcome, err := maps.CreateOrUpdate(ctx, name, func(m *corev1.ConfigMap) error {
-			equal(t, "what the edit is given", m.Kind+" "+m.Namespace+"/"+m.Name, "ConfigMap "+c.Namespace()+"/"+name)
+			testkit.Equal(t, "what the edit is given", m.Kind+" "+m.Namespace+"/"+m.Name, "ConfigMap "+c.Namespace()+"/"+name)
 			m.Data = configMap("", data...).Data
 			return nil
 		})
-		check(t, err)
+		testkit.Check(t, err)
 		return fmt.Sprint(outcome, " ", stored.Data)
 	}
-	equal(t, "first", set("a", "k", "1", "old", "2"), "created map[k:1 old:2]")
-	equal(t, "without a key", set("a", "k", "1"), "updated map[k:1]")
-	equal(t, "again", set("a", "k", "1"), "unchanged map[k:1]")
-	equal(t, "writes", p.Count(faultproxy.Writes), 2)
+	testkit.Equal(t, "first", set("a", "k", "1", "old", "2"), "created map[k:1 old:2]")
+	testkit.Equal(t, "without a key", set("a", "k", "1"), "updated map[k:1]")
+	testkit.Equal(t, "again", set("a", "k", "1"), "unchanged map[k:1]")
+	testkit.Equal(t, "writes", p.Count(faultproxy.Writes), 2)
 
 	direct := thole.For[corev1.ConfigMap](sandboxtest.Client(t))
-	p.Inject(faultproxy.Before(func(faultproxy.Request) { must(0, direct.Delete(ctx, "a")) }), faultproxy.Verb("update"), faultproxy.First(1))
-	equal(t, "deleted in between", set("a", "k", "2"), "created map[k:2]")
-	p.Inject(faultproxy.Before(func(faultproxy.Request) { must(direct.Create(ctx, configMap("b"))) }), faultproxy.Verb("create"), faultproxy.First(1))
-	equal(t, "created in between", set("b", "k", "3"), "updated map[k:3]")
+	p.Inject(faultproxy.Before(func(faultproxy.Request) { testkit.Must(0, direct.Delete(ctx, "a")) }), faultproxy.Verb("update"), faultproxy.First(1))
+	testkit.Equal(t, "deleted in between", set("a", "k", "2"), "created map[k:2]")
+	p.Inject(faultproxy.Before(func(faultproxy.Request) { testkit.Must(direct.Create(ctx, configMap("b"))) }), faultproxy.Verb("create"), faultproxy.First(1))
+	testkit.Equal(t, "created in between", set("b", "k", "3"), "updated map[k:3]")
 
 	absent := apierrors.NewNotFound(corev1.Resource("secrets"), "other")
 	_, outcome, err := maps.CreateOrUpdate(ctx, "c", func(*corev1.ConfigMap) error { return absent })
-	equal(t, "the edit's error", fmt.Sprint(outcome, err), fmt.Sprint(absent))
+	testkit.Equal(t, "the edit's error", fmt.Sprint(outcome, err), fmt.Sprint(absent))
 
 	type nameless struct {
 		Spec struct {
@@ -141,5 +142,5 @@ func TestCreateOrUpdate(t *testing.T) {
 			t.Error(err)
 		}
 	})
-	equal(t, "after a race", storedGadget(t, "counted", "spec"), `{"public":true,"replicas":4}`)
+	testkit.Equal(t, "after a race", storedGadget(t, "counted", "spec"), `{"public":true,"replicas":4}`)
 }

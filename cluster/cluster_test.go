@@ -19,19 +19,13 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/cluster"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
 func TestMain(m *testing.M) {
 	os.Exit(sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly()))
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 // put creates an object of the core group, with its status, until the test ends.
@@ -45,10 +39,10 @@ func put(t *testing.T, c *thole.Client, text string) *unstructured.Unstructured 
 	if object.GetNamespace() != "" {
 		r = r.In(object.GetNamespace())
 	}
-	created := must(r.Create(t.Context(), object))
+	created := testkit.Must(r.Create(t.Context(), object))
 	if status := object.Object["status"]; status != nil {
 		created.Object["status"] = status
-		must(r.Status().Update(t.Context(), created))
+		testkit.Must(r.Status().Update(t.Context(), created))
 	}
 	t.Cleanup(func() { _ = r.Delete(context.Background(), created.GetName()) })
 	return created
@@ -58,7 +52,7 @@ func TestDescribe(t *testing.T) {
 	c := sandboxtest.Client(t)
 	expectRegistry := func(want *cluster.Registry) {
 		t.Helper()
-		if got := must(cluster.Describe(t.Context(), c)).Registry; got.Err != nil || fmt.Sprint(got.Value) != fmt.Sprint(want) {
+		if got := testkit.Must(cluster.Describe(t.Context(), c)).Registry; got.Err != nil || fmt.Sprint(got.Value) != fmt.Sprint(want) {
 			t.Errorf("the registry is %+v (%v), want %+v", got.Value, got.Err, want)
 		}
 	}
@@ -76,14 +70,14 @@ func TestDescribe(t *testing.T) {
 		data: {localRegistryHosting.v1: "host: localhost:4\nhostFromClusterNetwork: registry:4\nnovelty: 1"}`)
 	expectRegistry(&cluster.Registry{Host: "localhost:4", HostFromClusterNetwork: "registry:4"})
 
-	info := must(cluster.Describe(t.Context(), c))
+	info := testkit.Must(cluster.Describe(t.Context(), c))
 	if got := fmt.Sprint(info.Flavour, info.Local, info.Runtimes); got != "{kind <nil>} {true <nil>} {[{containerd 2.1.0} {cri-o 1.33.0}] <nil>}" {
 		t.Errorf("got %s", got)
 	}
 
 	config := sandboxtest.RESTConfig(t)
 	config.Impersonate.UserName = "visitor"
-	info = must(cluster.Describe(t.Context(), must(thole.Connect(thole.Config{REST: config}))))
+	info = testkit.Must(cluster.Describe(t.Context(), testkit.Must(thole.Connect(thole.Config{REST: config}))))
 	if info.User.Value.Name != "visitor" || info.Version.Value != sandboxtest.Cluster(t).Version() || info.Local.Err == nil ||
 		!apierrors.IsForbidden(info.Flavour.Err) || !apierrors.IsForbidden(info.Runtimes.Err) || !apierrors.IsForbidden(info.Registry.Err) {
 		t.Errorf("a user without rights got %+v", info)
@@ -91,13 +85,13 @@ func TestDescribe(t *testing.T) {
 	proxy := faultproxy.Start(t, sandboxtest.RESTConfig(t))
 	for _, path := range []string{"/version", "/selfsubjectreviews", "/nodes", "/local-registry-hosting"} {
 		rule := proxy.Inject(faultproxy.Refuse(500, 0), func(r faultproxy.Request) bool { return strings.HasSuffix(r.Path, path) })
-		if _, err := cluster.Describe(t.Context(), must(thole.Connect(thole.Config{REST: proxy.RESTConfig()}))); !apierrors.IsInternalError(err) {
+		if _, err := cluster.Describe(t.Context(), testkit.Must(thole.Connect(thole.Config{REST: proxy.RESTConfig()}))); !apierrors.IsInternalError(err) {
 			t.Errorf("a failure of %s gave %v", path, err)
 		}
 		rule.Remove()
 	}
 	config.BearerToken = "wrong"
-	if _, err := cluster.Describe(t.Context(), must(thole.Connect(thole.Config{REST: config}))); !errors.Is(err, thole.ErrUnauthorized) {
+	if _, err := cluster.Describe(t.Context(), testkit.Must(thole.Connect(thole.Config{REST: config}))); !errors.Is(err, thole.ErrUnauthorized) {
 		t.Errorf("a wrong token gave %v", err)
 	}
 }
@@ -145,7 +139,7 @@ func TestEvents(t *testing.T) {
 	}
 	events := thole.For[corev1.Event](c)
 	report := func(second int64, o *unstructured.Unstructured, reason, message string) *corev1.Event {
-		return must(events.Create(t.Context(), &corev1.Event{
+		return testkit.Must(events.Create(t.Context(), &corev1.Event{
 			ObjectMeta:     metav1.ObjectMeta{GenerateName: "event-"},
 			InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: c.Namespace(), Name: o.GetName(), UID: o.GetUID()},
 			Reason:         reason, Message: message, LastTimestamp: metav1.Unix(1e9+second, 0),
@@ -183,7 +177,7 @@ func TestEvents(t *testing.T) {
 	proxy := faultproxy.Start(t, sandboxtest.RESTConfig(t))
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	far := must(thole.Connect(thole.Config{REST: proxy.RESTConfig(), Namespace: c.Namespace()}))
+	far := testkit.Must(thole.Connect(thole.Config{REST: proxy.RESTConfig(), Namespace: c.Namespace()}))
 	next, stop := iter.Pull2(cluster.Events(ctx, far, cluster.EventOptions{Kind: "cm", Name: "root", Follow: true}))
 	defer stop()
 	expect := func(reason string, count int) {
@@ -200,6 +194,6 @@ func TestEvents(t *testing.T) {
 	report(7, object("newborn", object("new-child", root)), "Newborn", "")
 	expect("Newborn", 1)
 	repeated.Count = 2
-	must(events.Update(t.Context(), repeated))
+	testkit.Must(events.Update(t.Context(), repeated))
 	expect("Root", 2)
 }

@@ -15,19 +15,13 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/gitops"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
 func TestMain(m *testing.M) {
 	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly())
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // configMap takes more of the metadata, as entries of a flow map.
@@ -46,7 +40,7 @@ func newScene(t *testing.T) *scene {
 	s := &scene{T: t, admin: sandboxtest.Client(t), proxy: faultproxy.Start(t, sandboxtest.RESTConfig(t))}
 	var err error
 	s.client, err = thole.Connect(thole.Config{REST: s.proxy.RESTConfig(), Namespace: s.admin.Namespace()})
-	must(t, err)
+	testkit.Check(t, err)
 	return s
 }
 
@@ -55,7 +49,7 @@ func (s *scene) once(source gitops.Source, opts gitops.Options) (gitops.Round, e
 		opts.Set = "s"
 	}
 	syncer, err := gitops.New(s.client, source, opts)
-	must(s.T, err)
+	testkit.Check(s.T, err)
 	return syncer.Once(s.Context())
 }
 
@@ -91,7 +85,7 @@ func (s *scene) run(source gitops.Source, opts gitops.Options) *running {
 	}
 	var err error
 	r.Syncer, err = gitops.New(s.client, source, opts)
-	must(s.T, err)
+	testkit.Check(s.T, err)
 	ctx, cancel := context.WithCancel(context.WithoutCancel(s.Context()))
 	done := make(chan error)
 	go func() { done <- r.Run(ctx) }()
@@ -122,7 +116,7 @@ func (s *scene) value(name string) string {
 	if apierrors.IsNotFound(err) {
 		return absent
 	}
-	must(s.T, err)
+	testkit.Check(s.T, err)
 	return object.Data["k"]
 }
 
@@ -144,7 +138,7 @@ func (s *scene) expect(pairs ...string) {
 func (s *scene) edit(name, patch string) {
 	s.Helper()
 	_, err := thole.For[corev1.ConfigMap](s.admin).Patch(s.Context(), name, types.MergePatchType, []byte(patch), thole.FieldManager("rival"))
-	must(s.T, err)
+	testkit.Check(s.T, err)
 }
 
 func (s *scene) status() gitops.Status {
@@ -166,7 +160,7 @@ func (s *scene) awaitEvent(reason, text string) {
 	s.Helper()
 	s.eventually("an Event "+reason+" holds "+text, func() bool {
 		events, err := thole.For[corev1.Event](s.admin).List(s.Context(), thole.Fields("involvedObject.name=thole-set-s,reason="+reason))
-		must(s.T, err)
+		testkit.Check(s.T, err)
 		for _, event := range events.Items {
 			if strings.Contains(event.Message, text) {
 				return true

@@ -16,12 +16,13 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/gitops"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
 func createSecret(t *testing.T, c *thole.Client, name string, data map[string]string) {
 	_, err := thole.For[corev1.Secret](c).Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: data})
-	must(t, err)
+	testkit.Check(t, err)
 }
 
 func TestProcessesThatStartTogetherShareAKey(t *testing.T) {
@@ -41,7 +42,7 @@ func TestProcessesThatStartTogetherShareAKey(t *testing.T) {
 		}
 		starting.Wait()
 		stored, err := gitops.NewDeployKey(c, "", name).Identity(t.Context())
-		must(t, err)
+		testkit.Check(t, err)
 		for _, identity := range identities {
 			if identity != stored || !strings.HasPrefix(identity.PublicKey, "ssh-ed25519 ") {
 				t.Errorf("%s: got %v, but %v is stored", name, identity, stored)
@@ -53,7 +54,7 @@ func TestProcessesThatStartTogetherShareAKey(t *testing.T) {
 func TestFingerprintsAreThoseOfOpenSSH(t *testing.T) {
 	t.Parallel()
 	identity, err := gitops.NewDeployKey(sandboxtest.Client(t), "", "").Identity(t.Context())
-	must(t, err)
+	testkit.Check(t, err)
 	if _, err := exec.LookPath("ssh-keygen"); err != nil {
 		t.Skip("OpenSSH is not installed")
 	}
@@ -71,9 +72,9 @@ func TestExistingSecrets(t *testing.T) {
 	t.Parallel()
 	c := sandboxtest.Client(t)
 	private, err := rsa.GenerateKey(rand.Reader, 2048)
-	must(t, err)
+	testkit.Check(t, err)
 	public, err := ssh.NewPublicKey(&private.PublicKey)
-	must(t, err)
+	testkit.Check(t, err)
 	text := string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(private)}))
 	for name, field := range map[string]string{"flux-git-deploy": "identity", "ssh-auth": corev1.SSHAuthPrivateKey} {
 		createSecret(t, c, name, map[string]string{field: text, "note": "kept"})
@@ -82,9 +83,9 @@ func TestExistingSecrets(t *testing.T) {
 			t.Errorf("%s: got %v, error %v", name, identity, err)
 		}
 		fresh, err := key.Regenerate(t.Context())
-		must(t, err)
+		testkit.Check(t, err)
 		secret, err := thole.For[corev1.Secret](c).Get(t.Context(), name)
-		must(t, err)
+		testkit.Check(t, err)
 		stored, err := ssh.ParsePrivateKey(secret.Data[field])
 		if err != nil || ssh.FingerprintSHA256(stored.PublicKey()) != fresh.SHA256 || string(secret.Data[field]) == text || string(secret.Data["note"]) != "kept" {
 			t.Errorf("%s was not regenerated in place: %v", name, err)

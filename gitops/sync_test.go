@@ -19,6 +19,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/gitops"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/internal/testkit/gittest"
 	"github.com/thole-dev/thole/manifest"
@@ -28,7 +29,7 @@ type files = map[string]string
 
 func folder(t *testing.T, text string) gitops.Folder {
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, "all.yaml"), []byte(text), 0o600))
+	testkit.Check(t, os.WriteFile(filepath.Join(dir, "all.yaml"), []byte(text), 0o600))
 	return gitops.Folder{Dir: dir}
 }
 
@@ -43,7 +44,7 @@ func TestSyncOverSSH(t *testing.T) {
 
 	s.awaitError("does not accept the deploy key")
 	identity, err := key.Identity(t.Context())
-	must(t, err)
+	testkit.Check(t, err)
 	server.Authorize(identity.PublicKey)
 	s.awaitRevision(first)
 	s.expect("a", "1", "b", "1")
@@ -54,7 +55,7 @@ func TestSyncOverSSH(t *testing.T) {
 	s.awaitEvent("Synced", "pruned configmap/b")
 
 	identity, err = key.Regenerate(t.Context())
-	must(t, err)
+	testkit.Check(t, err)
 	s.awaitError("does not accept the deploy key " + identity.SHA256)
 	s.awaitEvent("SyncFailed", identity.SHA256)
 	third := repository.Push(files{"deploy/a.yaml": configMap("a", "3")})
@@ -75,7 +76,7 @@ func TestABadSourceChangesNothing(t *testing.T) {
 	source := gitops.Git{URL: "file://" + repository.Bare, Path: "d"}
 	good := repository.Push(files{"d/a.yaml": configMap("a", "1"), "d/b.yaml": configMap("b", "1")})
 	_, err := s.once(source, gitops.Options{})
-	must(t, err)
+	testkit.Check(t, err)
 	for cause, commit := range map[string]files{
 		"d/x.yaml:2: invalid YAML": {"d/x.yaml": "a: 1\n\tb: 2\n"},
 		"duplicate":                {"d/x.yaml": configMap("a", "3")},
@@ -99,7 +100,7 @@ func TestABadSourceChangesNothing(t *testing.T) {
 		}
 		s.expect("a", "1", "b", "1", "outside", absent)
 	}
-	must(t, os.Rename(repository.Bare, repository.Bare+".moved"))
+	testkit.Check(t, os.Rename(repository.Bare, repository.Bare+".moved"))
 	if _, err := s.once(source, gitops.Options{}); err == nil || s.status().Revision != good {
 		t.Errorf("got %v and %+v without a repository", err, s.status())
 	}
@@ -116,10 +117,10 @@ func TestKustomizationInARepositoryOrAFolder(t *testing.T) {
 	url, server := repository.ServeHTTPS("token")
 	token := func(context.Context) (string, error) { return "token", nil }
 	_, err := s.once(gitops.Git{URL: url, Path: "git", Token: token, HTTPClient: server.Client()}, gitops.Options{})
-	must(t, err)
+	testkit.Check(t, err)
 	s.expect("git-a", "1")
 	_, err = s.once(gitops.Folder{Dir: repository.Clone, Path: "dir"}, gitops.Options{})
-	must(t, err)
+	testkit.Check(t, err)
 	s.expect("git-a", absent, "dir-a", "1")
 	if _, err = s.once(gitops.Folder{Dir: filepath.Join(repository.Clone, "git")}, gitops.Options{}); err == nil {
 		t.Error("a base outside the folder was read")
@@ -130,7 +131,7 @@ func TestAnObjectsErrorIsStoredAndRaised(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
 	_, err := s.once(folder(t, configMap("old", "1")), gitops.Options{})
-	must(t, err)
+	testkit.Check(t, err)
 	before := s.status()
 	round, err := s.once(folder(t, configMap("fine", "1")+configMap("Not_A_Name", "1")), gitops.Options{})
 	status := s.status()
@@ -160,7 +161,7 @@ func TestDriftIsRepairedByWatching(t *testing.T) {
 	t.Logf("an edit was undone in %s", time.Since(start))
 	s.awaitEvent("DriftRepaired", "updated configmap/a")
 
-	must(t, thole.For[corev1.ConfigMap](s.admin).Delete(t.Context(), "b"))
+	testkit.Check(t, thole.For[corev1.ConfigMap](s.admin).Delete(t.Context(), "b"))
 	s.await("b", "1")
 
 	s.edit("c", `{"metadata": {"labels": null}, "data": {"k": "left the set"}}`)
@@ -169,7 +170,7 @@ func TestDriftIsRepairedByWatching(t *testing.T) {
 	// Metadata does not show the order of a keyed list.
 	services := thole.For[corev1.Service](s.admin)
 	_, err := services.Patch(t.Context(), "web", types.JSONPatchType, []byte(`[{"op": "move", "from": "/spec/ports/1", "path": "/spec/ports/0"}]`))
-	must(t, err)
+	testkit.Check(t, err)
 	s.eventually("the ports are in order", func() bool {
 		web, err := services.Get(t.Context(), "web")
 		return err == nil && web.Spec.Ports[0].Name == "a"
@@ -212,14 +213,14 @@ func TestIgnoreMarks(t *testing.T) {
 	second += configMap("synced", "2", syncOnly) + configMap("unmarked", "2", "annotations: {thole.dev/ignore: 'false'}") +
 		configMap("never", "2", "annotations: {thole.dev/ignore: 'true'}")
 	_, err := s.once(folder(t, first), gitops.Options{})
-	must(t, err)
+	testkit.Check(t, err)
 	for i, mark := range marks {
 		for _, name := range []string{"live", "leaving"} {
 			s.edit(fmt.Sprint(name, i), `{"metadata": {"annotations": {"`+mark+`": "true"}}}`)
 		}
 	}
 	_, err = s.once(folder(t, second), gitops.Options{})
-	must(t, err)
+	testkit.Check(t, err)
 	for i := range marks {
 		s.expect(fmt.Sprint("live", i), "1", fmt.Sprint("leaving", i), "1", fmt.Sprint("file", i), "1")
 	}
@@ -230,15 +231,15 @@ func TestOthersObjectsNeedTakingOver(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
 	_, err := s.once(folder(t, configMap("of-set", "theirs")), gitops.Options{Set: "other"})
-	must(t, err)
+	testkit.Check(t, err)
 	for manager, text := range map[string]string{
 		"helm":  configMap("of-helm", "theirs", "annotations: {meta.helm.sh/release-name: r}"),
 		"rival": configMap("of-rival", "theirs"),
 	} {
 		objects, err := manifest.Load([]byte(text))
-		must(t, err)
+		testkit.Check(t, err)
 		_, err = thole.For[corev1.ConfigMap](s.admin).Apply(t.Context(), objects[0].Unstructured, thole.FieldManager(manager))
-		must(t, err)
+		testkit.Check(t, err)
 	}
 	source := folder(t, configMap("of-set", "ours")+configMap("of-helm", "ours")+configMap("of-rival", "ours"))
 	if _, err := s.once(source, gitops.Options{}); err == nil || len(s.status().Objects) != 3 {
@@ -246,7 +247,7 @@ func TestOthersObjectsNeedTakingOver(t *testing.T) {
 	}
 	s.expect("of-set", "theirs", "of-helm", "theirs", "of-rival", "theirs")
 	_, err = s.once(source, gitops.Options{TakeOver: []string{"helm", "rival", "thole"}})
-	must(t, err)
+	testkit.Check(t, err)
 	s.expect("of-set", "ours", "of-helm", "ours", "of-rival", "ours")
 }
 
@@ -259,7 +260,7 @@ func TestAlwaysRecreatedMeansOncePerRevision(t *testing.T) {
 		recreated int
 	}{{always, 0}, {always, 0}, {always + configMap("b", "1"), 1}} {
 		round, err := s.once(folder(t, c.text), gitops.Options{})
-		must(t, err)
+		testkit.Check(t, err)
 		if got := round.Result.Count(apply.Recreated); got != c.recreated {
 			t.Errorf("round %d recreated %d objects, want %d", i, got, c.recreated)
 		}

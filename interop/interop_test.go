@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/interop"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
@@ -24,22 +25,15 @@ func TestMain(m *testing.M) {
 	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly())
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 var configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
 
 func TestBridgesReachTheSameCluster(t *testing.T) {
 	ctx, c := t.Context(), sandboxtest.Client(t)
-	made := must(must(interop.Clientset(c)).CoreV1().ConfigMaps(c.Namespace()).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{}))
-	if got := must(must(interop.Dynamic(c)).Resource(configMaps).Namespace(c.Namespace()).Get(ctx, "a", metav1.GetOptions{})); got.GetUID() != made.UID {
+	made := testkit.Must(testkit.Must(interop.Clientset(c)).CoreV1().ConfigMaps(c.Namespace()).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{}))
+	if got := testkit.Must(testkit.Must(interop.Dynamic(c)).Resource(configMaps).Namespace(c.Namespace()).Get(ctx, "a", metav1.GetOptions{})); got.GetUID() != made.UID {
 		t.Errorf("the dynamic client got %v", got)
 	}
-	informer := must(interop.DynamicInformers(c, c.Namespace(), 0)).ForResource(configMaps).Informer()
+	informer := testkit.Must(interop.DynamicInformers(c, c.Namespace(), 0)).ForResource(configMaps).Informer()
 	go informer.RunWithContext(ctx)
 	if !cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) || len(informer.GetStore().List()) != 1 {
 		t.Errorf("the informer holds %v", informer.GetStore().ListKeys())
@@ -50,19 +44,19 @@ func TestBridgesReachTheSameCluster(t *testing.T) {
 }
 
 func TestTheMapperKnowsShortNamesAndNewKinds(t *testing.T) {
-	mapper := must(interop.RESTMapper(sandboxtest.Client(t)))
-	if kind := must(mapper.KindFor(schema.GroupVersionResource{Resource: "deploy"})); kind.Kind != "Deployment" {
+	mapper := testkit.Must(interop.RESTMapper(sandboxtest.Client(t)))
+	if kind := testkit.Must(mapper.KindFor(schema.GroupVersionResource{Resource: "deploy"})); kind.Kind != "Deployment" {
 		t.Errorf("deploy is %v", kind)
 	}
 	// Two groups have this short name, and the server's order decides each time.
 	for range 30 {
-		if kind := must(mapper.KindFor(schema.GroupVersionResource{Resource: "ev"})); kind.Group != "" {
+		if kind := testkit.Must(mapper.KindFor(schema.GroupVersionResource{Resource: "ev"})); kind.Group != "" {
 			t.Fatalf("ev is %v", kind)
 		}
 	}
 	widget := schema.GroupVersionKind{Group: "test.thole.dev", Kind: "Widget"}
-	must(sandboxtest.Client(t, sandboxtest.CRDs("../testdata/widgets.yaml")).WaitForKind(t.Context(), widget))
-	if mapping := must(mapper.RESTMapping(widget.GroupKind())); mapping.Resource.Resource != "widgets" {
+	testkit.Must(sandboxtest.Client(t, sandboxtest.CRDs("../testdata/widgets.yaml")).WaitForKind(t.Context(), widget))
+	if mapping := testkit.Must(mapper.RESTMapping(widget.GroupKind())); mapping.Resource.Resource != "widgets" {
 		t.Errorf("Widget is %v", mapping.Resource)
 	}
 }
@@ -70,9 +64,9 @@ func TestTheMapperKnowsShortNamesAndNewKinds(t *testing.T) {
 func TestBridgesObeyTheAllowList(t *testing.T) {
 	ctx, namespace := t.Context(), sandboxtest.Namespace(t)
 	p := faultproxy.Start(t, sandboxtest.RESTConfig(t))
-	c := must(thole.Connect(thole.Config{REST: p.RESTConfig(), AllowNamespaces: []string{namespace}}))
+	c := testkit.Must(thole.Connect(thole.Config{REST: p.RESTConfig(), AllowNamespaces: []string{namespace}}))
 	errOf := func(_ any, err error) error { return err }
-	for _, set := range []*kubernetes.Clientset{must(interop.Clientset(c)), must(kubernetes.NewForConfig(interop.RESTConfig(c)))} {
+	for _, set := range []*kubernetes.Clientset{testkit.Must(interop.Clientset(c)), testkit.Must(kubernetes.NewForConfig(interop.RESTConfig(c)))} {
 		core := set.CoreV1()
 		p.Forget()
 		for i, err := range []error{
@@ -84,7 +78,7 @@ func TestBridgesObeyTheAllowList(t *testing.T) {
 			errOf(core.RESTClient().Get().AbsPath("/api/v1/nodes/a/proxy/pods").DoRaw(ctx)),
 			errOf(core.Namespaces().Finalize(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.UpdateOptions{})),
 			core.Nodes().Delete(ctx, "a", metav1.DeleteOptions{}),
-			errOf(must(interop.Dynamic(c)).Resource(configMaps).List(ctx, metav1.ListOptions{})),
+			errOf(testkit.Must(interop.Dynamic(c)).Resource(configMaps).List(ctx, metav1.ListOptions{})),
 			errOf(interop.DynamicInformers(c, "", 0)),
 		} {
 			if !errors.Is(err, thole.ErrNotAllowed) {
@@ -94,9 +88,9 @@ func TestBridgesObeyTheAllowList(t *testing.T) {
 		if sent := p.Requests(func(r faultproxy.Request) bool { return r.Verb != "" }); len(sent) > 0 {
 			t.Errorf("these were sent: %v", sent)
 		}
-		must(core.Secrets(namespace).List(ctx, metav1.ListOptions{}))
-		must(core.Nodes().List(ctx, metav1.ListOptions{}))
-		must(set.Discovery().ServerVersion())
+		testkit.Must(core.Secrets(namespace).List(ctx, metav1.ListOptions{}))
+		testkit.Must(core.Nodes().List(ctx, metav1.ListOptions{}))
+		testkit.Must(set.Discovery().ServerVersion())
 	}
 }
 
@@ -105,10 +99,10 @@ func TestTheGetterIgnoresKubeconfig(t *testing.T) {
 	c := sandboxtest.Client(t)
 	var getter genericclioptions.RESTClientGetter = interop.RESTClientGetter(c)
 	namespace, _, err := getter.ToRawKubeConfigLoader().Namespace()
-	if err != nil || namespace != c.Namespace() || must(getter.ToRawKubeConfigLoader().ClientConfig()).Host != c.Server() {
+	if err != nil || namespace != c.Namespace() || testkit.Must(getter.ToRawKubeConfigLoader().ClientConfig()).Host != c.Server() {
 		t.Errorf("got namespace %q, %v", namespace, err)
 	}
-	must(must(getter.ToDiscoveryClient()).ServerGroups())
+	testkit.Must(testkit.Must(getter.ToDiscoveryClient()).ServerGroups())
 }
 
 func TestFlagsFillInAConfig(t *testing.T) {
@@ -118,9 +112,9 @@ func TestFlagsFillInAConfig(t *testing.T) {
 		interop.BindFlags(flags, &config)
 		return config, flags.Parse(args)
 	}
-	c := must(thole.Connect(must(parse("--kubeconfig", sandboxtest.Kubeconfig(t), "-n", "shop", "--request-timeout", "1m",
+	c := testkit.Must(thole.Connect(testkit.Must(parse("--kubeconfig", sandboxtest.Kubeconfig(t), "-n", "shop", "--request-timeout", "1m",
 		"--as", "deployer", "--as-group", "ops", "--as-user-extra", "why=test", "--allow-namespace", "shop,b", "--allow-namespace", "c"))))
-	user := must(thole.For[authenticationv1.SelfSubjectReview](c).Create(t.Context(), &authenticationv1.SelfSubjectReview{})).Status.UserInfo
+	user := testkit.Must(thole.For[authenticationv1.SelfSubjectReview](c).Create(t.Context(), &authenticationv1.SelfSubjectReview{})).Status.UserInfo
 	got := strings.Join(append(c.AllowedNamespaces(), c.Namespace(), user.Username, user.Groups[0], user.Extra["why"][0], interop.RESTConfig(c).Timeout.String()), " ")
 	if want := "b c shop shop deployer ops test 1m0s"; got != want {
 		t.Errorf("got %q, want %q", got, want)

@@ -46,28 +46,14 @@ func setUp(t *testing.T, opts ...sandboxtest.Option) *fixture {
 	t.Helper()
 	f := &fixture{T: t, ns: sandboxtest.Namespace(t, opts...), config: sandboxtest.RESTConfig(t, opts...)}
 	f.proxy = faultproxy.Start(t, f.config)
-	f.c = must(thole.Connect(thole.Config{REST: f.proxy.RESTConfig(), Namespace: f.ns}))
-	f.other = must(thole.Connect(thole.Config{REST: f.config, Namespace: f.ns}))
+	f.c = testkit.Must(thole.Connect(thole.Config{REST: f.proxy.RESTConfig(), Namespace: f.ns}))
+	f.other = testkit.Must(thole.Connect(thole.Config{REST: f.config, Namespace: f.ns}))
 	return f
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
 }
 
 func check(err error) {
 	if err != nil {
 		panic(err)
-	}
-}
-
-func (f *fixture) eventually(what string, holds func() bool) {
-	f.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			f.Fatalf("gave up waiting until %s", what)
-		}
 	}
 }
 
@@ -87,7 +73,7 @@ func (f *fixture) run(view *live.View) {
 // stall holds back all watch events, once n watches are open.
 func (f *fixture) stall(n int) (resume func()) {
 	f.Helper()
-	f.eventually("the watches are open", func() bool { return f.proxy.Open(faultproxy.Watches) == n })
+	testkit.Eventually(f, "the watches are open", func() bool { return f.proxy.Open(faultproxy.Watches) == n })
 	f.listsBeforeStall = f.proxy.Count(faultproxy.Verb("list"))
 	return f.proxy.StallOpen(faultproxy.Watches)
 }
@@ -96,21 +82,21 @@ func (f *fixture) stall(n int) (resume func()) {
 func (f *fixture) limited(allow ...string) (c *thole.Client, grant func(namespace string)) {
 	config := f.proxy.RESTConfig()
 	config.Impersonate.UserName = f.ns
-	return must(thole.Connect(thole.Config{REST: config, Namespace: f.ns, AllowNamespaces: allow})), func(namespace string) {
-		must(thole.For[rbacv1.RoleBinding](f.other).In(namespace).Create(f.Context(), &rbacv1.RoleBinding{
+	return testkit.Must(thole.Connect(thole.Config{REST: config, Namespace: f.ns, AllowNamespaces: allow})), func(namespace string) {
+		testkit.Must(thole.For[rbacv1.RoleBinding](f.other).In(namespace).Create(f.Context(), &rbacv1.RoleBinding{
 			ObjectMeta: metav1.ObjectMeta{Name: "limited"},
 			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
 			Subjects:   []rbacv1.Subject{{Kind: "User", Name: f.ns}},
 		}))
-		f.eventually("the right has arrived", func() bool {
-			_, err := maps(must(thole.Connect(thole.Config{REST: config, Namespace: namespace}))).List(f.Context())
+		testkit.Eventually(f, "the right has arrived", func() bool {
+			_, err := maps(testkit.Must(thole.Connect(thole.Config{REST: config, Namespace: namespace}))).List(f.Context())
 			return err == nil
 		})
 	}
 }
 
 func (f *fixture) namespace(suffix string) string {
-	return must(thole.For[corev1.Namespace](f.other).Create(f.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: suffix + "-"}})).Name
+	return testkit.Must(thole.For[corev1.Namespace](f.other).Create(f.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: suffix + "-"}})).Name
 }
 
 func maps(c *thole.Client) thole.Resource[corev1.ConfigMap] { return thole.For[corev1.ConfigMap](c) }
@@ -130,11 +116,11 @@ func meta(name string, labels ...string) metav1.ObjectMeta {
 }
 
 func (f *fixture) create(c *thole.Client, name string, labels ...string) *corev1.ConfigMap {
-	return must(maps(c).Create(f.Context(), &corev1.ConfigMap{ObjectMeta: meta(name, labels...)}))
+	return testkit.Must(maps(c).Create(f.Context(), &corev1.ConfigMap{ObjectMeta: meta(name, labels...)}))
 }
 
 func (f *fixture) patch(c *thole.Client, name, patch string) *corev1.ConfigMap {
-	return must(maps(c).Patch(f.Context(), name, types.MergePatchType, []byte(patch)))
+	return testkit.Must(maps(c).Patch(f.Context(), name, types.MergePatchType, []byte(patch)))
 }
 
 func newPod(name string) *corev1.Pod {
@@ -171,11 +157,4 @@ func changes[T any](q *live.Query[T], prev, next *live.Snapshot) string {
 		all = append(all, fmt.Sprint(change.Type, " ", change.Name))
 	}
 	return strings.Join(all, ", ")
-}
-
-func (f *fixture) equal(what string, got, want any) {
-	f.Helper()
-	if got != want {
-		f.Errorf("%s: got %v, want %v", what, got, want)
-	}
 }

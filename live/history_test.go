@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/thole-dev/thole/internal/testkit"
 )
 
 // state is one step in the true history of a name, as an undisturbed watch saw it.
@@ -23,7 +25,7 @@ func stateOf(u *unstructured.Unstructured, deleted bool) state {
 	byStatus, _ := strconv.ParseInt(message, 10, 64)
 	byMetadata, _ := strconv.ParseInt(u.GetAnnotations()["operation"], 10, 64)
 	return state{
-		uid: string(u.GetUID()), colour: u.GetLabels()["colour"], phase: phase, version: must(strconv.Atoi(u.GetResourceVersion())),
+		uid: string(u.GetUID()), colour: u.GetLabels()["colour"], phase: phase, version: testkit.Must(strconv.Atoi(u.GetResourceVersion())),
 		operation: max(byStatus, byMetadata), deleted: deleted, finalizing: u.GetDeletionTimestamp() != nil && len(u.GetFinalizers()) > 0,
 	}
 }
@@ -33,7 +35,7 @@ type floor func(history []state) int
 
 func atVersion(version string) floor {
 	return func(history []state) int {
-		after, _ := slices.BinarySearchFunc(history, must(strconv.Atoi(version))+1, func(s state, v int) int { return s.version - v })
+		after, _ := slices.BinarySearchFunc(history, testkit.Must(strconv.Atoi(version))+1, func(s state, v int) int { return s.version - v })
 		return after - 1
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/live"
 )
@@ -45,12 +46,8 @@ func TestNoGoroutineOutlivesItsViewOrWatch(t *testing.T) {
 	running.Wait()
 	goleak.VerifyNone(t, before, goleak.IgnoreAnyFunction("net/http.(*http2ClientConn).readLoop"))
 	status := q.Status(view.Snapshot())
-	f.equal("a stopped view is stale", status.State == live.Stale && errors.Is(status.Err, live.ErrStopped), true)
+	testkit.Equal(f, "a stopped view is stale", status.State == live.Stale && errors.Is(status.Err, live.ErrStopped), true)
 }
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 func TestWritesToUntrackedKindsLeaveNothingBehind(t *testing.T) {
 	f := setUp(t)
@@ -58,7 +55,7 @@ func TestWritesToUntrackedKindsLeaveNothingBehind(t *testing.T) {
 	// The server would need an hour for a million writes, so its reply is replayed with new names and versions.
 	config, served := f.proxy.RESTConfig(), 0
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(r *http.Request) (*http.Response, error) {
+		return testkit.RoundTripper(func(r *http.Request) (*http.Response, error) {
 			if r.Method != http.MethodPatch {
 				return next.RoundTrip(r)
 			}
@@ -68,13 +65,13 @@ func TestWritesToUntrackedKindsLeaveNothingBehind(t *testing.T) {
 			return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(body))}, nil
 		})
 	})
-	c := must(thole.Connect(thole.Config{REST: config, Namespace: f.ns}))
+	c := testkit.Must(thole.Connect(thole.Config{REST: config, Namespace: f.ns}))
 	view := live.NewView(c)
 	live.Track(view, maps(c))
 	f.run(view)
 	heapAfter := func(writes int) int64 {
 		for range writes {
-			must(thole.For[corev1.Secret](c).Patch(f.Context(), "s", types.MergePatchType, []byte("{}")))
+			testkit.Must(thole.For[corev1.Secret](c).Patch(f.Context(), "s", types.MergePatchType, []byte("{}")))
 		}
 		var stats runtime.MemStats
 		runtime.GC()
@@ -87,5 +84,5 @@ func TestWritesToUntrackedKindsLeaveNothingBehind(t *testing.T) {
 	if t.Logf("the heap grew by %d bytes", grown); grown > 256<<10 {
 		t.Errorf("%d writes left %d bytes behind", writes, grown)
 	}
-	f.equal("requests for secrets", f.proxy.Count(faultproxy.Resource("secrets")), 0)
+	testkit.Equal(f, "requests for secrets", f.proxy.Count(faultproxy.Resource("secrets")), 0)
 }

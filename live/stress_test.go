@@ -21,13 +21,14 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/live"
 )
 
 func setting(t *testing.T, name string, otherwise int) int {
 	if text := os.Getenv(name); text != "" {
-		otherwise = must(strconv.Atoi(text))
+		otherwise = testkit.Must(strconv.Atoi(text))
 	}
 	t.Logf("%s=%d", name, otherwise)
 	return otherwise
@@ -79,7 +80,7 @@ type audited struct {
 
 func audit[T any, P object[T]](f *fixture, view *live.View, name string, r thole.Resource[T], selects func(state) bool, opts ...thole.Option) *audited {
 	q := live.Track(view, r, opts...)
-	version := func(o *T) int { return must(strconv.Atoi(P(o).GetResourceVersion())) }
+	version := func(o *T) int { return testkit.Must(strconv.Atoi(P(o).GetResourceVersion())) }
 	versions := func(objects []*T) map[string]int {
 		all := map[string]int{}
 		for _, o := range objects {
@@ -88,17 +89,17 @@ func audit[T any, P object[T]](f *fixture, view *live.View, name string, r thole
 		return all
 	}
 	a := &audited{name: name, selects: selects, replayed: map[string]int{}, sightings: map[string][]sighting{}}
-	a.read = func(s *live.Snapshot) map[string]int { return versions(must(q.List(s))) }
+	a.read = func(s *live.Snapshot) map[string]int { return versions(testkit.Must(q.List(s))) }
 	a.fresh = func() map[string]int {
-		return versions(must(thole.ForGVK[T](f.other, must(r.Kind(f.Context())).GroupVersionKind()).List(f.Context(), opts...)).Items)
+		return versions(testkit.Must(thole.ForGVK[T](f.other, testkit.Must(r.Kind(f.Context())).GroupVersionKind()).List(f.Context(), opts...)).Items)
 	}
 	a.replay = func(prev, next *live.Snapshot) (changed []string) {
 		for change := range q.Changes(prev, next) {
-			if old, had := a.replayed[change.Name]; had == (change.Type == live.Added) || had && old != version(must(change.Old())) {
+			if old, had := a.replayed[change.Name]; had == (change.Type == live.Added) || had && old != version(testkit.Must(change.Old())) {
 				f.Errorf("%s: %s %s does not follow from version %d", name, change.Type, change.Name, old)
 			}
 			if delete(a.replayed, change.Name); change.Type != live.Removed {
-				a.replayed[change.Name] = version(must(change.New()))
+				a.replayed[change.Name] = version(testkit.Must(change.New()))
 			}
 			changed = append(changed, change.Name)
 		}
@@ -116,7 +117,7 @@ const stressNames = 8
 // stress runs random operations from several goroutines while the proxy misbehaves.
 func stress[T any, P object[T]](f *fixture, r thole.Resource[T], fresh func(string) *T, count int, opts ...live.ViewOption) *record {
 	seed := uint64(setting(f.T, "THOLE_SEED", 1))
-	kind := must(r.Kind(f.Context()))
+	kind := testkit.Must(r.Kind(f.Context()))
 	view := live.NewView(f.c, append(opts, live.Interval(0), live.Silence(3*time.Second))...)
 	everything, red := func(state) bool { return true }, func(s state) bool { return s.colour == "red" }
 	rec := &record{queries: []*audited{
@@ -126,7 +127,7 @@ func stress[T any, P object[T]](f *fixture, r thole.Resource[T], fresh func(stri
 		audit(f, view, "running", r.Metadata(), func(s state) bool { return s.phase == "Running" }, thole.Fields("status.phase=Running")),
 	}}
 	finishHistory := recordHistory(f, kind, func() {
-		must(thole.ForGVK[T](f.other, kind.GroupVersionKind()).Create(f.Context(), fresh("end")))
+		testkit.Must(thole.ForGVK[T](f.other, kind.GroupVersionKind()).Create(f.Context(), fresh("end")))
 	})
 	f.proxy.Inject(faultproxy.DelayEvents(60*time.Millisecond), faultproxy.Watches, faultproxy.Not(faultproxy.Every(5)))
 	f.run(view)
@@ -187,7 +188,7 @@ func stress[T any, P object[T]](f *fixture, r thole.Resource[T], fresh func(stri
 	f.proxy.CutOpen(faultproxy.Watches)
 	for _, q := range rec.queries {
 		want := q.fresh()
-		f.eventually(q.name+" equals a fresh list", func() bool { return stdmaps.Equal(q.read(view.Snapshot()), want) })
+		testkit.Eventually(f, q.name+" equals a fresh list", func() bool { return stdmaps.Equal(q.read(view.Snapshot()), want) })
 	}
 	look(nil)
 	rec.histories = finishHistory()
@@ -232,7 +233,7 @@ func operate[T any, P object[T]](ctx context.Context, r thole.Resource[T], fresh
 		return map[string]floor{name: atFirst(func(s state) bool { return s.uid == string(uid) && (s.deleted || s.finalizing) })}
 	default:
 		selector := pick("", "", "colour=blue")
-		list, floors := must(r.List(ctx, thole.Labels(selector))), map[string]floor{}
+		list, floors := testkit.Must(r.List(ctx, thole.Labels(selector))), map[string]floor{}
 		for i := range stressNames {
 			if selector == "" {
 				floors[fmt.Sprint("o", i)] = atVersion(list.ResourceVersion)
@@ -281,8 +282,8 @@ func misbehave(ctx context.Context, proxy *faultproxy.Proxy, random *rand.Rand) 
 // recordHistory watches with client-go, past the proxy. The function that it
 // returns creates a last object, and waits to see that.
 func recordHistory(f *fixture, kind thole.Kind, createLast func()) func() map[string][]state {
-	client := must(dynamic.NewForConfig(f.config)).Resource(kind.GroupVersionResource()).Namespace(f.ns)
-	version := must(client.List(f.Context(), metav1.ListOptions{})).GetResourceVersion()
+	client := testkit.Must(dynamic.NewForConfig(f.config)).Resource(kind.GroupVersionResource()).Namespace(f.ns)
+	version := testkit.Must(client.List(f.Context(), metav1.ListOptions{})).GetResourceVersion()
 	histories := map[string][]state{}
 	for i := range stressNames {
 		histories[fmt.Sprint("o", i)] = []state{{deleted: true}}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/live"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
@@ -31,21 +32,21 @@ func TestSnapshotsAreImmutableAndObjectsAreCopies(t *testing.T) {
 	view := live.NewView(f.c)
 	q, managed := live.Track(view, maps(f.c)), live.Track(view, maps(f.c), live.KeepManagedFields())
 	_, err := q.Get(view.Snapshot(), f.ns, "a")
-	f.equal("before Run", errors.Is(err, live.ErrLoading), true)
+	testkit.Equal(f, "before Run", errors.Is(err, live.ErrLoading), true)
 	f.run(view)
 	before := view.Snapshot()
-	must(q.Get(before, f.ns, "a")).Labels["k"] = "scribbled"
+	testkit.Must(q.Get(before, f.ns, "a")).Labels["k"] = "scribbled"
 	check(maps(f.c).Delete(f.Context(), "a"))
-	f.equal("the old snapshot", names(q.All(before)), "a b")
-	f.equal("label", must(q.Get(before, f.ns, "a")).Labels["k"], "v")
-	f.equal("the new snapshot", names(q.In(view.Snapshot(), f.ns)), "b")
-	f.equal("backwards", changes(q, view.Snapshot(), before), "added a")
-	f.equal("from nothing", changes(q, nil, before), "added a, added b")
-	f.equal("managed fields", len(must(q.Get(before, f.ns, "a")).ManagedFields), 0)
-	f.equal("managed fields on request", len(must(managed.Get(before, f.ns, "a")).ManagedFields), 1)
+	testkit.Equal(f, "the old snapshot", names(q.All(before)), "a b")
+	testkit.Equal(f, "label", testkit.Must(q.Get(before, f.ns, "a")).Labels["k"], "v")
+	testkit.Equal(f, "the new snapshot", names(q.In(view.Snapshot(), f.ns)), "b")
+	testkit.Equal(f, "backwards", changes(q, view.Snapshot(), before), "added a")
+	testkit.Equal(f, "from nothing", changes(q, nil, before), "added a, added b")
+	testkit.Equal(f, "managed fields", len(testkit.Must(q.Get(before, f.ns, "a")).ManagedFields), 0)
+	testkit.Equal(f, "managed fields on request", len(testkit.Must(managed.Get(before, f.ns, "a")).ManagedFields), 1)
 	_, err = q.Get(before, "default", "a")
-	f.equal("another namespace", errors.Is(err, live.ErrOutOfScope), true)
-	f.equal("a second Run", view.Run(f.Context()) != nil, true)
+	testkit.Equal(f, "another namespace", errors.Is(err, live.ErrOutOfScope), true)
+	testkit.Equal(f, "a second Run", view.Run(f.Context()) != nil, true)
 }
 
 func TestListKeepsTheOrderAcrossCores(t *testing.T) {
@@ -58,10 +59,10 @@ func TestListKeepsTheOrderAcrossCores(t *testing.T) {
 	view := live.NewView(f.c)
 	q := live.Track(view, maps(f.c))
 	f.run(view)
-	all := must(q.List(view.Snapshot()))
-	f.equal("count", len(all), count)
+	all := testkit.Must(q.List(view.Snapshot()))
+	testkit.Equal(f, "count", len(all), count)
 	for i, object := range all {
-		f.equal("name", object.Name, fmt.Sprintf("m%03d", i))
+		testkit.Equal(f, "name", object.Name, fmt.Sprintf("m%03d", i))
 	}
 }
 
@@ -77,18 +78,18 @@ func TestFiltersAndIndexesFollowChanges(t *testing.T) {
 	byTeam := on.Index(func(m *corev1.ConfigMap) []string { return []string{m.Labels["team"], "any", "any"} })
 	f.run(view)
 	before := view.Snapshot()
-	f.equal("team x", names(byTeam.Lookup(before, "x")), "a")
+	testkit.Equal(f, "team x", names(byTeam.Lookup(before, "x")), "a")
 	calls = 0
 	f.patch(f.c, "c", `{"metadata":{"labels":{"on":"yes"}}}`)
-	f.equal("filtered", names(on.All(view.Snapshot())), "a b c")
-	f.equal("calls for one change, before and after", calls, 2)
+	testkit.Equal(f, "filtered", names(on.All(view.Snapshot())), "a b c")
+	testkit.Equal(f, "calls for one change, before and after", calls, 2)
 	f.patch(f.c, "a", `{"metadata":{"labels":{"on":"no"}}}`)
 	f.patch(f.c, "b", `{"metadata":{"labels":{"team":"x"}}}`)
 	now := view.Snapshot()
-	f.equal("changes", changes(on, before, now), "removed a, updated b, added c")
-	f.equal("team x", names(byTeam.Lookup(now, "x")), "b c")
-	f.equal("team xy", names(byTeam.Lookup(now, "xy")), "")
-	f.equal("the old snapshot", names(byTeam.Lookup(before, "any")), "a b")
+	testkit.Equal(f, "changes", changes(on, before, now), "removed a, updated b, added c")
+	testkit.Equal(f, "team x", names(byTeam.Lookup(now, "x")), "b c")
+	testkit.Equal(f, "team xy", names(byTeam.Lookup(now, "xy")), "")
+	testkit.Equal(f, "the old snapshot", names(byTeam.Lookup(before, "any")), "a b")
 }
 
 func TestQueriesComeAndGoAndEqualOnesShareAStream(t *testing.T) {
@@ -102,18 +103,18 @@ func TestQueriesComeAndGoAndEqualOnesShareAStream(t *testing.T) {
 	second := live.Track(view, thole.ForKind[corev1.ConfigMap](f.c, "cm"), thole.Labels("y=2"), thole.Labels("x=1"))
 	nothing := live.Track(view, maps(f.c), thole.LabelSelector(labels.Nothing()))
 	check(view.Wait(f.deadline()))
-	f.equal("streams", f.proxy.Count(streamingLists), 1)
-	f.equal("a new query's changes", changes(second, before, view.Snapshot()), "added a")
-	f.equal("nothing", must(nothing.Len(view.Snapshot())), 0)
+	testkit.Equal(f, "streams", f.proxy.Count(streamingLists), 1)
+	testkit.Equal(f, "a new query's changes", changes(second, before, view.Snapshot()), "added a")
+	testkit.Equal(f, "nothing", testkit.Must(nothing.Len(view.Snapshot())), 0)
 
 	first.Drop()
 	first.Drop()
 	f.create(f.other, "b", "x=1", "y=2")
-	f.eventually("the other query goes on", func() bool { return names(second.All(view.Snapshot())) == "a b" })
-	f.equal("dropped", first.Status(view.Snapshot()).State, live.Untracked)
-	f.equal("a dropped query's changes", changes(first, before, view.Snapshot()), "")
+	testkit.Eventually(f, "the other query goes on", func() bool { return names(second.All(view.Snapshot())) == "a b" })
+	testkit.Equal(f, "dropped", first.Status(view.Snapshot()).State, live.Untracked)
+	testkit.Equal(f, "a dropped query's changes", changes(first, before, view.Snapshot()), "")
 	second.Drop()
-	f.eventually("the stream has ended", func() bool { return f.proxy.Open(faultproxy.Watches) == 0 })
+	testkit.Eventually(f, "the stream has ended", func() bool { return f.proxy.Open(faultproxy.Watches) == 0 })
 }
 
 func TestMistakesFailTheirQueryAlone(t *testing.T) {
@@ -128,7 +129,7 @@ func TestMistakesFailTheirQueryAlone(t *testing.T) {
 		"cannot hold":    live.Track(view, thole.ForKind[corev1.ConfigMap](f.c, "pods")),
 	}
 	f.run(view)
-	f.equal("the good query", good.Status(view.Snapshot()).State, live.Current)
+	testkit.Equal(f, "the good query", good.Status(view.Snapshot()).State, live.Current)
 	for want, q := range bad {
 		if got := names(q.All(view.Snapshot())); q.Status(view.Snapshot()).State != live.Failed || !strings.Contains(got, want) {
 			t.Errorf("got %s, want a failure about %q", got, want)
@@ -144,9 +145,9 @@ func TestAnUndecodableObjectIsReportedAndTheRestGoOn(t *testing.T) {
 	f.run(view)
 	var bad *live.DecodeError
 	_, err := q.Get(view.Snapshot(), f.ns, "bad")
-	f.equal("Get", errors.As(err, &bad) && !apierrors.IsNotFound(err), true)
+	testkit.Equal(f, "Get", errors.As(err, &bad) && !apierrors.IsNotFound(err), true)
 	rest, err := q.Filter(func(w *sized) bool { return w.Spec.Size > 0 }).List(view.Snapshot())
-	f.equal("List", errors.As(err, &bad) && len(rest) == 1 && rest[0].Spec.Size == 3, true)
+	testkit.Equal(f, "List", errors.As(err, &bad) && len(rest) == 1 && rest[0].Spec.Size == 3, true)
 }
 
 func TestForbiddenIsAStateThatHeals(t *testing.T) {
@@ -159,23 +160,23 @@ func TestForbiddenIsAStateThatHeals(t *testing.T) {
 	own, all := live.Track(view, maps(c)), live.Track(view, maps(c).AllNamespaces())
 	f.run(view)
 	_, err := own.List(view.Snapshot())
-	f.equal("forbidden", apierrors.IsForbidden(err), true)
-	f.equal("all forbidden", all.Status(view.Snapshot()).State, live.Forbidden)
+	testkit.Equal(f, "forbidden", apierrors.IsForbidden(err), true)
+	testkit.Equal(f, "all forbidden", all.Status(view.Snapshot()).State, live.Forbidden)
 
 	grant(f.ns)
-	f.eventually("both have healed", func() bool {
+	testkit.Eventually(f, "both have healed", func() bool {
 		return names(own.All(view.Snapshot())) == "a" && names(all.All(view.Snapshot())) == "a"
 	})
 	before := view.Snapshot()
-	f.equal("skipped", fmt.Sprint(all.Status(before).Skipped), fmt.Sprint([]string{second}))
+	testkit.Equal(f, "skipped", fmt.Sprint(all.Status(before).Skipped), fmt.Sprint([]string{second}))
 	_, err = all.Get(before, second, "a")
-	f.equal("the skipped namespace", apierrors.IsForbidden(err), true)
+	testkit.Equal(f, "the skipped namespace", apierrors.IsForbidden(err), true)
 
 	for code, state := range map[int]live.State{http.StatusForbidden: live.Forbidden, http.StatusNotFound: live.NotInstalled} {
 		refusal := f.proxy.Inject(faultproxy.Refuse(code, 0), faultproxy.Resource("configmaps"))
 		f.proxy.CutOpen(faultproxy.Watches)
-		f.eventually("the query is refused", func() bool { return own.Status(view.Snapshot()).State == state })
-		f.equal("changes on being refused", changes(own, before, view.Snapshot()), "")
+		testkit.Eventually(f, "the query is refused", func() bool { return own.Status(view.Snapshot()).State == state })
+		testkit.Equal(f, "changes on being refused", changes(own, before, view.Snapshot()), "")
 		refusal.Remove()
 	}
 }
@@ -188,22 +189,22 @@ func TestNotInstalledIsAStateThatHeals(t *testing.T) {
 	gadgets := thole.ForKind[unstructured.Unstructured](f.c, "gadgets."+group)
 	q, others := live.Track(view, gadgets), live.Track(view, maps(f.c))
 	f.run(view)
-	f.equal("the other query", others.Status(view.Snapshot()).State, live.Current)
+	testkit.Equal(f, "the other query", others.Status(view.Snapshot()).State, live.Current)
 	crds := thole.ForKind[unstructured.Unstructured](f.other, "customresourcedefinitions")
 	for _, version := range []string{"v1", "v2"} {
 		_, err := q.Get(view.Snapshot(), f.ns, "g")
-		f.equal("not installed", errors.Is(err, thole.ErrUnknownKind) && !apierrors.IsNotFound(err), true)
+		testkit.Equal(f, "not installed", errors.Is(err, thole.ErrUnknownKind) && !apierrors.IsNotFound(err), true)
 		crd := &unstructured.Unstructured{}
 		check(yaml.Unmarshal(fmt.Appendf(nil, `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: gadgets.%s},
   spec: {group: %[1]s, scope: Namespaced, names: {kind: Gadget, plural: gadgets},
   versions: [{name: %s, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`, group, version), &crd.Object))
-		must(crds.Create(ctx, crd))
-		f.eventually("the kind has arrived", func() bool {
+		testkit.Must(crds.Create(ctx, crd))
+		testkit.Eventually(f, "the kind has arrived", func() bool {
 			status := q.Status(view.Snapshot())
 			return status.State == live.Current && status.Kind.Version == version
 		})
 		check(crds.Delete(ctx, crd.GetName()))
-		f.eventually("the kind has gone", func() bool {
+		testkit.Eventually(f, "the kind has gone", func() bool {
 			_, err := crds.Get(ctx, crd.GetName())
 			return apierrors.IsNotFound(err) && q.Status(view.Snapshot()).State == live.NotInstalled
 		})
@@ -226,8 +227,8 @@ func TestUpdatesCoalesce(t *testing.T) {
 	f.patch(f.c, "a", `{"data":{"k":"v"}}`)
 	check(maps(f.c).Delete(f.Context(), "b"))
 	prev, second, _ := next()
-	f.equal("continues", prev, first)
-	f.equal("a slow reader's step", changes(q, prev, second), "added a")
+	testkit.Equal(f, "continues", prev, first)
+	testkit.Equal(f, "a slow reader's step", changes(q, prev, second), "added a")
 
 	ctx, cancel := context.WithCancel(f.Context())
 	defer cancel()
@@ -237,7 +238,7 @@ func TestUpdatesCoalesce(t *testing.T) {
 		f.create(f.c, fmt.Sprint("m", updates))
 		time.AfterFunc(300*time.Millisecond, cancel)
 	}
-	f.equal("updates within the interval", updates, 1)
+	testkit.Equal(f, "updates within the interval", updates, 1)
 }
 
 func TestAnOutageIsVisibleAndPasses(t *testing.T) {
@@ -252,10 +253,10 @@ func TestAnOutageIsVisibleAndPasses(t *testing.T) {
 	outage := f.proxy.Inject(faultproxy.Stall(), faultproxy.First(1))
 	f.proxy.Inject(faultproxy.Cut())
 	f.proxy.EndOpen(faultproxy.Watches)
-	f.eventually("the query is stale", func() bool { return outage.Hits() > 0 && q.Status(view.Snapshot()).State == live.Stale })
-	f.equal("objects meanwhile", names(q.All(view.Snapshot())), "a")
+	testkit.Eventually(f, "the query is stale", func() bool { return outage.Hits() > 0 && q.Status(view.Snapshot()).State == live.Stale })
+	testkit.Equal(f, "objects meanwhile", names(q.All(view.Snapshot())), "a")
 	f.proxy.Heal()
-	f.eventually("the query is current", func() bool { return q.Status(view.Snapshot()).State == live.Current })
+	testkit.Eventually(f, "the query is current", func() bool { return q.Status(view.Snapshot()).State == live.Current })
 }
 
 func TestASilentWatchIsReplaced(t *testing.T) {
@@ -266,7 +267,7 @@ func TestASilentWatchIsReplaced(t *testing.T) {
 	f.run(view)
 	f.stall(1)
 	f.create(f.other, "a")
-	f.eventually("the object has arrived", func() bool { return names(q.All(view.Snapshot())) == "a" })
+	testkit.Eventually(f, "the object has arrived", func() bool { return names(q.All(view.Snapshot())) == "a" })
 }
 
 func TestRefreshShowsWhatOthersWrote(t *testing.T) {
@@ -278,7 +279,7 @@ func TestRefreshShowsWhatOthersWrote(t *testing.T) {
 	f.stall(1)
 	f.create(f.other, "a")
 	check(view.Refresh(f.deadline()))
-	f.equal("objects", names(q.All(view.Snapshot())), "a")
+	testkit.Equal(f, "objects", names(q.All(view.Snapshot())), "a")
 }
 
 func TestWaitSaysWhyAQueryHasNotLoaded(t *testing.T) {
@@ -288,11 +289,11 @@ func TestWaitSaysWhyAQueryHasNotLoaded(t *testing.T) {
 	view := live.NewView(f.c)
 	f.run(view)
 	q := live.Track(view, maps(f.c))
-	f.eventually("there is a fault", func() bool { return q.Status(view.Snapshot()).Err != nil })
+	testkit.Eventually(f, "there is a fault", func() bool { return q.Status(view.Snapshot()).Err != nil })
 	ctx, cancel := context.WithCancel(f.Context())
 	cancel()
 	err := view.Wait(ctx)
-	f.equal("error", errors.Is(err, context.Canceled) && apierrors.IsInternalError(err), true)
+	testkit.Equal(f, "error", errors.Is(err, context.Canceled) && apierrors.IsInternalError(err), true)
 }
 
 func TestOnAServerWithoutStreamingListsThatRestarts(t *testing.T) {
@@ -300,11 +301,11 @@ func TestOnAServerWithoutStreamingListsThatRestarts(t *testing.T) {
 	opts := []sandboxtest.Option{sandboxtest.Private(), sandboxtest.APIServerFlags("--feature-gates=WatchList=false")}
 	f := setUp(t, opts...)
 	stressPods(f, operations(t)/2).verify(t)
-	f.equal("streaming lists were refused", f.proxy.Count(streamingLists, func(r faultproxy.Request) bool { return r.Status == http.StatusUnprocessableEntity }) > 0, true)
+	testkit.Equal(f, "streaming lists were refused", f.proxy.Count(streamingLists, func(r faultproxy.Request) bool { return r.Status == http.StatusUnprocessableEntity }) > 0, true)
 
 	f.create(f.other, "gone")
 	f.create(f.other, "same")
-	c := must(thole.Connect(thole.Config{REST: f.config, Namespace: f.ns}))
+	c := testkit.Must(thole.Connect(thole.Config{REST: f.config, Namespace: f.ns}))
 	view := live.NewView(c, live.Interval(0))
 	q := live.Track(view, thole.ForKind[metav1.PartialObjectMetadata](c, "configmaps"))
 	f.run(view)
@@ -312,9 +313,9 @@ func TestOnAServerWithoutStreamingListsThatRestarts(t *testing.T) {
 	check(sandboxtest.Cluster(t, opts...).RestartAPIServer(f.Context()))
 	check(maps(f.other).Delete(f.Context(), "gone"))
 	f.create(c, "new")
-	must(q.Get(view.Snapshot(), f.ns, "new"))
+	testkit.Must(q.Get(view.Snapshot(), f.ns, "new"))
 	for _, next := range view.Updates(f.deadline()) {
-		must(q.Get(next, f.ns, "same"))
+		testkit.Must(q.Get(next, f.ns, "same"))
 		if changes(q, before, next) == "removed gone, added new" && q.Status(next).State == live.Current {
 			return
 		}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/live"
 )
@@ -83,8 +84,8 @@ func wholeLists(r faultproxy.Request) bool {
 func (f *fixture) serverStreamsLists() bool {
 	url := f.config.Host + "/api/v1/namespaces/" + f.ns +
 		"/configmaps?watch=true&sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan"
-	request := must(http.NewRequestWithContext(f.deadline(), http.MethodGet, url, http.NoBody))
-	response, err := must(rest.HTTPClientFor(f.config)).Do(request)
+	request := testkit.Must(http.NewRequestWithContext(f.deadline(), http.MethodGet, url, http.NoBody))
+	response, err := testkit.Must(rest.HTTPClientFor(f.config)).Do(request)
 	check(err)
 	check(response.Body.Close())
 	return response.StatusCode != http.StatusUnprocessableEntity
@@ -102,14 +103,14 @@ func TestWatchFollowsASelector(t *testing.T) {
 	f.patch(f.other, "a", `{"metadata":{"labels":null}}`)
 	check(maps(f.other).Delete(f.Context(), "b"))
 	w.expect("added b", "updated a", "removed a", "removed b")
-	f.equal("last state", w.last.Object.Data["k"], "v")
-	f.equal("kind", w.last.Object.Kind, "ConfigMap")
-	f.equal("has managed fields", len(w.last.Object.ManagedFields) > 0, true)
+	testkit.Equal(f, "last state", w.last.Object.Data["k"], "v")
+	testkit.Equal(f, "kind", w.last.Object.Kind, "ConfigMap")
+	testkit.Equal(f, "has managed fields", len(w.last.Object.ManagedFields) > 0, true)
 	lists := 1
 	if f.serverStreamsLists() {
 		lists = 0
 	}
-	f.equal("lists in pages", f.proxy.Count(faultproxy.Verb("list")), lists)
+	testkit.Equal(f, "lists in pages", f.proxy.Count(faultproxy.Verb("list")), lists)
 }
 
 func TestWatchResumesWithoutListingAgain(t *testing.T) {
@@ -123,8 +124,8 @@ func TestWatchResumesWithoutListingAgain(t *testing.T) {
 		interrupt(faultproxy.Watches)
 		w.expect(fmt.Sprint("added m", i))
 	}
-	f.equal("faults", len(w.faults), 1)
-	f.equal("streaming lists", f.proxy.Count(streamingLists), 1)
+	testkit.Equal(f, "faults", len(w.faults), 1)
+	testkit.Equal(f, "streaming lists", f.proxy.Count(streamingLists), 1)
 }
 
 func TestWatchYieldsTheTrueDifferenceAfterExpiry(t *testing.T) {
@@ -146,9 +147,9 @@ func TestWatchYieldsTheTrueDifferenceAfterExpiry(t *testing.T) {
 	f.proxy.Inject(faultproxy.Expire(), func(r faultproxy.Request) bool { return r.Query.Has("continue") }, faultproxy.First(1))
 	f.proxy.ExpireOpen(faultproxy.Watches)
 	w.expect("updated changed", "added new", "removed reborn", "added reborn", "removed gone")
-	f.equal("the removed object", w.last.Object.Name, "gone")
-	f.equal("faults", len(w.faults), 0)
-	f.equal("streaming lists tried", f.proxy.Count(streamingLists), 1)
+	testkit.Equal(f, "the removed object", w.last.Object.Name, "gone")
+	testkit.Equal(f, "faults", len(w.faults), 0)
+	testkit.Equal(f, "streaming lists tried", f.proxy.Count(streamingLists), 1)
 }
 
 func TestWatchDoesNotWaitForEverForTheEndOfAStreamingList(t *testing.T) {
@@ -171,7 +172,7 @@ func TestWatchObject(t *testing.T) {
 	f.proxy.Inject(faultproxy.Expire(), faultproxy.Watches, faultproxy.First(1))
 	expired := pull(f, live.WatchObject(f.deadline(), maps(f.c), "a", known))
 	expired.expect("synced", "removed a")
-	f.equal("the removed object", expired.last.Object.UID, known.UID)
+	testkit.Equal(f, "the removed object", expired.last.Object.UID, known.UID)
 
 	absent := pull(f, live.WatchObject(f.deadline(), maps(f.c), "a", nil))
 	absent.expect("synced")
@@ -196,7 +197,7 @@ func TestWatchRelistsWhenTheServerIsBehindIt(t *testing.T) {
 	fromTheFuture.ResourceVersion += "000000"
 	w := pull(f, live.WatchObject(f.deadline(), maps(f.c), "a", fromTheFuture))
 	w.expect("synced")
-	f.eventually("the watch is open", func() bool {
+	testkit.Eventually(f, "the watch is open", func() bool {
 		return f.proxy.Count(faultproxy.Watches, func(r faultproxy.Request) bool { return r.Status != 0 }) > 0
 	})
 	f.proxy.CutOpen(faultproxy.Watches)
@@ -207,12 +208,12 @@ func TestWatchEndsOnFinalErrors(t *testing.T) {
 	t.Parallel()
 	f := setUp(t)
 	nobody, _ := f.limited()
-	fenced := must(thole.Connect(thole.Config{REST: f.config, AllowNamespaces: []string{f.ns}}))
-	f.equal("forbidden", apierrors.IsForbidden(pull(f, live.Watch(f.deadline(), maps(nobody))).final()), true)
-	f.equal("not allowed", errors.Is(pull(f, live.Watch(f.deadline(), maps(fenced).In("default"))).final(), thole.ErrNotAllowed), true)
-	f.equal("bad field", apierrors.IsBadRequest(pull(f, live.Watch(f.deadline(), maps(f.c), thole.Fields("no.such=x"))).final()), true)
+	fenced := testkit.Must(thole.Connect(thole.Config{REST: f.config, AllowNamespaces: []string{f.ns}}))
+	testkit.Equal(f, "forbidden", apierrors.IsForbidden(pull(f, live.Watch(f.deadline(), maps(nobody))).final()), true)
+	testkit.Equal(f, "not allowed", errors.Is(pull(f, live.Watch(f.deadline(), maps(fenced).In("default"))).final(), thole.ErrNotAllowed), true)
+	testkit.Equal(f, "bad field", apierrors.IsBadRequest(pull(f, live.Watch(f.deadline(), maps(f.c), thole.Fields("no.such=x"))).final()), true)
 	missing := thole.ForKind[metav1.PartialObjectMetadata](f.c, "nonesuch")
-	f.equal("unknown kind", errors.Is(pull(f, live.Watch(f.deadline(), missing)).final(), thole.ErrUnknownKind), true)
+	testkit.Equal(f, "unknown kind", errors.Is(pull(f, live.Watch(f.deadline(), missing)).final(), thole.ErrUnknownKind), true)
 	t.Log(pull(f, live.Watch(f.deadline(), maps(f.c), thole.Labels("a=("))).final())
 }
 
@@ -233,7 +234,7 @@ func TestWatchOutlivesABriefRefusalButNotALastingOne(t *testing.T) {
 	f.proxy.EndOpen(faultproxy.Watches)
 	for {
 		if _, err, _ := w.next(); !live.IsPassing(err) {
-			f.equal("unauthorized", errors.Is(err, thole.ErrUnauthorized), true)
+			testkit.Equal(f, "unauthorized", errors.Is(err, thole.ErrUnauthorized), true)
 			return
 		}
 	}
@@ -244,7 +245,7 @@ func TestWatchOfNothingSendsNoRequest(t *testing.T) {
 	f := setUp(t)
 	f.create(f.other, "a")
 	pull(f, live.Watch(f.deadline(), maps(f.c), thole.LabelSelector(labels.Nothing()))).expect("synced")
-	f.equal("requests", f.proxy.Count(faultproxy.Resource("configmaps")), 0)
+	testkit.Equal(f, "requests", f.proxy.Count(faultproxy.Resource("configmaps")), 0)
 }
 
 func TestWatchNarrowsToTheOwnNamespace(t *testing.T) {
@@ -253,10 +254,10 @@ func TestWatchNarrowsToTheOwnNamespace(t *testing.T) {
 	f.create(f.other, "a")
 	c, grant := f.limited()
 	grant(f.ns)
-	f.equal("forbidden", apierrors.IsForbidden(pull(f, live.Watch(f.deadline(), maps(c).AllNamespaces())).final()), true)
+	testkit.Equal(f, "forbidden", apierrors.IsForbidden(pull(f, live.Watch(f.deadline(), maps(c).AllNamespaces())).final()), true)
 	w := pull(f, live.Watch(f.deadline(), maps(c).AllNamespaces(), live.OrOwnNamespace()))
 	w.expect("added a", "synced")
-	f.equal("told", len(w.faults) == 1 && errors.Is(w.faults[0], live.ErrNarrowed), true)
+	testkit.Equal(f, "told", len(w.faults) == 1 && errors.Is(w.faults[0], live.ErrNarrowed), true)
 }
 
 func TestWatchSkipsAForbiddenAllowedNamespace(t *testing.T) {
@@ -269,7 +270,7 @@ func TestWatchSkipsAForbiddenAllowedNamespace(t *testing.T) {
 	f.create(f.other, "a")
 	w := pull(f, live.Watch(f.deadline(), maps(c).AllNamespaces()))
 	w.expect("added a", "synced")
-	must(maps(f.other).In(second).Create(f.Context(), &corev1.ConfigMap{ObjectMeta: meta("b")}))
+	testkit.Must(maps(f.other).In(second).Create(f.Context(), &corev1.ConfigMap{ObjectMeta: meta("b")}))
 	w.expect("added b")
 	var fault *live.Fault
 	if len(w.faults) != 1 || !errors.As(w.faults[0], &fault) || fault.Namespace != closed || !apierrors.IsForbidden(fault) {
@@ -287,8 +288,8 @@ type sized struct {
 
 func (f *fixture) sizedWidgets(sizes map[string]string) thole.Resource[sized] {
 	for name, size := range sizes {
-		must(widgets(f.other).Create(f.Context(), newWidget(name)))
-		must(widgets(f.other).Patch(f.Context(), name, types.MergePatchType, []byte(`{"spec":{"size":`+size+`}}`)))
+		testkit.Must(widgets(f.other).Create(f.Context(), newWidget(name)))
+		testkit.Must(widgets(f.other).Patch(f.Context(), name, types.MergePatchType, []byte(`{"spec":{"size":`+size+`}}`)))
 	}
 	return thole.ForKind[sized](f.c, "widgets.v1.live.example.com")
 }

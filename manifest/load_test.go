@@ -23,6 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -345,10 +346,7 @@ func TestURLs(t *testing.T) {
 }
 
 func TestCorpusReadsAsInKubectl(t *testing.T) {
-	root := os.Getenv("THOLE_CORPUS")
-	if root == "" {
-		t.Skip("THOLE_CORPUS is not set")
-	}
+	root := testkit.Corpus(t)
 	for folder, count := range map[string]int{"kube-prometheus-0.18": 131, "ingress-nginx": 19, "online-boutique": 35, "gateway-api": 16} {
 		t.Run(folder, func(t *testing.T) {
 			t.Parallel()

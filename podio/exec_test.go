@@ -18,6 +18,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/podio"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
@@ -94,13 +95,13 @@ func TestExec(t *testing.T) {
 
 	run := podio.ExecOptions{Command: []string{"true"}}
 	f.proxy.Inject(faultproxy.Refuse(http.StatusTooManyRequests, 0), faultproxy.Upgrades, faultproxy.First(3))
-	f.check(podio.Exec(f.ctx, f.client, target, run))
+	testkit.Check(f, podio.Exec(f.ctx, f.client, target, run))
 	if err := podio.Exec(f.ctx, f.limited([]string{"get"}, "pods"), target, run); !apierrors.IsForbidden(err) {
 		t.Errorf("without the right: %v", err)
 	}
 	fenced, err := thole.Connect(thole.Config{REST: f.node.RESTConfig(), AllowNamespaces: []string{f.direct.Namespace()}})
-	f.check(err)
-	f.check(podio.Exec(f.ctx, fenced, target.In(f.direct.Namespace()), run))
+	testkit.Check(f, err)
+	testkit.Check(f, podio.Exec(f.ctx, fenced, target.In(f.direct.Namespace()), run))
 	if err := podio.Exec(f.ctx, fenced, target.In("default"), run); !errors.Is(err, thole.ErrNotAllowed) {
 		t.Errorf("outside the allow-list: %v", err)
 	}
@@ -139,7 +140,7 @@ func TestExecCarries100MBBothWays(t *testing.T) {
 		}
 		sent, received := sha256.New(), sha256.New()
 		input := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent)
-		f.check(podio.Exec(f.ctx, f.client, target, podio.ExecOptions{Command: []string{"cat"}, Stdin: input, Stdout: received}))
+		testkit.Check(f, podio.Exec(f.ctx, f.client, target, podio.ExecOptions{Command: []string{"cat"}, Stdin: input, Stdout: received}))
 		if n, _ := input.Read(make([]byte, 1)); n > 0 || !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
 			t.Errorf("%s: what came back differs from what was sent", protocol)
 		}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/internal/testkit/testnode"
 	"github.com/thole-dev/thole/podio"
@@ -61,7 +62,7 @@ func serial(t *testing.T) *fixture {
 
 func (f *fixture) connect(config *rest.Config) *thole.Client {
 	c, err := thole.Connect(thole.Config{REST: config, Namespace: f.direct.Namespace()})
-	f.check(err)
+	testkit.Check(f, err)
 	return c
 }
 
@@ -75,34 +76,17 @@ func (f *fixture) limited(verbs []string, resources ...string) *thole.Client {
 	config := f.node.RESTConfig()
 	config.Impersonate.UserName = "limited"
 	c := f.connect(config)
-	f.eventually("the role holds", func() bool {
+	testkit.Eventually(f, "the role holds", func() bool {
 		_, err := thole.For[corev1.Pod](c).Get(f.ctx, "none")
 		return strings.Contains(err.Error(), "not found")
 	})
 	return c
 }
 
-func (f *fixture) check(err error) {
-	f.Helper()
-	if err != nil {
-		f.Fatal(err)
-	}
-}
-
-func (f *fixture) eventually(what string, holds func() bool) {
-	f.Helper()
-	for !holds() {
-		if f.ctx.Err() != nil {
-			f.Fatalf("gave up waiting until %s", what)
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
-}
-
 func create[T any](f *fixture, object *T) *T {
 	f.Helper()
 	created, err := thole.For[T](f.direct).Create(f.ctx, object)
-	f.check(err)
+	testkit.Check(f, err)
 	return created
 }
 
@@ -129,7 +113,7 @@ func newPod(name, script string) *corev1.Pod {
 
 func (f *fixture) awaitPod(name string, holds func(*corev1.Pod) bool) {
 	f.Helper()
-	f.eventually("pod "+name+" is as wanted", func() bool {
+	testkit.Eventually(f, "pod "+name+" is as wanted", func() bool {
 		time.Sleep(80 * time.Millisecond)
 		pod, err := thole.For[corev1.Pod](f.direct).Get(f.ctx, name)
 		return err == nil && holds(pod)
@@ -147,7 +131,7 @@ func (f *fixture) run(pod *corev1.Pod) podio.Target {
 func (f *fixture) shell(pod, script string) string {
 	f.Helper()
 	var out bytes.Buffer
-	f.check(podio.Exec(f.ctx, f.direct, podio.Pod(pod), podio.ExecOptions{Command: []string{"sh", "-c", script}, Stdout: &out, Stderr: &out}))
+	testkit.Check(f, podio.Exec(f.ctx, f.direct, podio.Pod(pod), podio.ExecOptions{Command: []string{"sh", "-c", script}, Stdout: &out, Stderr: &out}))
 	return out.String()
 }
 

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/podio"
 )
@@ -27,7 +28,7 @@ import (
 func (f *fixture) forward(target podio.Target, opts podio.ForwardOptions) *podio.Forwarder {
 	f.Helper()
 	forwarder, err := podio.Forward(f.ctx, f.client, target, opts)
-	f.check(err)
+	testkit.Check(f, err)
 	f.Cleanup(func() { _ = forwarder.Close() })
 	return forwarder
 }
@@ -70,7 +71,7 @@ func (f *fixture) exposeWeb() {
 func (f *fixture) get(transport *http.Transport, url string) (string, error) {
 	defer transport.CloseIdleConnections()
 	request, err := http.NewRequestWithContext(f.ctx, http.MethodGet, url, nil)
-	f.check(err)
+	testkit.Check(f, err)
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return "", err
@@ -83,10 +84,10 @@ func (f *fixture) get(transport *http.Transport, url string) (string, error) {
 func (f *fixture) echo(c net.Conn, text string) {
 	f.Helper()
 	_, err := io.WriteString(c, text)
-	f.check(err)
+	testkit.Check(f, err)
 	answer := make([]byte, len(text))
 	_, err = io.ReadFull(c, answer)
-	if f.check(err); string(answer) != text {
+	if testkit.Check(f, err); string(answer) != text {
 		f.Fatalf("the echo of %q is %q", text, answer)
 	}
 }
@@ -98,7 +99,7 @@ func TestAForwardOutlivesARollout(t *testing.T) {
 	f.exposeWeb()
 	forwarder := f.forward(podio.Service("web"), podio.ForwardOptions{})
 	listener, err := forwarder.Listen(f.ctx, ":0", "http")
-	f.check(err)
+	testkit.Check(f, err)
 	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		t.Errorf("it listens on %s", listener.Addr())
 	}
@@ -111,7 +112,7 @@ func TestAForwardOutlivesARollout(t *testing.T) {
 			return got == want
 		}
 	}
-	f.eventually("the old pod serves", serves("old"))
+	testkit.Eventually(f, "the old pod serves", serves("old"))
 	f.proxy.ResetConnections()
 	if !serves("old")() {
 		t.Error("the first request after a broken connection failed")
@@ -120,9 +121,9 @@ func TestAForwardOutlivesARollout(t *testing.T) {
 		d.Spec.Template.Spec = next.Spec
 		return nil
 	})
-	f.check(err)
-	f.eventually("the new pod serves", serves("new"))
-	f.eventually("the old pod is gone", func() bool {
+	testkit.Check(f, err)
+	testkit.Eventually(f, "the new pod serves", serves("new"))
+	testkit.Eventually(f, "the old pod is gone", func() bool {
 		if !serves("new")() {
 			t.Fatal("a request failed after the move")
 		}
@@ -140,9 +141,9 @@ func TestOneConnectionsTroubleSparesTheOthers(t *testing.T) {
 	forwarder := f.forward(f.runServer(), podio.ForwardOptions{OnError: func(err error) { failures <- err }})
 	dial := func(port string) *net.TCPConn {
 		listener, err := forwarder.Listen(f.ctx, ":0", port)
-		f.check(err)
+		testkit.Check(f, err)
 		c, err := net.Dial("tcp", listener.Addr().String())
-		f.check(err)
+		testkit.Check(f, err)
 		t.Cleanup(func() { _ = c.Close() })
 		return c.(*net.TCPConn)
 	}
@@ -151,13 +152,13 @@ func TestOneConnectionsTroubleSparesTheOthers(t *testing.T) {
 
 	flood := dial("19")
 	_, err := io.CopyN(io.Discard, flood, 1<<20)
-	f.check(err)
+	testkit.Check(f, err)
 	f.echo(bystander, "while a download is not read")
-	f.check(errors.Join(flood.SetLinger(0), flood.Close()))
+	testkit.Check(f, errors.Join(flood.SetLinger(0), flood.Close()))
 	f.echo(bystander, "after a reset")
 
 	for clogged := dial("9"); err == nil; {
-		f.check(clogged.SetWriteDeadline(time.Now().Add(300 * time.Millisecond)))
+		testkit.Check(f, clogged.SetWriteDeadline(time.Now().Add(300*time.Millisecond)))
 		_, err = clogged.Write(make([]byte, 1<<20))
 	}
 	f.echo(bystander, "while an upload is not read")
@@ -183,7 +184,7 @@ func TestAListenerOutlastsTheServersFaults(t *testing.T) {
 	failures := make(chan error, 100)
 	forwarder := f.forward(f.runServer(), podio.ForwardOptions{Patience: 30 * time.Second, OnError: func(err error) { failures <- err }})
 	listener, err := forwarder.Listen(f.ctx, ":0", "web")
-	f.check(err)
+	testkit.Check(f, err)
 	get := func() (string, error) { return f.get(&http.Transport{}, "http://"+listener.Addr().String()) }
 	expectAnswer := func(after string) {
 		if got, err := get(); got != "hello" {
@@ -220,7 +221,7 @@ func TestAListenerOutlastsTheServersFaults(t *testing.T) {
 	time.AfterFunc(time.Second, f.proxy.Offline())
 	expectAnswer("an outage")
 	if long {
-		f.check(f.node.RestartAPIServer(f.ctx))
+		testkit.Check(f, f.node.RestartAPIServer(f.ctx))
 		expectAnswer("a restart of the API server")
 	}
 }
@@ -232,12 +233,12 @@ func TestBurstsOfConnectionsReuseTheirTunnels(t *testing.T) {
 		var burst []net.Conn
 		for range 4 {
 			c, err := forwarder.DialContext(f.ctx, "tcp", "pod:7")
-			f.check(err)
+			testkit.Check(f, err)
 			burst = append(burst, c)
 		}
 		for _, c := range burst {
 			f.echo(c, "once")
-			f.check(c.Close())
+			testkit.Check(f, c.Close())
 		}
 	}
 	if n := f.proxy.Count(faultproxy.Upgrades); n > 16 {
@@ -252,15 +253,15 @@ func TestDial(t *testing.T) {
 		forwarder := f.forward(target, podio.ForwardOptions{})
 		dial := func(port string) net.Conn {
 			c, err := forwarder.DialContext(f.ctx, "tcp", "pod:"+port)
-			f.check(err)
+			testkit.Check(f, err)
 			return c
 		}
 		c := dial("7")
-		f.check(c.SetReadDeadline(time.Now()))
+		testkit.Check(f, c.SetReadDeadline(time.Now()))
 		if _, err := c.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("%s: past the deadline: %v", protocol, err)
 		}
-		f.check(c.SetReadDeadline(time.Time{}))
+		testkit.Check(f, c.SetReadDeadline(time.Time{}))
 		data := make([]byte, 10<<20)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 		go func() { _, _ = c.Write(data) }()
@@ -268,16 +269,16 @@ func TestDial(t *testing.T) {
 		if _, err := io.CopyN(received, c, int64(len(data))); err != nil || !bytes.Equal(received.Sum(nil), sent[:]) {
 			t.Errorf("%s: the echo differs: %v", protocol, err)
 		}
-		f.check(c.Close())
+		testkit.Check(f, c.Close())
 
 		f.proxy.Forget()
 		listener, err := forwarder.Listen(f.ctx, ":0", "7")
-		f.check(err)
+		testkit.Check(f, err)
 		for range 20 {
 			c, err = net.Dial("tcp", listener.Addr().String())
-			f.check(err)
+			testkit.Check(f, err)
 			f.echo(c, "again")
-			f.check(c.Close())
+			testkit.Check(f, c.Close())
 		}
 		if n := f.proxy.Count(faultproxy.Upgrades, func(r faultproxy.Request) bool { return r.Status == http.StatusSwitchingProtocols }); n > 10 {
 			t.Errorf("%s: 20 connections in a row took %d tunnels", protocol, n)
@@ -285,7 +286,7 @@ func TestDial(t *testing.T) {
 
 		c = dial("web")
 		_, _ = io.WriteString(c, "GET / HTTP/1.0\r\n\r\n")
-		f.check(c.(interface{ CloseWrite() error }).CloseWrite())
+		testkit.Check(f, c.(interface{ CloseWrite() error }).CloseWrite())
 		if answer, err := io.ReadAll(c); err != nil || !bytes.HasSuffix(answer, []byte("hello")) {
 			t.Errorf("%s: after closing for writing: %q, %v", protocol, answer, err)
 		}
@@ -302,7 +303,7 @@ func TestDial(t *testing.T) {
 			t.Errorf("%s: a cut tunnel gave %v", protocol, err)
 		}
 		dial("19") // nobody reads it, which must not hold up Close
-		f.check(forwarder.Close())
+		testkit.Check(f, forwarder.Close())
 		if _, err := forwarder.DialContext(f.ctx, "tcp", "pod:7"); !errors.Is(err, net.ErrClosed) {
 			t.Errorf("%s: after Close: %v", protocol, err)
 		}

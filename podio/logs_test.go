@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/podio"
 )
@@ -53,7 +54,7 @@ func (t tap) next() podio.LogEvent {
 	t.Helper()
 	for {
 		event, err, ok := t.pull()
-		if t.check(err); !ok {
+		if testkit.Check(t, err); !ok {
 			return podio.LogEvent{Type: "over"}
 		}
 		if event.Type != podio.Waiting && event.Type != podio.Retrying { // a loaded machine causes these
@@ -74,10 +75,10 @@ func (t tap) expect(want ...string) {
 func (f *fixture) readLog(target podio.Target, opts podio.LogOptions) string {
 	f.Helper()
 	log, err := podio.OpenLog(f.ctx, f.client, target, opts)
-	f.check(err)
+	testkit.Check(f, err)
 	defer log.Close()
 	text, err := io.ReadAll(log)
-	f.check(err)
+	testkit.Check(f, err)
 	return string(text)
 }
 
@@ -140,7 +141,7 @@ func TestEveryLineArrivesOnceAcrossCutsAndARestart(t *testing.T) {
 				tryCut()
 			}
 		}
-		f.eventually("a connection is cut", tryCut)
+		testkit.Eventually(f, "a connection is cut", tryCut)
 	}
 	if want := []string{"a<ended 3>", "a<started>"}; !slices.Equal(news, want) {
 		t.Errorf("heard %q, want %q", news, want)
@@ -166,7 +167,7 @@ func TestARestartDuringAnOutageLosesNothing(t *testing.T) {
 		t.Errorf("the previous log is %q", got)
 	}
 	f.follow(f.client, pod, podio.LogOptions{}).expect("<started>", "second")
-	f.check(thole.For[corev1.Pod](f.direct).Delete(f.ctx, "pod"))
+	testkit.Check(f, thole.For[corev1.Pod](f.direct).Delete(f.ctx, "pod"))
 	if event := stream.next(); event.Type != podio.Ended {
 		t.Errorf("a deleted pod gave %s", brief(event))
 	}
@@ -194,10 +195,10 @@ func TestALostConnectionIsNeverTakenForTheEnd(t *testing.T) {
 	f := serial(t)
 	const lines = 60_000
 	pod := f.run(newPod("pod", fmt.Sprintf(`seq %d; sleep 1000`, lines)))
-	f.eventually("all is written", func() bool { return f.readLogDirect(pod) == fmt.Sprintln(lines) })
+	testkit.Eventually(f, "all is written", func() bool { return f.readLogDirect(pod) == fmt.Sprintln(lines) })
 	got := 0
 	for event, err := range podio.Logs(f.ctx, f.client, pod, podio.LogOptions{}) {
-		if f.check(err); event.Type != podio.Line {
+		if testkit.Check(f, err); event.Type != podio.Line {
 			continue
 		}
 		if got++; got == 1 {
@@ -227,7 +228,7 @@ func TestTailAndSince(t *testing.T) {
 			t.Errorf("%+v gave %q, want %q", opts, got, want)
 		}
 	}
-	f.eventually("the lines are too old", func() bool { return f.readLog(pod, podio.LogOptions{Since: time.Second}) == "" })
+	testkit.Eventually(f, "the lines are too old", func() bool { return f.readLog(pod, podio.LogOptions{Since: time.Second}) == "" })
 
 	two, none := f.follow(f.client, pod, podio.LogOptions{Tail: new(2)}), f.follow(f.client, pod, podio.LogOptions{Tail: new(0)})
 	two.expect("<started>", "4", "5")
@@ -251,17 +252,17 @@ func TestRotation(t *testing.T) {
 	for range perFile {
 		stream.expect("0 " + strings.Repeat("x", 8000))
 	}
-	f.eventually("the log is rotated", rotated)
+	testkit.Eventually(f, "the log is rotated", rotated)
 	f.shell("pod", "echo after >/proc/1/fd/1")
 	stream.expect("after")
-	f.eventually("a connection is cut", func() bool { return f.proxy.CutOpen(isLog) > 0 })
+	testkit.Eventually(f, "a connection is cut", func() bool { return f.proxy.CutOpen(isLog) > 0 })
 	f.shell("pod", "echo resumed >/proc/1/fd/1")
 	stream.expect("resumed")
 
 	// What is rotated away during an outage is out of the API's reach, and the stream must say so.
 	restore := f.proxy.Offline()
 	f.signal("pod", "go1")
-	f.eventually("the log is rotated again", rotated)
+	testkit.Eventually(f, "the log is rotated again", rotated)
 	f.shell("pod", "echo later >/proc/1/fd/1")
 	restore()
 	stream.expect("<gap>", "later")
@@ -271,15 +272,15 @@ func TestRotation(t *testing.T) {
 func TestALogThatIsMissingForAMomentIsRead(t *testing.T) {
 	f := parallel(t)
 	pod := f.run(newPod("pod", "echo one; sleep 1000"))
-	f.eventually("the line is written", func() bool { return f.readLogDirect(pod) == "one\n" })
+	testkit.Eventually(f, "the line is written", func() bool { return f.readLogDirect(pod) == "one\n" })
 	object, err := thole.For[corev1.Pod](f.direct).Get(f.ctx, "pod")
-	f.check(err)
+	testkit.Check(f, err)
 	// A link to nowhere reads as missing, and keeps the kubelet from making a new file.
 	file := f.node.LogFile(object, "main")
-	f.check(errors.Join(os.Link(file, file+"~kept"), os.Symlink("no/where", file+"~link"), os.Rename(file+"~link", file)))
+	testkit.Check(f, errors.Join(os.Link(file, file+"~kept"), os.Symlink("no/where", file+"~link"), os.Rename(file+"~link", file)))
 
 	log, err := podio.OpenLog(f.ctx, f.client, pod, podio.LogOptions{})
-	f.check(err)
+	testkit.Check(f, err)
 	defer log.Close()
 	if _, err := io.ReadAll(log); err == nil || !strings.Contains(err.Error(), "no such file") {
 		t.Errorf("a log that stays missing gave %v", err)
@@ -329,7 +330,7 @@ func TestACronJobsPodsAndInitContainers(t *testing.T) {
 	}{{podio.Workload("job", "stranger"), podio.LogOptions{Follow: true}}, {podio.Workload("job", "own"), podio.LogOptions{Follow: true}}, {podio.Workload("cj", "nightly"), podio.LogOptions{}}} {
 		got := map[string][]string{}
 		for event, err := range podio.Logs(f.ctx, f.client, step.target, step.opts) {
-			if f.check(err); event.Type != podio.Waiting {
+			if testkit.Check(f, err); event.Type != podio.Waiting {
 				got[event.Container] = append(got[event.Container], brief(event))
 			}
 		}
@@ -347,9 +348,9 @@ func TestFollowingTracksTheSelector(t *testing.T) {
 	create(f, newPod("new", "echo new; sleep 1000"))
 	stream.expect("<started>", "new") // the tail is only for what had started before
 	_, err := thole.For[corev1.Pod](f.direct).Modify(f.ctx, "old", func(p *corev1.Pod) error { p.Labels = nil; return nil })
-	f.check(err)
+	testkit.Check(f, err)
 	stream.expect("<ended>")
-	f.eventually("only one log is open", func() bool { return f.proxy.Open(isLog) == 1 })
+	testkit.Eventually(f, "only one log is open", func() bool { return f.proxy.Open(isLog) == 1 })
 }
 
 func TestLogsNeedNoRightToWatch(t *testing.T) {
@@ -391,7 +392,7 @@ func TestLogErrors(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(f.ctx)
 	log, err := podio.OpenLog(ctx, f.client, pod, podio.LogOptions{Follow: true})
-	f.check(err)
+	testkit.Check(f, err)
 	defer log.Close()
 	cancel()
 	if _, err := io.ReadAll(log); !errors.Is(err, context.Canceled) {

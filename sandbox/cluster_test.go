@@ -20,14 +20,12 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/thole-dev/thole/internal/testkit"
@@ -51,26 +49,11 @@ func TestMain(m *testing.M) {
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	err := wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) { return done(), nil })
-	if err != nil {
-		t.Fatalf("waiting until %s: %v", what, err)
-	}
-}
-
 func start(t *testing.T, opts sandbox.Options) (*sandbox.Cluster, *kubernetes.Clientset) {
 	t.Helper()
 	c, err := sandbox.Start(t.Context(), opts)
-	must(t, err)
-	t.Cleanup(func() { must(t, c.Stop()) })
+	testkit.Check(t, err)
+	t.Cleanup(func() { testkit.Check(t, c.Stop()) })
 	return c, kubernetes.NewForConfigOrDie(c.RESTConfig())
 }
 
@@ -78,13 +61,13 @@ func start(t *testing.T, opts sandbox.Options) (*sandbox.Cluster, *kubernetes.Cl
 func processes(t *testing.T, kubeconfig string) map[string]int {
 	t.Helper()
 	files, err := filepath.Glob(filepath.Join(filepath.Dir(kubeconfig), "*.pid"))
-	must(t, err)
+	testkit.Check(t, err)
 	ids := map[string]int{}
 	for _, file := range files {
 		text, err := os.ReadFile(file)
-		must(t, err)
+		testkit.Check(t, err)
 		ids[strings.TrimSuffix(filepath.Base(file), ".pid")], err = strconv.Atoi(string(text))
-		must(t, err)
+		testkit.Check(t, err)
 	}
 	if len(ids) < 2 {
 		t.Fatalf("the cluster's processes are %v", ids)
@@ -101,9 +84,9 @@ func hasEnded(pid int) bool {
 func awaitGone(t *testing.T, kubeconfig string, ids map[string]int) {
 	t.Helper()
 	for name, pid := range ids {
-		eventually(t, name+" has ended", func() bool { return hasEnded(pid) })
+		testkit.Eventually(t, name+" has ended", func() bool { return hasEnded(pid) })
 	}
-	eventually(t, "the folder is gone", func() bool {
+	testkit.Eventually(t, "the folder is gone", func() bool {
 		_, err := os.Stat(filepath.Dir(kubeconfig))
 		return errors.Is(err, fs.ErrNotExist)
 	})
@@ -124,7 +107,7 @@ func TestWholeSandbox(t *testing.T) {
 
 	t.Run("it lacks nothing and knows its version", func(t *testing.T) {
 		version, err := client.ServerVersion()
-		must(t, err)
+		testkit.Check(t, err)
 		if len(c.Lacks()) > 0 || c.Version() != version.GitVersion || !strings.HasPrefix(c.Version(), "v1."+version.Minor+".") {
 			t.Errorf("lacks %q; version %s, and the server says %#v", c.Lacks(), c.Version(), version)
 		}
@@ -132,7 +115,7 @@ func TestWholeSandbox(t *testing.T) {
 
 	t.Run("its one node is labelled and untainted", func(t *testing.T) {
 		nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-		must(t, err)
+		testkit.Check(t, err)
 		if len(nodes.Items) != 1 || nodes.Items[0].Labels[sandbox.NodeLabel] != "true" || len(nodes.Items[0].Spec.Taints) > 0 {
 			t.Errorf("nodes: %v", nodes.Items)
 		}
@@ -145,16 +128,16 @@ func TestWholeSandbox(t *testing.T) {
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: podSpec()},
 		}}, create)
-		must(t, err)
+		testkit.Check(t, err)
 		once := podSpec()
 		once.RestartPolicy = corev1.RestartPolicyNever
 		_, err = jobs.Create(ctx, &batchv1.Job{ObjectMeta: named("once"), Spec: batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: once}}}, create)
-		must(t, err)
-		eventually(t, "both are done", func() bool {
+		testkit.Check(t, err)
+		testkit.Eventually(t, "both are done", func() bool {
 			deployment, err := deployments.Get(ctx, "web", get)
-			must(t, err)
+			testkit.Check(t, err)
 			job, err := jobs.Get(ctx, "once", get)
-			must(t, err)
+			testkit.Check(t, err)
 			return deployment.Status.AvailableReplicas == 1 && job.Status.Succeeded == 1
 		})
 	})
@@ -164,7 +147,7 @@ func TestWholeSandbox(t *testing.T) {
 		want := map[string]fs.FileMode{".": 0o700, "kubeconfig": 0o600, "tokens.csv": 0o600, "ca.key": 0o600, "serving.key": 0o600, "accounts.key": 0o600}
 		for name, mode := range want {
 			info, err := os.Stat(filepath.Join(dir, name))
-			must(t, err)
+			testkit.Check(t, err)
 			if info.Mode().Perm() != mode {
 				t.Errorf("%s has mode %v, want %v", name, info.Mode().Perm(), mode)
 			}
@@ -177,7 +160,7 @@ func TestWholeSandbox(t *testing.T) {
 			got = append(got, listeningAddresses(t, pid)...)
 		}
 		port, err := strconv.Atoi(strings.TrimPrefix(c.Server(), "https://127.0.0.1:"))
-		must(t, err)
+		testkit.Check(t, err)
 		if want := []string{fmt.Sprintf("0100007F:%04X", port)}; !slices.Equal(got, want) {
 			t.Errorf("listens on %v, want %v", got, want)
 		}
@@ -188,10 +171,10 @@ func TestWholeSandbox(t *testing.T) {
 	t.Run("objects survive a restart of the API server", func(t *testing.T) {
 		before := processes(t, c.Kubeconfig())["kube-apiserver"]
 		created, err := client.CoreV1().ConfigMaps("default").Create(ctx, &corev1.ConfigMap{ObjectMeta: named("kept")}, create)
-		must(t, err)
-		must(t, c.RestartAPIServer(ctx))
+		testkit.Check(t, err)
+		testkit.Check(t, c.RestartAPIServer(ctx))
 		found, err := client.CoreV1().ConfigMaps("default").Get(ctx, "kept", get)
-		must(t, err)
+		testkit.Check(t, err)
 		if found.UID != created.UID || !hasEnded(before) {
 			t.Errorf("UID %s became %s; the old server has ended: %v", created.UID, found.UID, hasEnded(before))
 		}
@@ -199,7 +182,7 @@ func TestWholeSandbox(t *testing.T) {
 
 	t.Run("stopping leaves nothing", func(t *testing.T) {
 		ids := processes(t, c.Kubeconfig())
-		must(t, c.Stop())
+		testkit.Check(t, c.Stop())
 		awaitGone(t, c.Kubeconfig(), ids)
 		if err := c.RestartAPIServer(ctx); err == nil {
 			t.Error("restarted a stopped cluster")
@@ -211,7 +194,7 @@ func TestWholeSandbox(t *testing.T) {
 func listeningAddresses(t *testing.T, pid int) []string {
 	t.Helper()
 	fds, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-	must(t, err)
+	testkit.Check(t, err)
 	if len(fds) == 0 {
 		t.Skip("this system has no /proc")
 	}
@@ -238,7 +221,7 @@ func listeningAddresses(t *testing.T, pid int) []string {
 func testDialsNothing(t *testing.T, client *kubernetes.Clientset) {
 	ctx, create := t.Context(), metav1.CreateOptions{}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testkit.Check(t, err)
 	defer listener.Close()
 	var calls atomic.Int32
 	go func() {
@@ -257,7 +240,7 @@ func testDialsNothing(t *testing.T, client *kubernetes.Clientset) {
 	_, err = client.CoreV1().Services("default").Create(ctx, &corev1.Service{
 		ObjectMeta: named("hook"), Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "localhost"},
 	}, create)
-	must(t, err)
+	testkit.Check(t, err)
 	_, err = client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(ctx, &admissionv1.ValidatingWebhookConfiguration{
 		ObjectMeta: named("hook"),
 		Webhooks: []admissionv1.ValidatingWebhook{{
@@ -269,8 +252,8 @@ func testDialsNothing(t *testing.T, client *kubernetes.Clientset) {
 			}},
 		}},
 	}, create)
-	must(t, err)
-	eventually(t, "the webhook is called", func() bool {
+	testkit.Check(t, err)
+	testkit.Eventually(t, "the webhook is called", func() bool {
 		_, err = client.CoreV1().Secrets("default").Create(ctx, &corev1.Secret{ObjectMeta: named("s")}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		return err != nil
 	})
@@ -289,11 +272,11 @@ func readLogsFrom(t *testing.T, client *kubernetes.Clientset, port int32) error 
 		Addresses:       []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}},
 		DaemonEndpoints: corev1.NodeDaemonEndpoints{KubeletEndpoint: corev1.DaemonEndpoint{Port: port}},
 	}}, metav1.CreateOptions{})
-	must(t, err)
+	testkit.Check(t, err)
 	pod := &corev1.Pod{ObjectMeta: named("near"), Spec: podSpec()}
 	pod.Spec.NodeName = "near"
 	_, err = client.CoreV1().Pods("default").Create(t.Context(), pod, metav1.CreateOptions{})
-	must(t, err)
+	testkit.Check(t, err)
 	return client.CoreV1().Pods("default").GetLogs("near", &corev1.PodLogOptions{}).Do(t.Context()).Error()
 }
 
@@ -301,11 +284,11 @@ func TestEgressGoesThroughTheCallersSocket(t *testing.T) {
 	testkit.Slow(t)
 	t.Parallel()
 	dir, err := os.MkdirTemp("", "egress") // A socket's path must be short.
-	must(t, err)
+	testkit.Check(t, err)
 	defer os.RemoveAll(dir)
 	socket := filepath.Join(dir, "socket")
 	listener, err := net.Listen("unix", socket)
-	must(t, err)
+	testkit.Check(t, err)
 	var asked atomic.Value
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		asked.Store(r.Method + " " + r.RequestURI)
@@ -326,13 +309,13 @@ func TestRunsWithoutRootAndDiesWithAKilledProcess(t *testing.T) {
 	t.Parallel()
 	// Copies, since another user may be unable to reach the originals.
 	home, err := os.MkdirTemp("", "holder")
-	must(t, err)
+	testkit.Check(t, err)
 	defer os.RemoveAll(home)
-	must(t, os.Chmod(home, 0o777))
+	testkit.Check(t, os.Chmod(home, 0o777))
 	programs, err := sandbox.ProgramDir()
-	must(t, err)
+	testkit.Check(t, err)
 	self, err := os.Executable()
-	must(t, err)
+	testkit.Check(t, err)
 	share(t, self, filepath.Join(home, "holder"))
 	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "thole-node"} {
 		share(t, filepath.Join(programs, name), filepath.Join(home, name))
@@ -346,17 +329,17 @@ func TestRunsWithoutRootAndDiesWithAKilledProcess(t *testing.T) {
 		holder.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	}
 	stdin, err := holder.StdinPipe()
-	must(t, err)
+	testkit.Check(t, err)
 	defer stdin.Close()
 	stdout, err := holder.StdoutPipe()
-	must(t, err)
-	must(t, holder.Start())
+	testkit.Check(t, err)
+	testkit.Check(t, holder.Start())
 	line, err := bufio.NewReader(stdout).ReadString('\n')
-	must(t, err)
+	testkit.Check(t, err)
 	kubeconfig := strings.TrimSpace(line)
 	ids := processes(t, kubeconfig)
 
-	must(t, holder.Process.Kill())
+	testkit.Check(t, holder.Process.Kill())
 	_ = holder.Wait()
 	awaitGone(t, kubeconfig, ids)
 	if _, err := os.Stat(filepath.Join(home, ".kube")); !errors.Is(err, fs.ErrNotExist) {
@@ -367,13 +350,13 @@ func TestRunsWithoutRootAndDiesWithAKilledProcess(t *testing.T) {
 func share(t *testing.T, from, to string) {
 	t.Helper()
 	from, err := filepath.EvalSymlinks(from)
-	must(t, err)
+	testkit.Check(t, err)
 	if info, err := os.Stat(from); err == nil && info.Mode()&0o005 == 0o005 && os.Link(from, to) == nil {
 		return
 	}
 	// By another process, or a child forked meanwhile would hold the file open and make it "busy".
-	must(t, exec.Command("cp", from, to).Run())
-	must(t, os.Chmod(to, 0o755))
+	testkit.Check(t, exec.Command("cp", from, to).Run())
+	testkit.Check(t, os.Chmod(to, 0o755))
 }
 
 func TestAProgramThatEndsIsReportedWithItsLog(t *testing.T) {

@@ -27,12 +27,12 @@ func TestUpAndDown(t *testing.T) {
 	ctx, opts := t.Context(), sandbox.Options{APIServerOnly: true}
 	// Longer than a socket's path may be, and awkward for a shell.
 	dir := filepath.Join(t.TempDir(), strings.Repeat("it's a $long name ", 8))
-	t.Cleanup(func() { must(t, sandbox.Down(context.Background(), dir)) })
+	t.Cleanup(func() { testkit.Check(t, sandbox.Down(context.Background(), dir)) })
 	if _, err := sandbox.Find(ctx, dir); !errors.Is(err, sandbox.ErrNotRunning) {
 		t.Fatalf("before Up: %v", err)
 	}
 	usersFile := filepath.Join(dir, "kubeconfig")
-	must(t, os.WriteFile(usersFile, nil, 0o600))
+	testkit.Check(t, os.WriteFile(usersFile, nil, 0o600))
 
 	var clusters [3]*sandbox.Cluster
 	var errs [3]error
@@ -41,9 +41,9 @@ func TestUpAndDown(t *testing.T) {
 		starts.Go(func() { clusters[i], errs[i] = sandbox.Up(ctx, dir, opts) })
 	}
 	starts.Wait()
-	must(t, errors.Join(errs[:]...))
+	testkit.Check(t, errors.Join(errs[:]...))
 	first, err := sandbox.Find(ctx, dir)
-	must(t, err)
+	testkit.Check(t, err)
 	for _, c := range clusters {
 		if c.RESTConfig().BearerToken != first.RESTConfig().BearerToken {
 			t.Fatal("starts at once gave different clusters")
@@ -52,19 +52,19 @@ func TestUpAndDown(t *testing.T) {
 
 	// Half of it ends.
 	ids := processes(t, first.Kubeconfig())
-	must(t, syscall.Kill(ids["kube-apiserver"], syscall.SIGKILL))
-	eventually(t, "Find sees that", func() bool {
+	testkit.Check(t, syscall.Kill(ids["kube-apiserver"], syscall.SIGKILL))
+	testkit.Eventually(t, "Find sees that", func() bool {
 		_, err := sandbox.Find(ctx, dir)
 		return errors.Is(err, sandbox.ErrNotRunning) && strings.Contains(err.Error(), "kube-apiserver.log")
 	})
 	second, err := sandbox.Up(ctx, dir, opts)
-	must(t, err)
-	eventually(t, "the old etcd has ended", func() bool { return hasEnded(ids["etcd"]) })
+	testkit.Check(t, err)
+	testkit.Eventually(t, "the old etcd has ended", func() bool { return hasEnded(ids["etcd"]) })
 	_, err = kubernetes.NewForConfigOrDie(second.RESTConfig()).ServerVersion()
-	must(t, err)
+	testkit.Check(t, err)
 
 	ids = processes(t, second.Kubeconfig())
-	must(t, second.Stop())
+	testkit.Check(t, second.Stop())
 	awaitGone(t, second.Kubeconfig(), ids)
 	if _, err := os.Stat(usersFile); err != nil {
 		t.Errorf("a file of the user's is gone: %v", err)
@@ -75,12 +75,12 @@ func TestUpAndDown(t *testing.T) {
 func staleFolder(t *testing.T, state string) (dir string, bystander int) {
 	t.Helper()
 	sleeper := exec.CommandContext(t.Context(), "sleep", "600")
-	must(t, sleeper.Start())
+	testkit.Check(t, sleeper.Start())
 	t.Cleanup(func() { _ = sleeper.Wait() })
 	dir, pid := t.TempDir(), strconv.Itoa(sleeper.Process.Pid)
-	must(t, os.Mkdir(filepath.Join(dir, "thole-cluster"), 0o700))
+	testkit.Check(t, os.Mkdir(filepath.Join(dir, "thole-cluster"), 0o700))
 	for name, text := range map[string]string{"state.json": state, "etcd.pid": pid, "etcd.lock": "", "kube-apiserver.pid": pid, "kube-apiserver.lock": ""} {
-		must(t, os.WriteFile(filepath.Join(dir, "thole-cluster", name), []byte(text), 0o600))
+		testkit.Check(t, os.WriteFile(filepath.Join(dir, "thole-cluster", name), []byte(text), 0o600))
 	}
 	return dir, sleeper.Process.Pid
 }
@@ -96,7 +96,7 @@ func TestStaleStateIsDiscardedAndKillsNoBystander(t *testing.T) {
 			if _, err := sandbox.Find(t.Context(), dir); !errors.Is(err, sandbox.ErrNotRunning) {
 				t.Errorf("Find: %v", err)
 			}
-			must(t, sandbox.Down(t.Context(), dir))
+			testkit.Check(t, sandbox.Down(t.Context(), dir))
 			awaitGone(t, filepath.Join(dir, "thole-cluster", "kubeconfig"), nil)
 			if hasEnded(bystander) {
 				t.Error("killed a process that only had the recorded id")
@@ -114,5 +114,5 @@ func TestStateOfALaterFormatIsLeftAlone(t *testing.T) {
 		}
 	}
 	_, err := os.Stat(filepath.Join(dir, "thole-cluster", "state.json"))
-	must(t, err)
+	testkit.Check(t, err)
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
@@ -37,7 +38,7 @@ func newLab(t *testing.T, options ...sandboxtest.Option) *lab {
 func (l *lab) connect(config thole.Config) *thole.Client {
 	config.Namespace = l.admin.Namespace()
 	c, err := thole.Connect(config)
-	l.must(err)
+	testkit.Check(l, err)
 	return c
 }
 
@@ -49,27 +50,11 @@ func (l *lab) as(roleKind, role string) *thole.Client {
 	config := sandboxtest.RESTConfig(l.T)
 	config.Impersonate = rest.ImpersonationConfig{UserName: user}
 	c := l.connect(thole.Config{REST: config})
-	l.until("the binding takes effect", func() bool {
+	testkit.Eventually(l, "the binding takes effect", func() bool {
 		_, err := thole.ForKind[unstructured.Unstructured](c, "serviceaccounts").Get(l.Context(), "default")
 		return err == nil
 	})
 	return c
-}
-
-func (l *lab) must(err error) {
-	l.Helper()
-	if err != nil {
-		l.Fatal(err)
-	}
-}
-
-func (l *lab) until(what string, done func() bool) {
-	l.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			l.Fatal("timed out until " + what)
-		}
-	}
 }
 
 func (l *lab) handle(obj *unstructured.Unstructured) thole.Resource[unstructured.Unstructured] {
@@ -84,14 +69,14 @@ func (l *lab) create(text string) *unstructured.Unstructured {
 	l.Helper()
 	obj := parse(l, text)
 	created, err := l.handle(obj).Create(l.Context(), obj)
-	l.must(err)
+	testkit.Check(l, err)
 	return created
 }
 
 func (l *lab) patch(r thole.Resource[unstructured.Unstructured], name, patch string) *unstructured.Unstructured {
 	l.Helper()
 	patched, err := r.Patch(l.Context(), name, types.MergePatchType, []byte(patch))
-	l.must(err)
+	testkit.Check(l, err)
 	return patched
 }
 
@@ -132,7 +117,7 @@ func (w *waiting) says(text string) {
 func (w *waiting) succeeds() []Result {
 	w.lab.Helper()
 	<-w.done
-	w.lab.must(w.err)
+	testkit.Check(w.lab, w.err)
 	return w.results
 }
 

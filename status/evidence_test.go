@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 )
 
@@ -20,7 +21,7 @@ func (l *lab) define(kind, metadata, status, columns string) *unstructured.Unstr
 		status: {type: object, x-kubernetes-preserve-unknown-fields: true, properties: {%s}}}}}}]}}`, metadata, plural, group, kind, columns, status))
 	text := fmt.Sprintf("{apiVersion: %s/v1, kind: %s, metadata: {name: one}}", group, kind)
 	_, err := l.admin.WaitForKind(l.Context(), parse(l, text).GroupVersionKind())
-	l.must(err)
+	testkit.Check(l, err)
 	return l.create(text)
 }
 
@@ -133,7 +134,7 @@ func TestExplainFindsCausesWithoutWaiting(t *testing.T) {
 	}
 	l.start(l.admin, WaitOptions{}, TargetOf(stuck)).says("unschedulable")
 	stuck, err := l.handle(stuck).Get(t.Context(), "stuck")
-	l.must(err)
+	testkit.Check(l, err)
 	r := Explain(t.Context(), l.client, []*unstructured.Unstructured{stuck, settings})
 	if r[0].State != Updating || !strings.Contains(r[0].Cause, "unschedulable") || !r[1].Met {
 		t.Errorf("got %v", r)

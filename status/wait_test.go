@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
@@ -70,7 +71,7 @@ func TestWaitTimesOutWithTheCause(t *testing.T) {
 
 	ctx, cancel := context.WithDeadline(t.Context(), time.Now())
 	defer cancel()
-	l.until("a wait past its deadline finds the cause in its closing time", func() bool {
+	testkit.Eventually(l, "a wait past its deadline finds the cause in its closing time", func() bool {
 		_, err := Wait(ctx, l.client, []Target{byName(migrate)}, WaitOptions{})
 		return errors.Is(err, context.DeadlineExceeded) && strings.Contains(err.Error(), "0 of 1 completed: pod migrate-")
 	})
@@ -120,7 +121,7 @@ func TestWaitTellsHowASelfDeletingJobEnded(t *testing.T) {
 func TestWaitDoesNotTakeAnotherObjectForTheOneGiven(t *testing.T) {
 	l := newLab(t)
 	first := l.create(deployment("web", fitsNowhere))
-	l.must(l.handle(first).Delete(t.Context(), "web"))
+	testkit.Check(l, l.handle(first).Delete(t.Context(), "web"))
 	l.create(deployment("web", runs))
 	l.start(l.client, WaitOptions{}, TargetOf(first)).fails(ErrFailed, "was deleted")
 	l.start(l.client, WaitOptions{For: Deleted()}, TargetOf(first)).succeeds()
@@ -135,7 +136,7 @@ func TestWaitForCustomResources(t *testing.T) {
 	report(1)
 	changed := l.patch(l.handle(sale), "sale", `{"spec":{"vouchers":2}}`)
 	issued, err := ParseGoal("jsonpath={.status.issued}=2")
-	l.must(err)
+	testkit.Check(l, err)
 	waits := map[string]*waiting{
 		"has not seen generation 2": l.start(l.client, WaitOptions{}, TargetOf(changed)),
 		"from generation 1, not 2":  l.start(l.client, WaitOptions{For: Condition("Ready", "True")}, byName(sale)),
@@ -180,9 +181,9 @@ func TestWaitSaysWhatLiesBeneath(t *testing.T) {
 	w := l.start(l.as("ClusterRole", "admin"), WaitOptions{}, TargetOf(l.create(deployment("web", "schedulerName: nobody,"))))
 	pods := thole.ForKind[unstructured.Unstructured](l.admin, "pods")
 	var pod *unstructured.Unstructured
-	l.until("there is a pod", func() bool {
+	testkit.Eventually(l, "there is a pod", func() bool {
 		for found, err := range pods.All(t.Context()) {
-			l.must(err)
+			testkit.Check(l, err)
 			pod = found
 		}
 		return pod != nil
@@ -208,7 +209,7 @@ func TestWaitForDeletionSaysWhatHoldsANamespace(t *testing.T) {
 	held := l.create(configMap("held", "namespace: "+name+", finalizers: [example.com/hold],"))
 	w := l.start(l.client, WaitOptions{For: Deleted()}, byName(namespace), byName(held))
 	w.says("not being deleted")
-	l.must(l.handle(namespace).Delete(t.Context(), name))
+	testkit.Check(l, l.handle(namespace).Delete(t.Context(), name))
 	w.says("held by finalizer example.com/hold")
 	w.says("NamespaceFinalizersRemaining")
 	w.says("it still holds configmap/held (finalizer example.com/hold)")

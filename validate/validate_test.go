@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
@@ -66,10 +67,7 @@ func TestEveryFaultIsFoundOnItsLine(t *testing.T) {
 }
 
 func TestRealProjectsHaveNoFaults(t *testing.T) {
-	corpus := os.Getenv("THOLE_CORPUS")
-	if corpus == "" {
-		t.Skip("THOLE_CORPUS is not set")
-	}
+	corpus := testkit.Corpus(t)
 	for _, project := range []string{"kube-prometheus-0.18", "gateway-api", "ingress-nginx", "online-boutique"} {
 		for _, fault := range faults(t, filepath.Join(corpus, project)) {
 			t.Error(fault)

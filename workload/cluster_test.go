@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
@@ -23,26 +24,16 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m, sandboxtest.SkipIfShort())) }
 
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
-
 // put applies the objects in their order.
 func put(t *testing.T, c *thole.Client, objects []*unstructured.Unstructured) (targets []status.Target) {
 	t.Helper()
 	for _, obj := range objects {
-		must(c.WaitForKind(t.Context(), obj.GroupVersionKind()))(t)
+		testkit.Must(c.WaitForKind(t.Context(), obj.GroupVersionKind()))
 		r := thole.ForGVK[unstructured.Unstructured](c, obj.GroupVersionKind())
 		if obj.GetNamespace() != "" {
 			r = r.In(obj.GetNamespace())
 		}
-		targets = append(targets, status.TargetOf(must(r.Apply(t.Context(), obj))(t)))
+		targets = append(targets, status.TargetOf(testkit.Must(r.Apply(t.Context(), obj))))
 	}
 	return targets
 }
@@ -51,13 +42,13 @@ func settle(t *testing.T, c *thole.Client, targets []status.Target) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	must(status.Wait(ctx, c, targets, status.WaitOptions{}))(t)
+	testkit.Must(status.Wait(ctx, c, targets, status.WaitOptions{}))
 }
 
 func exported(t *testing.T, c *thole.Client, options ExportOptions) string {
 	t.Helper()
 	var text strings.Builder
-	if err := WriteYAML(&text, must(Export(t.Context(), c, options))(t)); err != nil {
+	if err := WriteYAML(&text, testkit.Must(Export(t.Context(), c, options))); err != nil {
 		t.Fatal(err)
 	}
 	return text.String()
@@ -67,12 +58,12 @@ func TestListAndGet(t *testing.T) {
 	t.Parallel()
 	admin := sandboxtest.Client(t)
 	ns := admin.Namespace()
-	settle(t, admin, put(t, admin, load(t, string(must(os.ReadFile("testdata/workloads.yaml"))(t)))))
+	settle(t, admin, put(t, admin, load(t, string(testkit.Must(os.ReadFile("testdata/workloads.yaml"))))))
 	proxy := faultproxy.Start(t, sandboxtest.RESTConfig(t))
-	c := must(thole.Connect(thole.Config{REST: proxy.RESTConfig(), Namespace: ns}))(t)
+	c := testkit.Must(thole.Connect(thole.Config{REST: proxy.RESTConfig(), Namespace: ns}))
 	describe := func(workloads []Workload, err error) string {
 		var lines []string
-		for _, w := range must(workloads, err)(t) {
+		for _, w := range testkit.Must(workloads, err) {
 			if w.ID.Namespace == ns || w.ID.Namespace == "kube-system" {
 				lines = append(lines, fmt.Sprintln(strings.TrimPrefix(w.ID.String(), ns+":"), w.Status.State, w.Containers, w.Rollout))
 			}
@@ -112,10 +103,10 @@ func TestListAndGet(t *testing.T) {
 		t.Errorf("a Service: got %v", err)
 	}
 
-	allowed := must(thole.Connect(thole.Config{REST: proxy.RESTConfig(), Namespace: ns, AllowNamespaces: []string{ns}}))(t)
+	allowed := testkit.Must(thole.Connect(thole.Config{REST: proxy.RESTConfig(), Namespace: ns, AllowNamespaces: []string{ns}}))
 	check("allowed", describe(List(t.Context(), allowed, Options{Addons: true})), own)
 	check("allowed, by ID", describe(Get(t.Context(), allowed, ids)), db+release)
-	if got := must(Export(t.Context(), allowed, ExportOptions{}))(t); len(got) != 6 || got[0].GetName() != ns {
+	if got := testkit.Must(Export(t.Context(), allowed, ExportOptions{})); len(got) != 6 || got[0].GetName() != ns {
 		t.Errorf("allowed, exported: got %v", got)
 	}
 	if got := exported(t, c, ExportOptions{}); strings.Contains(got, "kube-system") {
@@ -126,7 +117,7 @@ func TestListAndGet(t *testing.T) {
 func TestExportMovesToAFreshClusterUnchanged(t *testing.T) {
 	t.Parallel()
 	first := sandboxtest.Client(t)
-	objects := load(t, string(must(os.ReadFile("testdata/export.yaml"))(t)))
+	objects := load(t, string(testkit.Must(os.ReadFile("testdata/export.yaml"))))
 	settle(t, first, put(t, first, objects))
 	options := ExportOptions{Options: Options{Namespace: "moving"}, Only: strings.Split("ns,all,cm,sa,endpointslices,events,pvc", ",")}
 	text := exported(t, first, options)
@@ -155,7 +146,7 @@ func TestExportMovesToAFreshClusterUnchanged(t *testing.T) {
 	texts := map[*ExportOptions]string{&options: text}
 	if corpus := os.Getenv("THOLE_CORPUS"); corpus != "" {
 		boutique := load(t, "{apiVersion: v1, kind: Namespace, metadata: {name: boutique}}")
-		for _, obj := range must(manifest.Load(filepath.Join(corpus, "online-boutique", "kubernetes-manifests.yaml")))(t) {
+		for _, obj := range testkit.Must(manifest.Load(filepath.Join(corpus, "online-boutique", "kubernetes-manifests.yaml"))) {
 			obj.SetNamespace("boutique")
 			boutique = append(boutique, obj.Unstructured)
 		}

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/gittest"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/kustomize"
@@ -76,14 +77,11 @@ func TestOverlay(t *testing.T) {
 }
 
 func TestAgreesWithKubectl(t *testing.T) {
-	peers := os.Getenv("THOLE_PEERS")
-	if peers == "" {
-		t.Skip("THOLE_PEERS is not set")
-	}
+	kubectl := testkit.Peer(t, "kubectl")
 	enter(t, overlay)
-	kubectl := exec.CommandContext(t.Context(), filepath.Join(peers, "kubectl"), "kustomize", "prod")
-	kubectl.Env = append(os.Environ(), "KUBECONFIG="+os.DevNull)
-	text, runErr := kubectl.Output()
+	build := exec.CommandContext(t.Context(), kubectl, "kustomize", "prod")
+	build.Env = append(os.Environ(), "KUBECONFIG="+os.DevNull)
+	text, runErr := build.Output()
 	want, loadErr := manifest.Load(text)
 	got, err := kustomize.Build(t.Context(), "prod")
 	if err := errors.Join(runErr, loadErr, err); err != nil || len(got) != len(want) {

@@ -16,12 +16,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
@@ -59,7 +59,7 @@ func (r rig) exists(name string) bool {
 	r.t.Helper()
 	_, err := r.direct.Get(r.t.Context(), name, metav1.GetOptions{})
 	if !apierrors.IsNotFound(err) {
-		must(r.t, err)
+		testkit.Check(r.t, err)
 	}
 	return err == nil
 }
@@ -67,9 +67,9 @@ func (r rig) exists(name string) bool {
 // watch returns a watch through the proxy that has delivered one event.
 func (r rig) watch() watch.Interface {
 	r.t.Helper()
-	must(r.t, create(r.t.Context(), r.direct, "first"))
+	testkit.Check(r.t, create(r.t.Context(), r.direct, "first"))
 	w, err := r.proxied.Watch(r.t.Context(), metav1.ListOptions{ResourceVersion: "0"})
-	must(r.t, err)
+	testkit.Check(r.t, err)
 	r.t.Cleanup(w.Stop)
 	if event := <-w.ResultChan(); event.Type != watch.Added {
 		r.t.Fatalf("first event: %v", event)
@@ -77,27 +77,15 @@ func (r rig) watch() watch.Interface {
 	return w
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, done func() bool) {
-	t.Helper()
-	must(t, wait.PollUntilContextTimeout(t.Context(), 5*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) { return done(), nil }))
-}
-
 func TestRecordsRequests(t *testing.T) {
 	for _, contentType := range []string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf} {
 		t.Run(contentType, func(t *testing.T) {
 			r := newRig(t, contentType)
-			must(t, create(t.Context(), r.proxied, "a"))
+			testkit.Check(t, create(t.Context(), r.proxied, "a"))
 			_, err := r.proxied.List(t.Context(), metav1.ListOptions{})
-			must(t, err)
-			must(t, r.proxied.Delete(t.Context(), "a", metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}))
-			must(t, r.proxied.Delete(t.Context(), "a", metav1.DeleteOptions{}))
+			testkit.Check(t, err)
+			testkit.Check(t, r.proxied.Delete(t.Context(), "a", metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}))
+			testkit.Check(t, r.proxied.Delete(t.Context(), "a", metav1.DeleteOptions{}))
 
 			var got []string
 			for _, request := range r.Requests(faultproxy.Resource("configmaps")) {
@@ -132,11 +120,11 @@ func TestFaultsOnAWrite(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, runtime.ContentTypeJSON)
 			rule := r.Inject(test.fault, faultproxy.Writes, faultproxy.Nth(2))
-			must(t, create(t.Context(), r.proxied, "before"))
+			testkit.Check(t, create(t.Context(), r.proxied, "before"))
 			if err := create(t.Context(), r.proxied, "hit"); err == nil {
 				t.Error("the write succeeded")
 			}
-			must(t, create(t.Context(), r.proxied, "after"))
+			testkit.Check(t, create(t.Context(), r.proxied, "after"))
 			if r.exists("hit") != test.takesEffect || rule.Hits() != 1 {
 				t.Errorf("took effect: %v, want %v; hits: %d", r.exists("hit"), test.takesEffect, rule.Hits())
 			}
@@ -161,12 +149,12 @@ func TestStallsLastUntilTheClientGivesUp(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			result := make(chan error)
 			go func() { result <- create(ctx, r.proxied, "a") }()
-			eventually(t, func() bool { return r.Open() == 1 && r.exists("a") == test.takesEffect })
+			testkit.Eventually(t, "the proxy has acted", func() bool { return r.Open() == 1 && r.exists("a") == test.takesEffect })
 			cancel()
 			if err := <-result; !errors.Is(err, context.Canceled) {
 				t.Errorf("got %v, want the cancellation", err)
 			}
-			eventually(t, func() bool { return r.Open() == 0 })
+			testkit.Eventually(t, "the proxy has acted", func() bool { return r.Open() == 0 })
 		})
 	}
 }
@@ -175,15 +163,15 @@ func TestRefusalCarriesRetryAfter(t *testing.T) {
 	r := newRig(t, runtime.ContentTypeJSON)
 	rule := r.Inject(faultproxy.Refuse(http.StatusTooManyRequests, 1500*time.Millisecond))
 	config, err := clientcmd.BuildConfigFromFlags("", r.Kubeconfig("default"))
-	must(t, err)
+	testkit.Check(t, err)
 	client, err := rest.HTTPClientFor(config)
-	must(t, err)
+	testkit.Check(t, err)
 	get := func() (int, string) {
 		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, config.Host+"/api", nil)
-		must(t, err)
+		testkit.Check(t, err)
 		resp, err := client.Do(req)
-		must(t, err)
-		must(t, resp.Body.Close())
+		testkit.Check(t, err)
+		testkit.Check(t, resp.Body.Close())
 		return resp.StatusCode, resp.Header.Get("Retry-After")
 	}
 	if code, after := get(); code != http.StatusTooManyRequests || after != "2" {
@@ -203,7 +191,7 @@ func TestExpiresWatches(t *testing.T) {
 			r.ExpireOpen()
 			r.Inject(faultproxy.Expire())
 			later, err := r.proxied.Watch(t.Context(), metav1.ListOptions{})
-			must(t, err)
+			testkit.Check(t, err)
 			defer later.Stop()
 			for _, w := range []watch.Interface{open, later} {
 				if event := <-w.ResultChan(); !apierrors.IsResourceExpired(apierrors.FromObject(event.Object)) {
@@ -223,9 +211,9 @@ func TestHoldsEventsBack(t *testing.T) {
 	resume := r.StallOpen(faultproxy.Watches)
 	r.Inject(faultproxy.DelayEvents(time.Hour), faultproxy.Watches)
 	late, err := r.proxied.Watch(t.Context(), metav1.ListOptions{ResourceVersion: "0"})
-	must(t, err)
+	testkit.Check(t, err)
 	defer late.Stop()
-	must(t, create(t.Context(), r.proxied, "second"))
+	testkit.Check(t, create(t.Context(), r.proxied, "second"))
 	select {
 	case event := <-w.ResultChan():
 		t.Fatalf("a stalled watch gave %v", event)
@@ -265,7 +253,7 @@ func TestConnectionFaults(t *testing.T) {
 		t.Errorf("offline: got %v, want a reset", err)
 	}
 	restore()
-	must(t, create(t.Context(), r.proxied, "a"))
+	testkit.Check(t, create(t.Context(), r.proxied, "a"))
 
 	r.SilenceConnections()
 	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
@@ -293,16 +281,16 @@ func TestPassesUpgrades(t *testing.T) {
 	defer echo.Close()
 	p := faultproxy.Start(t, &rest.Config{Host: echo.URL})
 	tlsConfig, err := rest.TLSConfigFor(p.RESTConfig())
-	must(t, err)
+	testkit.Check(t, err)
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, p.RESTConfig().Host, nil)
-	must(t, err)
+	testkit.Check(t, err)
 	req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"echo"}}
 	resp, err := (&http.Transport{TLSClientConfig: tlsConfig}).RoundTrip(req)
-	must(t, err)
+	testkit.Check(t, err)
 	defer resp.Body.Close()
 
 	_, err = io.WriteString(resp.Body.(io.Writer), "ping")
-	must(t, err)
+	testkit.Check(t, err)
 	got := make([]byte, 4)
 	if _, err := io.ReadFull(resp.Body, got); err != nil || string(got) != "ping" {
 		t.Errorf("got %q, %v", got, err)

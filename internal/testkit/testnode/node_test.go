@@ -19,15 +19,6 @@ import (
 	"github.com/thole-dev/thole/internal/testkit"
 )
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(100 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 func kernelSettings(t *testing.T) string {
 	var all []byte
 	for _, name := range []string{"kernel/panic", "kernel/panic_on_oops", "vm/overcommit_memory", "net/ipv4/ip_forward"} {
@@ -119,7 +110,7 @@ func TestAPodRunsAndAKilledTestLeavesNothing(t *testing.T) {
 	}
 	_ = child.Wait()
 	for _, path := range leftovers {
-		eventually(t, path+" is gone", func() bool {
+		testkit.Eventually(t, path+" is gone", func() bool {
 			_, err := os.Stat(path)
 			return err != nil
 		})

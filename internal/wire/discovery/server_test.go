@@ -14,7 +14,9 @@ import (
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
-func TestMain(m *testing.M) { sandboxtest.Main(m, sandboxtest.APIServerOnly()) }
+func TestMain(m *testing.M) {
+	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly())
+}
 
 func TestBothFormsOfDiscoveryFindWhatClientGoFinds(t *testing.T) {
 	c, err := conn.New(conn.Settings{REST: sandboxtest.RESTConfig(t)})

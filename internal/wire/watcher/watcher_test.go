@@ -23,7 +23,9 @@ import (
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
-func TestMain(m *testing.M) { sandboxtest.Main(m, sandboxtest.APIServerOnly()) }
+func TestMain(m *testing.M) {
+	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly())
+}
 
 // fixture is a watcher behind a fault proxy, and its sink, which turns each call into a word.
 type fixture struct {

@@ -17,6 +17,7 @@ import (
 	"pgregory.net/rapid"
 	kyaml "sigs.k8s.io/yaml"
 
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/property"
 )
 
@@ -73,10 +74,7 @@ func TestScalarsMeanWhatTheyMeanToKubectl(t *testing.T) {
 }
 
 func corpusParts(tb testing.TB, folder string) (parts []Part, size int) {
-	root := os.Getenv("THOLE_CORPUS")
-	if root == "" {
-		tb.Skip("THOLE_CORPUS is not set")
-	}
+	root := testkit.Corpus(tb)
 	err := filepath.WalkDir(filepath.Join(root, folder), func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || filepath.Ext(path) != ".yaml" {
 			return err
