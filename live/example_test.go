@@ -9,15 +9,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/live"
 	"github.com/thole-dev/thole/sandbox"
 )
 
 // connect starts a cluster for one example.
 func connect(ctx context.Context) (c *thole.Client, stop func()) {
-	cluster := testkit.Must(sandbox.Start(ctx, sandbox.Options{APIServerOnly: true}))
-	return testkit.Must(thole.Connect(thole.Config{Kubeconfig: cluster.Kubeconfig()})), func() { check(cluster.Stop()) }
+	cluster, err := sandbox.Start(ctx, sandbox.Options{APIServerOnly: true})
+	if err != nil {
+		log.Panic(err)
+	}
+	if c, err = thole.Connect(thole.Config{Kubeconfig: cluster.Kubeconfig()}); err != nil {
+		log.Panic(err)
+	}
+	return c, func() { _ = cluster.Stop() }
 }
 
 func Example() {
