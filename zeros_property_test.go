@@ -138,8 +138,9 @@ func TestWritesStoreWhatTheDynamicClientStoresForTheSameJSON(t *testing.T) {
 					testkit.Must(ours.Create(ctx, value))
 					want = testkit.Must(peer.Create(ctx, same, metav1.CreateOptions{}))
 				} else {
-					// Somebody else sets a field that the struct does not know.
-					testkit.Must(peer.Patch(ctx, name, types.MergePatchType, []byte(`{"spec":{"struct":{"unknown":"kept"}}}`), metav1.PatchOptions{}))
+					// Somebody else sets a field that the struct does not know, and zeros that its tags would omit.
+					const theirs = `{"spec":{"struct":{"unknown":"kept"},"int":{"empty":0,"zero":0},"bool":{"empty":false},"list":{"empty":[]}}}`
+					testkit.Must(peer.Patch(ctx, name, types.MergePatchType, []byte(theirs), metav1.PatchOptions{}))
 					testkit.Check(t, unstructured.SetNestedField(same.Object, "kept", "spec", "struct", "unknown"))
 					want = testkit.Must(peer.Update(ctx, same, metav1.UpdateOptions{}))
 				}
