@@ -18,19 +18,20 @@ import (
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/discovery"
+	"github.com/thole-dev/thole/internal/wire/jsontype"
 )
 
 // The server publishes the schema of a new version about a second after it serves it.
 const schemaTries, schemaPause = 15, 200 * time.Millisecond
 
 // sameInEveryVersion reports the top-level fields that no schema decides.
-func sameInEveryVersion(name string, _ codec.Field) bool {
+func sameInEveryVersion(name string) bool {
 	return name == "apiVersion" || name == "kind" || name == "metadata"
 }
 
 func dependsOnVersion(t reflect.Type) bool {
-	for name, field := range codec.Fields(codec.Plain(t)) {
-		if !sameInEveryVersion(name, field) {
+	for name := range jsontype.Fields(jsontype.Plain(t)) {
+		if !sameInEveryVersion(name) {
 			return true
 		}
 	}
@@ -148,7 +149,7 @@ type schemaVisit struct {
 
 // missingField returns the path of a field of t that s rules out, or "".
 func (c fieldCheck) missingField(s *fieldSchema, t reflect.Type, path string) string {
-	if t = codec.Plain(t); s == nil || t == nil || c.seen[schemaVisit{s, t}] {
+	if t = jsontype.Plain(t); s == nil || t == nil || c.seen[schemaVisit{s, t}] {
 		return ""
 	}
 	c.seen[schemaVisit{s, t}] = true
@@ -162,13 +163,13 @@ func (c fieldCheck) missingField(s *fieldSchema, t reflect.Type, path string) st
 	case len(s.AllOf) == 1 && s.AllOf[0] != nil && s.AllOf[0].Ref != "":
 		return c.missingField(s.AllOf[0], t, path)
 	case t.Kind() != reflect.Struct:
-		return c.missingField(cmp.Or(s.Items, values), codec.Element(t), path)
+		return c.missingField(cmp.Or(s.Items, values), jsontype.Element(t), path)
 	}
-	fields := codec.Fields(t)
+	fields := jsontype.Fields(t)
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		inner, listed := s.Properties[name]
 		switch {
-		case path == "" && sameInEveryVersion(name, fields[name]):
+		case path == "" && sameInEveryVersion(name):
 		case listed:
 			if missing := c.missingField(inner, fields[name].Type, path+name+"."); missing != "" {
 				return missing

@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"cmp"
-	"encoding/json"
 	"reflect"
 	"slices"
 	"strconv"
@@ -11,6 +10,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/thole-dev/thole/internal/wire/jsontype"
 )
 
 // checkText finds numbers and booleans where text belongs: anywhere in a built-in kind, and in
@@ -123,15 +124,9 @@ func shapeOf(t reflect.Type) *shape {
 }
 
 func buildShape(t reflect.Type, built map[reflect.Type]*shape) *shape {
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	if s, ok := built[t]; ok {
-		return s
-	}
-	// Quantities, IntOrString and the like decide for themselves.
-	if reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]()) {
-		return nil
+	// Quantities, IntOrString and the like decide for themselves, and get a nil shape.
+	if t = jsontype.Plain(t); t == nil || built[t] != nil {
+		return built[t]
 	}
 	s := &shape{}
 	built[t] = s
@@ -142,17 +137,9 @@ func buildShape(t reflect.Type, built map[reflect.Type]*shape) *shape {
 		s.each = buildShape(t.Elem(), built)
 	case kind == reflect.Struct:
 		s.fields = map[string]*shape{}
-		s.addFields(t, built)
-	}
-	return s
-}
-
-func (s *shape) addFields(t reflect.Type, built map[reflect.Type]*shape) {
-	for field := range t.Fields() {
-		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+		for name, field := range jsontype.Fields(t) {
 			s.fields[name] = buildShape(field.Type, built)
-		} else if field.Anonymous && field.Type.Kind() == reflect.Struct {
-			s.addFields(field.Type, built)
 		}
 	}
+	return s
 }

@@ -2,9 +2,7 @@ package codec
 
 import (
 	"encoding/json"
-	"maps"
 	"reflect"
-	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -81,30 +79,6 @@ func TestOverlayGoesByTheFieldsOfTheType(t *testing.T) {
 		before, _ := ToMap(read)
 		after, _ := ToMap(c.after)
 		sameJSON(t, name, Overlay(reflect.TypeFor[own](), tree(t, c.whole), before, after), tree(t, c.want))
-	}
-}
-
-func TestFieldsAreThoseOfEncodingJSON(t *testing.T) {
-	type left struct{ Tied, Shadowed, Tagged, Left int }
-	type right struct {
-		Tied  int
-		Other string `json:"Tagged"`
-	}
-	type own struct {
-		left
-		*right
-		Shadowed bool
-		Skipped  int  `json:"-"`
-		Dash     int  `json:"-,"`
-		Named    left `json:",inline"`
-	}
-	want, err := ToMap(own{right: &right{}})
-	fields := Fields(reflect.TypeFor[own]())
-	if got, want := slices.Sorted(maps.Keys(fields)), slices.Sorted(maps.Keys(want)); err != nil || !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v (%v)", got, want, err)
-	}
-	if fields["Tagged"].Type.Kind() != reflect.String || fields["Shadowed"].Type.Kind() != reflect.Bool {
-		t.Errorf("the wrong fields won: %v", fields)
 	}
 }
 

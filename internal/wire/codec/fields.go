@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/thole-dev/thole/internal/wire/jsontype"
 )
 
 // ToMap returns a copy of a value as encoding/json sees it.
@@ -64,7 +66,7 @@ func dropZeros(tree any, v reflect.Value, inList bool) {
 	for v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface {
 		v = v.Elem()
 	}
-	if !v.IsValid() || Plain(v.Type()) == nil {
+	if !v.IsValid() || jsontype.Plain(v.Type()) == nil {
 		return
 	}
 	switch tree := tree.(type) {
@@ -78,10 +80,10 @@ func dropZeros(tree any, v reflect.Value, inList bool) {
 				dropZeros(tree[key.String()], item, inList)
 			}
 		}
-		for name, field := range Fields(v.Type()) {
-			if value, err := v.FieldByIndexErr(field.index); err == nil {
+		for name, field := range jsontype.Fields(v.Type()) {
+			if value, err := v.FieldByIndexErr(field.Index); err == nil {
 				dropZeros(tree[name], value, inList)
-				if (!inList || field.optional || tree[name] == nil) && saysNothing(tree[name], value) {
+				if (!inList || field.Optional || tree[name] == nil) && saysNothing(tree[name], value) {
 					delete(tree, name)
 				}
 			}
@@ -91,7 +93,7 @@ func dropZeros(tree any, v reflect.Value, inList bool) {
 
 // saysNothing reports a zero value, or a struct of which no field is left in its JSON.
 func saysNothing(tree any, v reflect.Value) bool {
-	if object, ok := tree.(map[string]any); ok && v.Kind() == reflect.Struct && Plain(v.Type()) != nil {
+	if object, ok := tree.(map[string]any); ok && v.Kind() == reflect.Struct && jsontype.Plain(v.Type()) != nil {
 		return len(object) == 0
 	}
 	return v.IsZero()

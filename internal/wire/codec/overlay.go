@@ -4,16 +4,18 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+
+	"github.com/thole-dev/thole/internal/wire/jsontype"
 )
 
 // Overlay returns after, together with the fields of whole that the Go type t does not
 // name. Before is the JSON of a t that whole was decoded into, and after that of the t to
 // be written. Where a type has JSON methods of its own, before tells which fields it names.
 func Overlay(t reflect.Type, whole, before, after map[string]any) map[string]any {
-	t = Plain(t)
-	fields, result := Fields(t), map[string]any{}
+	t = jsontype.Plain(t)
+	fields, result := jsontype.Fields(t), map[string]any{}
 	for key, now := range after {
-		result[key] = overlayValue(cmp.Or(fields[key].Type, Element(t)), whole[key], before[key], now)
+		result[key] = overlayValue(cmp.Or(fields[key].Type, jsontype.Element(t)), whole[key], before[key], now)
 	}
 	for key, stored := range whole {
 		_, written := after[key]
@@ -26,7 +28,7 @@ func Overlay(t reflect.Type, whole, before, after map[string]any) map[string]any
 			// Unlike a nil pointer, a struct that omitzero leaves out does not ask for a removal.
 			all, _ := stored.(map[string]any)
 			old, _ := before[key].(map[string]any)
-			if len(Overlay(field.Type, all, old, nil)) > 0 && Plain(field.Type) != nil {
+			if len(Overlay(field.Type, all, old, nil)) > 0 && jsontype.Plain(field.Type) != nil {
 				zero, _ := ToMap(reflect.New(field.Type).Interface())
 				result[key] = Overlay(field.Type, all, old, zero)
 			}
@@ -44,7 +46,7 @@ func overlayValue(t reflect.Type, whole, before, after any) any {
 	case []any:
 		all, _ := whole.([]any)
 		if seen, _ := before.([]any); len(seen) == len(all) {
-			return overlayList(Element(Plain(t)), all, seen, now)
+			return overlayList(jsontype.Element(jsontype.Plain(t)), all, seen, now)
 		}
 	}
 	return after

@@ -1,15 +1,14 @@
 package scan
 
 import (
-	"encoding"
-	"encoding/json"
 	"reflect"
-	"strings"
+
+	"github.com/thole-dev/thole/internal/wire/jsontype"
 )
 
 // Shape names the parts of a JSON value that a Go type reads. Nil is all of it.
 type Shape struct {
-	fields  map[string]*Shape // of a struct, by lower-case name; nil for a map or a slice
+	fields  map[string]*Shape // of a struct, by name; nil for a map or a slice
 	element *Shape            // of a map or a slice
 	except  string            // a member that is dropped in any case
 }
@@ -18,65 +17,26 @@ type Shape struct {
 var MetadataOnly = &Shape{fields: map[string]*Shape{"metadata": nil}}
 
 // ShapeOf returns a shape such that decoding a trimmed value into t gives what
-// decoding the whole value gives.
+// decoding the whole value gives, with a decoder that heeds letter case.
 func ShapeOf(t reflect.Type) *Shape { return shapeOf(t, map[reflect.Type]bool{}) }
 
 func shapeOf(t reflect.Type, enclosing map[reflect.Type]bool) *Shape {
-	pointer := reflect.PointerTo(t)
-	if enclosing[t] || pointer.Implements(reflect.TypeFor[json.Unmarshaler]()) ||
-		pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
+	if t = jsontype.Plain(t); t == nil || enclosing[t] {
 		return nil
 	}
 	enclosing[t] = true
 	defer delete(enclosing, t)
-	switch t.Kind() {
-	case reflect.Pointer:
-		return shapeOf(t.Elem(), enclosing)
-	case reflect.Slice, reflect.Array, reflect.Map:
-		if element := shapeOf(t.Elem(), enclosing); element != nil {
-			return &Shape{element: element}
+	if t.Kind() == reflect.Struct {
+		fields := map[string]*Shape{}
+		for name, field := range jsontype.Fields(t) {
+			fields[name] = shapeOf(field.Type, enclosing)
 		}
-	case reflect.Struct:
-		return structShape(t, enclosing)
-	default:
+		return &Shape{fields: fields}
+	}
+	if element := shapeOf(jsontype.Element(t), enclosing); element != nil {
+		return &Shape{element: element}
 	}
 	return nil
-}
-
-func structShape(t reflect.Type, enclosing map[reflect.Type]bool) *Shape {
-	fields := map[string]*Shape{}
-	add := func(name string, shape *Shape) {
-		name = strings.ToLower(name)
-		if _, taken := fields[name]; taken {
-			shape = nil // Keeping all of it suits whichever field wins.
-		}
-		fields[name] = shape
-	}
-	for field := range t.Fields() {
-		tag := field.Tag.Get("json")
-		if tag == "-" || !field.IsExported() && !field.Anonymous {
-			continue
-		}
-		name, _, _ := strings.Cut(tag, ",")
-		inner := field.Type
-		if inner.Kind() == reflect.Pointer {
-			inner = inner.Elem()
-		}
-		shape := shapeOf(inner, enclosing)
-		switch {
-		case name != "":
-			add(name, shape)
-		case !field.Anonymous || inner.Kind() != reflect.Struct:
-			add(field.Name, shape)
-		case shape == nil:
-			return nil
-		default:
-			for name, shape := range shape.fields {
-				add(name, shape)
-			}
-		}
-	}
-	return &Shape{fields: fields}
 }
 
 // member says whether the member is wanted, and which parts of it.
@@ -89,18 +49,7 @@ func (s *Shape) member(key []byte) (*Shape, bool) {
 	case s.fields == nil:
 		return s.element, true
 	}
-	lower := make([]byte, 0, 64)
-	for _, c := range key {
-		if c >= 0x80 {
-			lower = []byte(strings.ToLower(string(key)))
-			break
-		}
-		if 'A' <= c && c <= 'Z' {
-			c += 'a' - 'A'
-		}
-		lower = append(lower, c)
-	}
-	shape, ok := s.fields[string(lower)]
+	shape, ok := s.fields[string(key)]
 	return shape, ok
 }
 

@@ -1,4 +1,5 @@
-package codec
+// Package jsontype says which JSON a Go type stands for, by the rules of encoding/json.
+package jsontype
 
 import (
 	"cmp"
@@ -12,11 +13,10 @@ import (
 
 // A Field is one member of the JSON object that a struct stands for.
 type Field struct {
-	Type reflect.Type
-
-	index    []int // for [reflect.Value.FieldByIndex]
+	Type     reflect.Type
+	Index    []int // for [reflect.Value.FieldByIndex]
+	Optional bool  // the tag has omitempty or omitzero
 	tagged   bool  // the tag gives the name
-	optional bool  // the tag has omitempty or omitzero
 }
 
 var fieldsByType sync.Map // from reflect.Type to map[string]Field
@@ -48,8 +48,8 @@ func Fields(t reflect.Type) map[string]Field {
 // byPrecedence puts the least deeply embedded field first, and among those a tagged one.
 func byPrecedence(a, b Field) int {
 	switch {
-	case len(a.index) != len(b.index) || a.tagged == b.tagged:
-		return len(a.index) - len(b.index)
+	case len(a.Index) != len(b.Index) || a.tagged == b.tagged:
+		return len(a.Index) - len(b.Index)
 	case a.tagged:
 		return -1
 	}
@@ -73,7 +73,7 @@ func collectFields(rivals map[string][]Field, t reflect.Type, index []int, enclo
 		default:
 			name := cmp.Or(parts[0], field.Name)
 			optional := slices.Contains(parts[1:], "omitempty") || slices.Contains(parts[1:], "omitzero")
-			rivals[name] = append(rivals[name], Field{field.Type, at, parts[0] != "", optional})
+			rivals[name] = append(rivals[name], Field{field.Type, at, optional, parts[0] != ""})
 		}
 	}
 }
