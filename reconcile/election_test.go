@@ -25,7 +25,7 @@ func (p *process) holdLease() (resign func()) {
 	leading, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
-		must(0, p.election().Lead(ctx, func(ctx context.Context) error {
+		testkit.Must(0, p.election().Lead(ctx, func(ctx context.Context) error {
 			close(leading)
 			<-ctx.Done()
 			return nil
@@ -45,7 +45,7 @@ func TestControllersOfOneProcessLeadTogetherUntilTheLastHasWoundDown(t *testing.
 			p, quickCalls, slowCalls, release := start(t), make(chan string, 100), make(chan string, 100), make(chan struct{})
 			election := &reconcile.Election{Client: p.c, Name: "lead", Identity: identity}
 			holder := func() string {
-				return *must(thole.For[coordinationv1.Lease](p.c).Get(t.Context(), "lead")).Spec.HolderIdentity
+				return *testkit.Must(thole.For[coordinationv1.Lease](p.c).Get(t.Context(), "lead")).Spec.HolderIdentity
 			}
 			p.create("a")
 			ctx, stop := context.WithCancel(t.Context())
@@ -86,9 +86,9 @@ func TestLeadCallsNothingOnAReplicaThatWaits(t *testing.T) {
 func TestEventsAreSentBeforeRunAndLeadReturn(t *testing.T) {
 	t.Parallel()
 	p := start(t)
-	ref := must(thole.ReferenceTo(p.create("a")))
+	ref := testkit.Must(thole.ReferenceTo(p.create("a")))
 	p.proxy.Inject(faultproxy.Delay(500*time.Millisecond), faultproxy.Resource("events"), faultproxy.Writes)
-	stored := func() int { return len(must(thole.For[corev1.Event](p.c).List(t.Context())).Items) }
+	stored := func() int { return len(testkit.Must(thole.For[corev1.Event](p.c).List(t.Context())).Items) }
 	ctx, stop := context.WithCancel(t.Context())
 	testkit.Check(t, receive(t, p.run(ctx, reconcile.Options{}, func(ctx context.Context, _ request) (reconcile.Result, error) {
 		defer stop()

@@ -20,10 +20,10 @@ func TestAFinalizerIsStoredFirstAndRemovedOnlyAfterTheCleanUp(t *testing.T) {
 	t.Parallel()
 	p, log, step := start(t), make(chan string, 100), 0
 	maps, direct := thole.For[corev1.ConfigMap](p.c), thole.For[corev1.ConfigMap](sandboxtest.Client(t))
-	finalizers := func() string { return fmt.Sprint(must(direct.Get(t.Context(), "a")).Finalizers) }
+	finalizers := func() string { return fmt.Sprint(testkit.Must(direct.Get(t.Context(), "a")).Finalizers) }
 	p.create("a")
 	p.proxy.Inject(faultproxy.Before(func(faultproxy.Request) {
-		must(direct.Modify(t.Context(), "a", func(m *corev1.ConfigMap) error { m.Finalizers = []string{"example.com/theirs"}; return nil }))
+		testkit.Must(direct.Modify(t.Context(), "a", func(m *corev1.ConfigMap) error { m.Finalizers = []string{"example.com/theirs"}; return nil }))
 	}), faultproxy.Verb("patch"), faultproxy.First(1))
 
 	fn := func(_ context.Context, r request) (reconcile.Result, error) {

@@ -40,20 +40,13 @@ type process struct {
 	maps  *live.Query[corev1.ConfigMap]
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func start(t *testing.T) *process {
 	return startLogging(t, slog.New(slog.NewTextHandler(t.Output(), nil)))
 }
 
 func startLogging(t *testing.T, log *slog.Logger) *process {
 	p := &process{T: t, proxy: faultproxy.Start(t, sandboxtest.RESTConfig(t))}
-	p.c = must(thole.Connect(thole.Config{REST: p.proxy.RESTConfig(), Namespace: sandboxtest.Namespace(t), Logger: log}))
+	p.c = testkit.Must(thole.Connect(thole.Config{REST: p.proxy.RESTConfig(), Namespace: sandboxtest.Namespace(t), Logger: log}))
 	p.view = live.NewView(p.c, live.Interval(time.Hour)) // A controller must not wait for it.
 	p.maps = live.Track(p.view, thole.For[corev1.ConfigMap](p.c))
 	var running sync.WaitGroup
@@ -71,11 +64,11 @@ func (p *process) run(ctx context.Context, options reconcile.Options, fn reconci
 }
 
 func (p *process) create(name string) *corev1.ConfigMap {
-	return must(thole.For[corev1.ConfigMap](p.c).Create(p.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}))
+	return testkit.Must(thole.For[corev1.ConfigMap](p.c).Create(p.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}))
 }
 
 func (p *process) patch(name, patch string) {
-	must(thole.For[corev1.ConfigMap](p.c).Patch(p.Context(), name, types.MergePatchType, []byte(patch)))
+	testkit.Must(thole.For[corev1.ConfigMap](p.c).Patch(p.Context(), name, types.MergePatchType, []byte(patch)))
 }
 
 func receive[T any](t *testing.T, c <-chan T) (value T) {
@@ -122,7 +115,7 @@ func TestFailuresPanicsAndRequeuesAreCalledAgain(t *testing.T) {
 		return tell(log)(ctx, r)
 	})
 	expect(t, log, "a no luck", "a panic: worse", "a true")
-	must(0, thole.For[corev1.ConfigMap](p.c).Delete(t.Context(), "a"))
+	testkit.Must(0, thole.For[corev1.ConfigMap](p.c).Delete(t.Context(), "a"))
 	expect(t, log, "a false")
 }
 
@@ -172,7 +165,7 @@ func TestWorkersRunTogetherButNeverOnOneKey(t *testing.T) {
 	})
 	p.create("a")
 	expect(t, calls, "a")
-	must(thole.For[corev1.ConfigMap](p.c).Patch(ctx, "a", types.MergePatchType, []byte(`{"data":{"k":"v"}}`)))
+	testkit.Must(thole.For[corev1.ConfigMap](p.c).Patch(ctx, "a", types.MergePatchType, []byte(`{"data":{"k":"v"}}`)))
 	p.create("b")
 	expect(t, calls, "b")
 	stop()
@@ -196,12 +189,12 @@ func TestChildrenAndMappedObjectsTriggerCalls(t *testing.T) {
 	owner := p.create("owner")
 	p.run(t.Context(), reconcile.Options{Triggers: []reconcile.Trigger{reconcile.Owned(children), byLabel}}, tell(calls))
 	expect(t, calls, "owner true")
-	must(secrets.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "child", OwnerReferences: []metav1.OwnerReference{
+	testkit.Must(secrets.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "child", OwnerReferences: []metav1.OwnerReference{
 		{APIVersion: "other.example.com/v1", Kind: "ConfigMap", Name: "stranger", UID: "1"},
 		{APIVersion: "v1", Kind: "ConfigMap", Name: "owner", UID: owner.UID},
 	}}}))
 	expect(t, calls, "owner true")
-	must(secrets.Patch(t.Context(), "child", types.MergePatchType, []byte(`{"metadata":{"ownerReferences":null,"labels":{"for":"absent"}}}`)))
+	testkit.Must(secrets.Patch(t.Context(), "child", types.MergePatchType, []byte(`{"metadata":{"ownerReferences":null,"labels":{"for":"absent"}}}`)))
 	expect(t, calls, "owner true", "absent false")
 }
 
@@ -261,11 +254,11 @@ func TestOnlyTheLeaderIsCalledAndItsSuccessorSeesItsWrites(t *testing.T) {
 	firstResult := first.run(ctx, reconcile.Options{Election: &reconcile.Election{Client: first.c, Name: "lead", Duration: time.Hour}}, tell(firstCalls))
 	expect(t, firstCalls, "a true")
 
-	must(0, second.view.Wait(t.Context()))
+	testkit.Must(0, second.view.Wait(t.Context()))
 	second.proxy.StallOpen(faultproxy.Watches)
 	secondResult := second.run(t.Context(), reconcile.Options{Election: &reconcile.Election{Client: second.c, Name: "lead", Duration: 6 * time.Second}},
 		func(_ context.Context, r request) (reconcile.Result, error) {
-			secondCalls <- fmt.Sprint(must(second.maps.Len(r.Snapshot)), " objects")
+			secondCalls <- fmt.Sprint(testkit.Must(second.maps.Len(r.Snapshot)), " objects")
 			return reconcile.Result{}, nil
 		})
 	for second.proxy.Count(faultproxy.Resource("leases")) < 2 {
@@ -277,7 +270,7 @@ func TestOnlyTheLeaderIsCalledAndItsSuccessorSeesItsWrites(t *testing.T) {
 		t.Fatal("both lead")
 	}
 	resign()
-	must(0, receive(t, firstResult))
+	testkit.Must(0, receive(t, firstResult))
 	expect(t, secondCalls, "2 objects")
 
 	second.proxy.Inject(faultproxy.Refuse(http.StatusInternalServerError, 0), faultproxy.Resource("leases"))

@@ -27,18 +27,18 @@ func TestFiltersSeeTheOldAndTheNewObject(t *testing.T) {
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	running.Go(func() {
-		must(0, reconcile.Run(t.Context(), p.view, query, func(_ context.Context, r reconcile.Request[appsv1.ReplicaSet]) (reconcile.Result, error) {
+		testkit.Must(0, reconcile.Run(t.Context(), p.view, query, func(_ context.Context, r reconcile.Request[appsv1.ReplicaSet]) (reconcile.Result, error) {
 			log <- fmt.Sprint(r.Name, " ", r.Object != nil)
 			return reconcile.Result{}, nil
 		}, reconcile.Options{Filters: []reconcile.Filter{spy, reconcile.AnyOf(reconcile.GenerationChanged(), relabelled)}}))
 	})
 	create := func(name string) {
-		must(sets.Create(t.Context(), testkit.FromYAML[appsv1.ReplicaSet](`{metadata: {name: `+name+`, finalizers: [example.com/wait]},
+		testkit.Must(sets.Create(t.Context(), testkit.FromYAML[appsv1.ReplicaSet](`{metadata: {name: `+name+`, finalizers: [example.com/wait]},
 			spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: b}]}}}}`)))
 		expect(t, log, name+" true")
 	}
 	patch := func(r thole.Resource[appsv1.ReplicaSet], patch string) {
-		must(r.Patch(t.Context(), "a", types.MergePatchType, []byte(patch)))
+		testkit.Must(r.Patch(t.Context(), "a", types.MergePatchType, []byte(patch)))
 	}
 	create("a")
 	patch(sets.Status(), `{"status":{"replicas":1}}`)
@@ -73,14 +73,14 @@ func TestATriggerHasFiltersOfItsOwn(t *testing.T) {
 		asked <- struct{}{}
 		return string(before.Data["key"]) != string(after.Data["key"])
 	})
-	must(secrets.Create(t.Context(), testkit.FromYAML[corev1.Secret](`{metadata: {name: s}}`)))
+	testkit.Must(secrets.Create(t.Context(), testkit.FromYAML[corev1.Secret](`{metadata: {name: s}}`)))
 	p.run(t.Context(), reconcile.Options{Triggers: []reconcile.Trigger{named.Filtered(rotated)}}, tell(calls))
 	expect(t, calls, "s false")
-	must(secrets.Patch(t.Context(), "s", types.MergePatchType, []byte(`{"stringData":{"other":"1"}}`)))
+	testkit.Must(secrets.Patch(t.Context(), "s", types.MergePatchType, []byte(`{"stringData":{"other":"1"}}`)))
 	receive(t, asked)
 	p.create("marker")
 	expect(t, calls, "marker true")
-	must(secrets.Patch(t.Context(), "s", types.MergePatchType, []byte(`{"stringData":{"key":"1"}}`)))
+	testkit.Must(secrets.Patch(t.Context(), "s", types.MergePatchType, []byte(`{"stringData":{"key":"1"}}`)))
 	expect(t, calls, "s false")
 }
 
@@ -108,7 +108,7 @@ func TestAClusterScopedObjectHasOneKey(t *testing.T) {
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	running.Go(func() {
-		must(0, reconcile.Run(t.Context(), p.view, nodes, func(_ context.Context, r reconcile.Request[corev1.Node]) (reconcile.Result, error) {
+		testkit.Must(0, reconcile.Run(t.Context(), p.view, nodes, func(_ context.Context, r reconcile.Request[corev1.Node]) (reconcile.Result, error) {
 			calls <- r.String()
 			return reconcile.Result{}, nil
 		}, reconcile.Options{Triggers: []reconcile.Trigger{reconcile.Channel(keys)}}))
