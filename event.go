@@ -31,10 +31,10 @@ type Event struct {
 // The error says that the allow-list forbids the namespace, or that the queue is full.
 // A write that fails is logged; see [Config.Logger].
 func (c *Client) RecordEvent(ctx context.Context, event Event) error {
-	return recorder.Queue(ctx, c.link(), recorder.Event(event))
+	return recorder.Queue(ctx, c.connection(), recorder.Event(event))
 }
 
 // FlushEvents waits until the events recorded so far have been sent, and returns the last failure
 // to store one since it was last called. Call it before the program exits, or they may be lost.
 // The functions of package reconcile do so before they return.
-func (c *Client) FlushEvents(ctx context.Context) error { return recorder.Flush(ctx, c.link()) }
+func (c *Client) FlushEvents(ctx context.Context) error { return recorder.Flush(ctx, c.connection()) }

@@ -27,19 +27,19 @@ type Kind = discovery.Kind
 // several kinds share a name, the server's order of preference decides. A name
 // that is still unknown after a reload gives [ErrUnknownKind], with a suggestion.
 func (c *Client) Resolve(ctx context.Context, name string) (Kind, error) {
-	return c.link().Kinds().Find(ctx, func(catalog *discovery.Catalog) (Kind, error) { return catalog.ByName(name) })
+	return c.connection().Kinds().Find(ctx, func(catalog *discovery.Catalog) (Kind, error) { return catalog.ByName(name) })
 }
 
 // ResolveGVK is Resolve for an apiVersion and a kind. An empty version means the preferred one.
 func (c *Client) ResolveGVK(ctx context.Context, gvk schema.GroupVersionKind) (Kind, error) {
-	return c.link().Kinds().Find(ctx, func(catalog *discovery.Catalog) (Kind, error) { return catalog.ByGVK(gvk) })
+	return c.connection().Kinds().Find(ctx, func(catalog *discovery.Catalog) (Kind, error) { return catalog.ByGVK(gvk) })
 }
 
 // Kinds returns every version of every kind, in the server's order of
 // preference. If an API group is not answering, it returns the other kinds
 // together with an error that names it.
 func (c *Client) Kinds(ctx context.Context) ([]Kind, error) {
-	catalog, err := c.link().Kinds().Catalog(ctx)
+	catalog, err := c.connection().Kinds().Catalog(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func (c *Client) Kinds(ctx context.Context) ([]Kind, error) {
 
 // PreferredKinds is Kinds with only the preferred version of each.
 func (c *Client) PreferredKinds(ctx context.Context) ([]Kind, error) {
-	catalog, err := c.link().Kinds().Catalog(ctx)
+	catalog, err := c.connection().Kinds().Catalog(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (c *Client) PreferredKinds(ctx context.Context) ([]Kind, error) {
 
 // ReloadKinds asks the server anew which kinds it serves.
 func (c *Client) ReloadKinds(ctx context.Context) error {
-	_, err := c.link().Kinds().Reload(ctx)
+	_, err := c.connection().Kinds().Reload(ctx)
 	return err
 }
 

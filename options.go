@@ -2,7 +2,6 @@ package thole
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"time"
 
@@ -25,54 +24,42 @@ func option(family conn.Family, name string, set func(*conn.Options)) Option {
 	}
 }
 
+// orRefusal returns the option, or if its argument is bad, one that fails the call.
+func orRefusal(good Option, bad bool, format string, args ...any) Option {
+	if !bad {
+		return good
+	}
+	return func(o *conn.Options) { o.Fail(fmt.Errorf(format, args...)) }
+}
+
 // Labels selects by label, in kubectl's syntax: "tier=web,env in (a,b)".
 func Labels(selector string) Option {
 	parsed, err := labels.Parse(selector)
-	if err != nil {
-		return func(o *conn.Options) { o.Fail(fmt.Errorf("label selector %q: %w", selector, err)) }
-	}
-	return LabelSelector(parsed)
+	return orRefusal(LabelSelector(parsed), err != nil, "label selector %q: %w", selector, err)
 }
 
 // LabelSelector selects by label. labels.Nothing() matches nothing.
 func LabelSelector(selector labels.Selector) Option {
-	return option(conn.Selectors, "Labels", func(o *conn.Options) {
-		if selector == nil {
-			o.Fail(errors.New("the label selector is nil"))
-			return
-		}
-		o.AddLabels(selector)
-	})
+	add := option(conn.Selectors, "Labels", func(o *conn.Options) { o.AddLabels(selector) })
+	return orRefusal(add, selector == nil, "the label selector is nil")
 }
 
 // Fields selects by field, in kubectl's syntax: "spec.nodeName=a".
 func Fields(selector string) Option {
 	parsed, err := fields.ParseSelector(selector)
-	if err != nil {
-		return func(o *conn.Options) { o.Fail(fmt.Errorf("field selector %q: %w", selector, err)) }
-	}
-	return FieldSelector(parsed)
+	return orRefusal(FieldSelector(parsed), err != nil, "field selector %q: %w", selector, err)
 }
 
 // FieldSelector selects by field. fields.Nothing() matches nothing.
 func FieldSelector(selector fields.Selector) Option {
-	return option(conn.Selectors, "Fields", func(o *conn.Options) {
-		if selector == nil {
-			o.Fail(errors.New("the field selector is nil"))
-			return
-		}
-		o.AddFields(selector)
-	})
+	add := option(conn.Selectors, "Fields", func(o *conn.Options) { o.AddFields(selector) })
+	return orRefusal(add, selector == nil, "the field selector is nil")
 }
 
 // PageSize sets how many objects a list asks for at a time; 500 by default.
 func PageSize(n int) Option {
-	return option(conn.Paging, "PageSize", func(o *conn.Options) {
-		if n < 1 {
-			o.Fail(fmt.Errorf("the page size %d is below 1", n))
-		}
-		o.PageSize = int64(n)
-	})
+	set := option(conn.Paging, "PageSize", func(o *conn.Options) { o.PageSize = int64(n) })
+	return orRefusal(set, n < 1, "the page size %d is below 1", n)
 }
 
 // DryRun has the server check a write and answer it, but store nothing.
@@ -118,10 +105,7 @@ func Propagation(policy metav1.DeletionPropagation) Option {
 
 // Grace sets how long a deleted pod may take to stop, rounded up to seconds.
 func Grace(d time.Duration) Option {
-	return option(conn.Deleting, "Grace", func(o *conn.Options) {
-		if d < 0 {
-			o.Fail(fmt.Errorf("the grace period %s is negative", d))
-		}
-		o.Delete.GracePeriodSeconds = new(int64((d + time.Second - 1) / time.Second))
-	})
+	seconds := int64((d + time.Second - 1) / time.Second)
+	set := option(conn.Deleting, "Grace", func(o *conn.Options) { o.Delete.GracePeriodSeconds = &seconds })
+	return orRefusal(set, d < 0, "the grace period %s is negative", d)
 }

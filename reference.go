@@ -31,7 +31,7 @@ func GetReference[T any](ctx context.Context, c *Client, ref corev1.ObjectRefere
 	if err != nil {
 		return nil, err
 	}
-	reply, err := c.link().Do(ctx, req)
+	reply, err := c.connection().Do(ctx, req)
 	if err != nil {
 		return nil, err
 	}

@@ -26,7 +26,7 @@ type Resource[T any] conn.Handle
 func For[T any](c *Client) Resource[T] {
 	gvk, ok := codec.KindOf(new(T))
 	if !ok {
-		return Resource[T](c.link().Handle(func(*discovery.Catalog) (Kind, error) {
+		return Resource[T](c.connection().Handle(func(*discovery.Catalog) (Kind, error) {
 			return Kind{}, fmt.Errorf("%T is not a built-in type; name its kind with ForKind", *new(T))
 		}))
 	}
@@ -54,7 +54,7 @@ func ForGVK[T any](c *Client, gvk schema.GroupVersionKind) Resource[T] {
 // newResource takes the version that the caller has named for T, if any.
 func newResource[T any](c *Client, version string, lookUp func(*discovery.Catalog) (Kind, error)) Resource[T] {
 	own, builtIn := codec.KindOf(new(T))
-	h := c.link().Handle(func(catalog *discovery.Catalog) (Kind, error) {
+	h := c.connection().Handle(func(catalog *discovery.Catalog) (Kind, error) {
 		kind, err := lookUp(catalog)
 		switch {
 		case err != nil || !builtIn || kind.GroupVersionKind() == own:

@@ -29,17 +29,14 @@ func (r Resource[T]) Update(ctx context.Context, object *T, options ...Option) (
 	if err != nil {
 		return nil, err
 	}
-	if holdsEverything[T]() {
-		if err := encode(&req, object); err != nil {
-			return nil, err
-		}
-		return r.send(ctx, req)
+	if namesAllFields[T]() {
+		return r.sendObject(ctx, req, object)
 	}
 	given, err := fieldsOf[T](&req, object, codec.ToMap)
 	if err != nil {
 		return nil, err
 	}
-	return untilSettled(ctx, func() (*T, bool, error) {
+	return retryRaces(ctx, func() (*T, bool, error) {
 		current, err := r.readForUpdate(ctx, req)
 		if err != nil {
 			return nil, false, err
@@ -84,7 +81,7 @@ func (r Resource[T]) modify(ctx context.Context, name string, edit func(*T) erro
 		return nil, "", err
 	}
 	var outcome Outcome
-	stored, err := untilSettled(ctx, func() (*T, bool, error) {
+	stored, err := retryRaces(ctx, func() (*T, bool, error) {
 		req := update
 		current, err := r.readForUpdate(ctx, req)
 		if mayCreate && apierrors.IsNotFound(err) {
@@ -111,7 +108,7 @@ func (r Resource[T]) modify(ctx context.Context, name string, edit func(*T) erro
 	return stored, outcome, nil
 }
 
-func holdsEverything[T any]() bool {
+func namesAllFields[T any]() bool {
 	switch any((*T)(nil)).(type) {
 	case *unstructured.Unstructured, *map[string]any:
 		return true
@@ -138,10 +135,7 @@ func (r Resource[T]) createEdited(ctx context.Context, req conn.Request, edit fu
 	if err := edit(object); err != nil {
 		return nil, false, err
 	}
-	if err := encode(&req, object); err != nil {
-		return nil, false, err
-	}
-	stored, err = r.send(ctx, req)
+	stored, err = r.sendObject(ctx, req, object)
 	return stored, apierrors.IsAlreadyExists(err), err
 }
 
@@ -149,13 +143,13 @@ func (r Resource[T]) createEdited(ctx context.Context, req conn.Request, edit fu
 type original[T any] struct {
 	object *T             // may be edited
 	before map[string]any // object before any edit
-	whole  map[string]any // with the fields that T does not name; nil if T holds everything
+	whole  map[string]any // with the fields that T does not name; nil if T names them all
 }
 
 func (r Resource[T]) readForUpdate(ctx context.Context, update conn.Request) (o original[T], err error) {
 	req := update
 	req.Verb, req.Query, req.Body, req.ContentType = conn.Get, nil, nil, ""
-	if !holdsEverything[T]() {
+	if !namesAllFields[T]() {
 		req.Accept = codec.JSON
 	}
 	// The object and its status read the same. Controllers may get the one, and often only write the other.
@@ -178,7 +172,7 @@ func (r Resource[T]) readForUpdate(ctx context.Context, update conn.Request) (o 
 	if o.before, err = codec.ToMap(o.object); err != nil {
 		return o, req.Failed(err)
 	}
-	if !holdsEverything[T]() {
+	if !namesAllFields[T]() {
 		whole, err := decodeReply[unstructured.Unstructured](req, reply)
 		if err != nil {
 			return o, err
@@ -204,7 +198,7 @@ func (o original[T]) prepare(req *conn.Request, object *T) (changed bool, err er
 	if merged.GetResourceVersion() == "" {
 		merged.SetResourceVersion(whole.GetResourceVersion()) // The unseen fields are from that version.
 	}
-	if err := aim(req, merged); err != nil {
+	if err := setTarget(req, merged); err != nil {
 		return false, err
 	}
 	return changed || addsZeros(*req, whole, merged.Object), setBody(req, merged.Object)
@@ -225,8 +219,8 @@ func addsZeros(req conn.Request, stored unstructured.Unstructured, update map[st
 	return false
 }
 
-// untilSettled repeats a write for as long as it loses races.
-func untilSettled[T any](ctx context.Context, write func() (stored *T, lost bool, err error)) (*T, error) {
+// retryRaces repeats a write for as long as it loses races.
+func retryRaces[T any](ctx context.Context, write func() (stored *T, lost bool, err error)) (*T, error) {
 	for tries := 1; ; tries++ {
 		stored, lost, err := write()
 		if !lost {

@@ -51,7 +51,7 @@ type versionChoice struct {
 // another version, whose fields have other names, it would silently be all zeros.
 func (c *Client) versionFor(ctx context.Context, t reflect.Type, preferred Kind) (Kind, error) {
 	candidates, versions := []Kind{preferred}, []string{preferred.Version}
-	_, err := c.link().Kinds().Find(ctx, func(catalog *discovery.Catalog) (Kind, error) {
+	_, err := c.connection().Kinds().Find(ctx, func(catalog *discovery.Catalog) (Kind, error) {
 		for _, kind := range catalog.Kinds {
 			if kind.Kind == preferred.Kind && kind.Group == preferred.Group && kind.Version != preferred.Version {
 				candidates, versions = append(candidates, kind), append(versions, kind.Version)
@@ -68,7 +68,7 @@ func (c *Client) versionFor(ctx context.Context, t reflect.Type, preferred Kind)
 		return candidates[at], nil
 	}
 
-	chosen, choice := conn.Attached[chosenVersions](c.link()), versionChoice{t, preferred.GroupKind(), strings.Join(versions, ",")}
+	chosen, choice := conn.Attached[chosenVersions](c.connection()), versionChoice{t, preferred.GroupKind(), strings.Join(versions, ",")}
 	known, _ := chosen.Load(choice)
 	if at, ok := known.(int); ok {
 		return candidates[at], nil

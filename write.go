@@ -27,6 +27,10 @@ func (r Resource[T]) Create(ctx context.Context, object *T, options ...Option) (
 	if err != nil {
 		return nil, err
 	}
+	return r.sendObject(ctx, req, object)
+}
+
+func (r Resource[T]) sendObject(ctx context.Context, req conn.Request, object *T) (*T, error) {
 	if err := encode(&req, object); err != nil {
 		return nil, err
 	}
@@ -97,7 +101,7 @@ func (r Resource[T]) Upsert(ctx context.Context, object *T, options ...Option) (
 	if codec.BuiltIn(patch.Kind.GroupVersionKind()) {
 		patch.ContentType = string(types.StrategicMergePatchType)
 	}
-	return untilSettled(ctx, func() (*T, bool, error) {
+	return retryRaces(ctx, func() (*T, bool, error) {
 		stored, err := r.send(ctx, patch)
 		if apierrors.IsNotFound(err) && patch.Subresource == "" {
 			stored, err = r.send(ctx, create)
@@ -106,7 +110,7 @@ func (r Resource[T]) Upsert(ctx context.Context, object *T, options ...Option) (
 	})
 }
 
-// encode makes a whole object the request's body, and aims the request at it.
+// encode makes a whole object the request's body, and its name and namespace the request's target.
 func encode[T any](req *conn.Request, object *T) error {
 	if object == nil {
 		return req.Failed(errors.New("the object is nil"))
@@ -122,7 +126,7 @@ func encode[T any](req *conn.Request, object *T) error {
 		}
 		return setBody(req, fields.Object)
 	}
-	if err := aim(req, meta); err != nil {
+	if err := setTarget(req, meta); err != nil {
 		return err
 	}
 	var err error
@@ -133,14 +137,14 @@ func encode[T any](req *conn.Request, object *T) error {
 	return nil
 }
 
-// fieldsOf converts an object, gives it its apiVersion and kind, and aims the request at it.
+// fieldsOf converts an object, gives it its apiVersion and kind, and makes it the request's target.
 func fieldsOf[T any](req *conn.Request, object any, convert func(any) (map[string]any, error)) (*unstructured.Unstructured, error) {
 	content, err := convert(object)
 	if err != nil {
 		return nil, req.Failed(err)
 	}
 	fields := &unstructured.Unstructured{Object: content}
-	if err := aim(req, fields); err != nil {
+	if err := setTarget(req, fields); err != nil {
 		return nil, err
 	}
 	want := contentKind[T](*req)
@@ -154,7 +158,8 @@ func fieldsOf[T any](req *conn.Request, object any, convert func(any) (map[strin
 	return fields, nil
 }
 
-func aim(req *conn.Request, object metav1.Object) error {
+// setTarget fills in the request's name and namespace from the object, and refuses an object that names others.
+func setTarget(req *conn.Request, object metav1.Object) error {
 	name, namespace := object.GetName(), object.GetNamespace()
 	if req.Name == "" {
 		req.Name = name
