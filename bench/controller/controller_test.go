@@ -6,6 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,13 +21,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	crlog "sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
-	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	crreconcile "sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/testkit"
@@ -62,17 +66,20 @@ func startPair(t testing.TB) *pair {
 		}, reconcile.Options{Name: p.name, Monitor: &p.monitor, Election: &reconcile.Election{Client: c, Name: p.name}})
 	})
 
-	peer := testkit.Must(manager.New(sandboxtest.RESTConfig(t), manager.Options{
-		Cache:          cache.Options{DefaultNamespaces: map[string]cache.Config{c.Namespace(): {}}},
-		Metrics:        server.Options{BindAddress: "0"},
-		LeaderElection: true, LeaderElectionID: p.name, LeaderElectionNamespace: metav1.NamespaceDefault,
-	}))
-	testkit.Check(t, builder.ControllerManagedBy(peer).Named(p.name).For(&corev1.ConfigMap{}).Complete(
-		crreconcile.Func(func(context.Context, crreconcile.Request) (crreconcile.Result, error) {
+	// These are the parts of the peer's controller. Its manager needs another fsnotify than the sandbox is built with.
+	informers := testkit.Must(cache.New(sandboxtest.RESTConfig(t), cache.Options{DefaultNamespaces: map[string]cache.Config{c.Namespace(): {}}}))
+	queue := priorityqueue.New[crreconcile.Request](p.name)
+	t.Cleanup(queue.ShutDown)
+	run(informers.Start)
+	changes := source.Kind(informers, &corev1.ConfigMap{}, &handler.TypedEnqueueRequestForObject[*corev1.ConfigMap]{})
+	testkit.Check(t, changes.Start(ctx, queue))
+	testkit.Check(t, changes.WaitForSync(ctx))
+	running.Go(func() {
+		for request, shutDown := queue.Get(); !shutDown; request, shutDown = queue.Get() {
 			p.theirs <- time.Now()
-			return crreconcile.Result{}, nil
-		})))
-	run(peer.Start)
+			queue.Done(request)
+		}
+	})
 	p.change(t, 0)
 	return p
 }
@@ -103,32 +110,49 @@ func BenchmarkALoneChange(b *testing.B) {
 	}
 }
 
-// series describes each series about the named controller or Lease: its type, name, labels and buckets.
-func series(registry prometheus.Gatherer, name string) []string {
+// shapes describes each metric about the named controller or Lease: its type, name, labels and buckets.
+func shapes(registry prometheus.Gatherer, name string) map[string]bool {
 	all := map[string]bool{}
 	for _, family := range testkit.Must(registry.Gather()) {
 		for _, metric := range family.GetMetric() {
-			text := family.GetType().String() + " " + family.GetName()
+			var labels, values, buckets []string
 			for _, label := range metric.GetLabel() {
-				text += " " + label.GetName() + "=" + label.GetValue()
+				labels, values = append(labels, label.GetName()), append(values, label.GetValue())
 			}
 			for _, bucket := range metric.GetHistogram().GetBucket() {
-				text += fmt.Sprint(" ", bucket.GetUpperBound())
+				buckets = append(buckets, fmt.Sprint(bucket.GetUpperBound()))
 			}
-			// The manual names these two as missing: our queue has one priority, and our Lease no count of slow renewals.
-			missing := strings.Contains(text, "priority=-100") || family.GetName() == "leader_election_slowpath_total"
-			if strings.Contains(text, "="+name) && !missing {
-				all[text] = true
+			if slices.Contains(values, name) {
+				all[fmt.Sprint(family.GetType(), " ", family.GetName(), labels, buckets)] = true
 			}
 		}
 	}
-	return slices.Sorted(maps.Keys(all))
+	return all
+}
+
+// declaredShapes reads the metrics of calls from the peer's source, since their package is internal.
+func declaredShapes() map[string]bool {
+	module := testkit.Must(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/controller-runtime").Output())
+	code := testkit.Must(os.ReadFile(filepath.Join(strings.TrimSpace(string(module)), "pkg/internal/controller/metrics/metrics.go")))
+	all := map[string]bool{}
+	for _, m := range regexp.MustCompile(`(?s)New(\w+)Vec\(.*?Name: +"(\w+)"(.*?)\[\]string\{(.*?)\}`).FindAllStringSubmatch(string(code), -1) {
+		var buckets []float64
+		for _, bound := range regexp.MustCompile(`[\d.]+`).FindAllString(strings.TrimPrefix(regexp.MustCompile(`float64\{[^}]*`).FindString(m[3]), "float64"), -1) {
+			buckets = append(buckets, testkit.Must(strconv.ParseFloat(bound, 64)))
+		}
+		all[fmt.Sprint(strings.ToUpper(m[1]), " ", m[2], regexp.MustCompile(`\w+`).FindAllString(m[4], -1), buckets)] = true
+	}
+	return all
 }
 
 func TestTheMetricsAreControllerRuntimes(t *testing.T) {
 	p := startPair(t)
 	p.change(t, 1) // A second call shows that the first has been counted.
-	ours, theirs := series(p.monitor.Registry(), p.name), series(metrics.Registry, p.name)
+	// The peer's registry has its queue, and our Lease, since it hooks into client-go's elections.
+	peer := shapes(metrics.Registry, p.name)
+	maps.Copy(peer, declaredShapes())
+	delete(peer, "COUNTER leader_election_slowpath_total[name] []") // The manual names it as missing.
+	ours, theirs := slices.Sorted(maps.Keys(shapes(p.monitor.Registry(), p.name))), slices.Sorted(maps.Keys(peer))
 	if len(ours) == 0 || !slices.Equal(ours, theirs) {
 		t.Errorf("ours:\n%s\ntheirs:\n%s", strings.Join(ours, "\n"), strings.Join(theirs, "\n"))
 	}
