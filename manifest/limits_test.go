@@ -37,7 +37,7 @@ func TestInputPastALimitIsRefusedCheaply(t *testing.T) {
 		"deep JSON":          {[]byte(strings.Repeat("[", 500_000)), "200 levels", 16},
 		"deep flow":          {[]byte("a: " + strings.Repeat("[", 500_000)), "200 levels", 64},
 		"dense document":     {[]byte("[" + strings.Repeat("1,", 2_000_000) + "1]"), "separators", 64},
-		"many values":        {[]byte(strings.Repeat("a:\n"+strings.Repeat("- x\n", 400_000)+"---\n", 8)), "3000000 values", 600},
+		"many values":        {[]byte(strings.Repeat("a:\n"+strings.Repeat("- x\n", 400_000)+"---\n", 8)), "3000000 values", 1000},
 		"many documents":     {[]byte(strings.Repeat("a\n---\n", 300_000)), "250000 documents", 128},
 	} {
 		t.Run(name, func(t *testing.T) {

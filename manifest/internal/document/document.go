@@ -103,8 +103,11 @@ func blank(line string) bool {
 }
 
 // Parse returns the part's documents. Any error is an [*Error].
-func (p Part) Parse(budget *Budget) ([]Document, error) {
-	docs, err := p.parse(budget)
+func (p Part) Parse(budget *Budget) ([]Document, error) { return p.parse(budget, func(*yaml.Node) {}) }
+
+// parse calls adjust on each syntax tree before it makes values of it.
+func (p Part) parse(budget *Budget, adjust func(root *yaml.Node)) ([]Document, error) {
+	docs, err := p.documents(budget, adjust)
 	if err != nil {
 		err.Line += p.Line - 1
 		return nil, err
@@ -112,21 +115,11 @@ func (p Part) Parse(budget *Budget) ([]Document, error) {
 	return docs, nil
 }
 
-func (p Part) parse(budget *Budget) ([]Document, *Error) {
+// documents does the work of parse. The lines of its errors count from the part's start.
+func (p Part) documents(budget *Budget, adjust func(root *yaml.Node)) ([]Document, *Error) {
 	if err := checkSize(p.Text); err != nil {
 		return nil, err
 	}
-	if doc, values, ok := parseBlock(p.Text, p.Line); ok {
-		if err := budget.spendValues(values); err != nil {
-			return nil, &Error{Line: 1, Err: err}
-		}
-		return []Document{doc}, nil
-	}
-	return p.parseTrees(budget, func(*yaml.Node) {})
-}
-
-// parseTrees calls adjust on each syntax tree before it makes values of it.
-func (p Part) parseTrees(budget *Budget, adjust func(root *yaml.Node)) ([]Document, *Error) {
 	if len(p.Text) > largePart {
 		budget.large.Lock()
 		defer budget.large.Unlock()

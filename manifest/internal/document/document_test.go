@@ -12,7 +12,6 @@ import (
 	"strings"
 	"testing"
 
-	"go.yaml.in/yaml/v3"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"pgregory.net/rapid"
 	kyaml "sigs.k8s.io/yaml"
@@ -97,44 +96,8 @@ func corpusParts(tb testing.TB, folder string) (parts []Part, size int) {
 	return parts, size
 }
 
-func TestFastPathAgreesOnCorpus(t *testing.T) {
-	parts, size := corpusParts(t, ".")
-	fast := 0
-	for _, part := range parts {
-		if checkBlock(t, part.Text) {
-			fast += len(part.Text)
-		}
-	}
-	t.Logf("the fast path reads %d of %d bytes", fast, size)
-	if fast < size*3/4 {
-		t.Error("the fast path leaves over a quarter of the corpus to the library")
-	}
-}
-
-type failer interface{ Fatalf(string, ...any) }
-
-// checkBlock reports whether the fast path takes text, and fails if the library reads it otherwise.
-func checkBlock(t failer, text string) bool {
-	got, values, ok := parseBlock(text, 1)
-	if !ok {
-		return false
-	}
-	var budget Budget
-	want, err := Part{Text: text, Line: 1}.parseTrees(&budget, func(*yaml.Node) {})
-	if err != nil || len(want) != 1 {
-		t.Fatalf("%q: the fast path gives %#v; the library %#v, error %v", text, got, want, err)
-	}
-	if len(want[0].ItemLines) == 0 {
-		want[0].ItemLines = nil
-	}
-	if !reflect.DeepEqual(got, want[0]) || int64(values) != budget.values.Load() {
-		t.Fatalf("%q: the fast path gives %#v (%d values); the library %#v (%d)", text, got, values, want[0], budget.values.Load())
-	}
-	return true
-}
-
 // Random bytes are seldom YAML, so this builds lines from YAML's own pieces.
-func TestFastPathAgreesOnGeneratedText(t *testing.T) {
+func TestGeneratedTextMeansWhatItMeansToKubectl(t *testing.T) {
 	indents := []string{"", "", "", " ", "  ", "  ", "  ", "    ", "    ", "      "}
 	starts := []string{"", "", "K: ", "K: ", "K: ", "K:", "K:", "items:", "- ", "- K: ", "- K:", "- - ", "-", `"K": `, "'K':", "# "}
 	ends := []string{"", "", "", "", "a", "a b ", "1", "|", "|-", "| #", "'a", "a'", "'a''b'", `"a`, `a"`, `"a\ " `, `"\\"`, "{}", "[] #", "a #b", "a: b", " ", "---", "..."}
@@ -149,7 +112,7 @@ func TestFastPathAgreesOnGeneratedText(t *testing.T) {
 				text.WriteString(" ")
 			}
 			text.WriteString(rapid.SampledFrom(ends).Draw(t, "end") + "\n")
-			checkBlock(t, text.String())
+			checkAgainstKubectl(t, text.String())
 		}
 	})
 }
@@ -162,44 +125,41 @@ func addSeeds(f *testing.F) {
 	f.Add("a: &x {b: 1}\nc:\n  <<: *x\n  b: 2\n---\n{\"a\": [1, 2.5, null]}{\"b\": \"\\ud83d\\ude00\"}\n...\n")
 }
 
-func FuzzBlockAgreesWithLibrary(f *testing.F) {
-	addSeeds(f)
-	f.Fuzz(func(t *testing.T, text string) { checkBlock(t, text) })
-}
-
 // The non-specific tag, a lone "!", makes text of a number for kubectl, and is lost in the syntax tree.
 var loneTag = regexp.MustCompile(`!(\s|<|$|[\x{85}\x{2028}\x{2029}])`)
 
-// Whatever both accept as one document has one meaning, and every fault is at a line of the text.
 func FuzzAgreesWithKubectl(f *testing.F) {
 	addSeeds(f)
-	f.Fuzz(func(t *testing.T, raw string) {
-		docs, err := parseAll(raw)
-		if err != nil {
-			breaks := len(regexp.MustCompile(`[\n\r\x{85}\x{2028}\x{2029}]`).FindAllString(raw, -1))
-			if fault, ok := errors.AsType[*Error](err); !ok || fault.Line < 1 || fault.Line > breaks+2 && !strings.Contains(raw, "\xff") && !strings.Contains(raw, "\x00") {
-				t.Fatalf("%q: error without a line of the text: %v", raw, err)
-			}
-			return
+	f.Fuzz(func(t *testing.T, raw string) { checkAgainstKubectl(t, raw) })
+}
+
+// Whatever both accept as one document has one meaning, and every fault is at a line of the text.
+func checkAgainstKubectl(t rapid.TB, raw string) {
+	docs, err := parseAll(raw)
+	if err != nil {
+		breaks := len(regexp.MustCompile(`[\n\r\x{85}\x{2028}\x{2029}]`).FindAllString(raw, -1))
+		if fault, ok := errors.AsType[*Error](err); !ok || fault.Line < 1 || fault.Line > breaks+2 && !strings.Contains(raw, "\xff") && !strings.Contains(raw, "\x00") {
+			t.Fatalf("%q: error without a line of the text: %v", raw, err)
 		}
-		text, _ := Decode([]byte(raw))
-		parts, _ := Split(text, false, &Budget{})
-		if len(docs) != 1 || loneTag.MatchString(text) || strings.ContainsAny(text, byteOrderMark+"\u0085") {
-			return
+		return
+	}
+	text, _ := Decode([]byte(raw))
+	parts, _ := Split(text, false, &Budget{})
+	if len(docs) != 1 || loneTag.MatchString(text) || strings.ContainsAny(text, byteOrderMark+"\u0085") {
+		return
+	}
+	want, err := asKubectl(parts[0].Text)
+	if json.Valid([]byte(parts[0].Text)) {
+		// JSON tells 1.0 from 1, which the server does not.
+		var value any
+		if err = kjson.Unmarshal([]byte(parts[0].Text), &value); err == nil {
+			data, _ := json.Marshal(value)
+			err = kjson.Unmarshal(data, &want)
 		}
-		want, err := asKubectl(parts[0].Text)
-		if json.Valid([]byte(parts[0].Text)) {
-			// JSON tells 1.0 from 1, which the server does not.
-			var value any
-			if err = kjson.Unmarshal([]byte(parts[0].Text), &value); err == nil {
-				data, _ := json.Marshal(value)
-				err = kjson.Unmarshal(data, &want)
-			}
-		}
-		if err == nil && !reflect.DeepEqual(docs[0].Value, want) {
-			t.Fatalf("%q: got %#v, kubectl %#v", raw, docs[0].Value, want)
-		}
-	})
+	}
+	if err == nil && !reflect.DeepEqual(docs[0].Value, want) {
+		t.Fatalf("%q: got %#v, kubectl %#v", raw, docs[0].Value, want)
+	}
 }
 
 func BenchmarkKubePrometheus(b *testing.B) {

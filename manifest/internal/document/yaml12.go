@@ -10,16 +10,9 @@ import (
 // ParseYAML12 is like [Part.Parse], but takes yes, no, on and off for text, as YAML 1.2 and kustomize do.
 // It also reports whether the part is simple: one YAML document that kustomize reads to the same values.
 func (p Part) ParseYAML12(budget *Budget) (docs []Document, simple bool, err error) {
-	fault := checkSize(p.Text)
-	if fault == nil {
-		simple = !isMarker(p.Text[:min(4, len(p.Text))]) && !json.Valid([]byte(p.Text))
-		docs, fault = p.parseTrees(budget, func(root *yaml.Node) { simple = toYAML12(root) && simple })
-	}
-	if fault != nil {
-		fault.Line += p.Line - 1
-		return nil, false, fault
-	}
-	return docs, simple && len(docs) == 1, nil
+	simple = !isMarker(p.Text[:min(4, len(p.Text))]) && !json.Valid([]byte(p.Text))
+	docs, err = p.parse(budget, func(root *yaml.Node) { simple = toYAML12(root) && simple })
+	return docs, simple && len(docs) == 1, err
 }
 
 // toYAML12 quotes the booleans of YAML 1.1. It reports false if a key is repeated or is not text, or if a value needs [Mask].
