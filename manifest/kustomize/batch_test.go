@@ -329,26 +329,3 @@ func TestCorpusAgreesWithKubectl(t *testing.T) {
 	}
 	sameAsKubectl(t, onDisk(t, files))
 }
-
-// BenchmarkFleet builds 1,000 and 10,000 objects. Kubectl gets only the former, as it needs many minutes for the latter.
-func BenchmarkFleet(b *testing.B) {
-	for name, fleet := range fleets {
-		for _, applications := range []int{250, 2500} {
-			dir := onDisk(b, fleet(applications))
-			b.Run(fmt.Sprintf("%s/%d/thole", name, 4*applications), func(b *testing.B) {
-				for b.Loop() {
-					if objects, err := Build(b.Context(), dir); err != nil || len(objects) != 4*applications {
-						b.Fatalf("got %d objects, error %v", len(objects), err)
-					}
-				}
-			})
-			if applications == 250 {
-				b.Run(fmt.Sprintf("%s/%d/kubectl", name, 4*applications), func(b *testing.B) {
-					for b.Loop() {
-						kubectlKustomize(b, dir)
-					}
-				})
-			}
-		}
-	}
-}

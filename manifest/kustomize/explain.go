@@ -73,7 +73,7 @@ var harmless = regexp.MustCompile(strings.Join([]string{
 	`error in (add|remove|move|copy|test) for (path|from): '/` + fieldPath + `'`,
 	`Unable to (access invalid index: -?\d+|remove nonexistent key)`,
 	`testing value /` + fieldPath + ` failed`,
-	`Unexpected kind`,
+	`failed to get the patch file`,
 	`missing (path|from|value) field`,
 	// Replacements and variables.
 	`nothing selected by( ` + objectID + `)?`,
@@ -95,6 +95,12 @@ var harmless = regexp.MustCompile(strings.Join([]string{
 	`failed to run '[^' ]*git(\.exe)? (?s:.*)`,
 	`kustomize cannot handle this input`,
 }, "|"))
+
+// reworded has the causes behind messages that name none.
+var reworded = map[string]string{
+	"Unexpected kind: ":        "the op of a JSON patch must be add, remove, replace, move, copy or test",
+	"number of previous names": "a name or a namespace has a comma in it",
+}
 
 var (
 	secretWords = regexp.MustCompile(`(?i)\bsecret\b|secretGenerator|stringData`)
@@ -141,6 +147,11 @@ func (r *reader) withoutInput(err error) error {
 	message := urlQuery.ReplaceAllString(withoutCredentials(err.Error()), "$1")
 	if strings.Contains(message, "accumulated size increase of copy") {
 		return fmt.Errorf("%w: a JSON patch copies more than %d MiB", manifest.ErrLimit, maxCopied>>20)
+	}
+	for theirs, ours := range reworded {
+		if strings.Contains(message, theirs) {
+			return errors.New(ours)
+		}
 	}
 	if parts := harmless.FindAllString(message, -1); len(parts) > 0 {
 		return errors.New(strings.TrimSpace(strings.Join(slices.Compact(parts), ": ")))

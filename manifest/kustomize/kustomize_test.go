@@ -119,6 +119,9 @@ func TestFaults(t *testing.T) {
 		{"resources: [a.yaml, ./a.yaml]", configMap("a"), "already registered id: ConfigMap.v1.[noGrp]/a.[noNs]"},
 		{"resources: [a.yaml]\nresources: []", configMap("a"), `kustomization.yaml:2: duplicate key "resources"`},
 		{"resources: []\n---\nresources: [a.yaml]", configMap("a"), "kustomization.yaml:3: a second document"},
+		{"resources: [a.yaml]\nnamespace: a, b", configMap("a") + "---\nkind: Pod\nmetadata: {name: 'a,b'}", "has a comma"},
+		{"patches: [{path: a.yaml, target: {kind: A}}]", "kind: A\ndata: {}", "a.yaml:1: a strategic merge patch needs"},
+		{"resources: [a.yaml]\npatches: [{patch: '[{\"op\": \"Add\"}]', target: {name: a}}]", configMap("a"), "must be add, remove"},
 		{"resources: [.]", "", "a cycle"},
 		{"secretGenerator: [{name: a, envs: [a.yaml]}]", "A=1\nB=hunter2\xe9\n", "a.yaml:2: this is not UTF-8"},
 		{"secretGenerator: [{name: a, envs: [a.yaml]}]", "A=1\nhunter2\n", "a.yaml:2: each line must be KEY=VALUE"},
@@ -273,11 +276,11 @@ func TestAURLThatIsOnlyTextIsNotRemote(t *testing.T) {
 
 func TestEmptyFilesAreRemembered(t *testing.T) {
 	objects := build(t, map[string]string{
-		"kustomization.yaml":      "resources: [a.yaml, comments.yaml, base]\ngenerators: [g.yaml]\nconfigMapGenerator: [{name: b, envs: [b.env], files: [marker]}]",
+		"kustomization.yaml":      "resources: [a.yaml, comments.yaml, base]\ngenerators: [g.yaml]\npatches: [{path: p.yaml}]\nconfigMapGenerator: [{name: b, envs: [b.env], files: [marker]}]",
 		"base/kustomization.yaml": "resources: [generated.yaml]", "base/generated.yaml": "\n",
-		"a.yaml": configMap("a"), "comments.yaml": "# none today\n", "g.yaml": "", "b.env": "", "marker": "",
+		"a.yaml": configMap("a"), "comments.yaml": "# none today\n", "g.yaml": "", "p.yaml": "", "b.env": "", "marker": "",
 	})
-	if got, want := manifest.EmptyInputs(objects), []string{"b.env", "base/generated.yaml", "g.yaml"}; !slices.Equal(got, want) {
+	if got, want := manifest.EmptyInputs(objects), []string{"b.env", "base/generated.yaml", "g.yaml", "p.yaml"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

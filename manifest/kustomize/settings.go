@@ -155,9 +155,7 @@ func (r *reader) prepareEnv(name string, raw []byte, secret bool) ([]byte, error
 	if utf8.Valid(raw) && slices.Contains(raw, '\n') {
 		text = strings.TrimPrefix(string(raw), "\ufeff")
 	}
-	if strings.TrimSpace(text) == "" {
-		r.empty = append(r.empty, name)
-	}
+	r.noteIfEmpty(name, text)
 	for i, line := range strings.Split(text, "\n") {
 		setting := strings.TrimSpace(line)
 		key, _, found := strings.Cut(setting, "=")

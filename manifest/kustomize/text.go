@@ -57,6 +57,13 @@ func (r *reader) mask(text string) (string, error) {
 	return masked, err
 }
 
+// noteIfEmpty takes no name for text that stands in a kustomization, which no generator writes by itself.
+func (r *reader) noteIfEmpty(name, text string) {
+	if name != "" && document.Empty(text) {
+		r.empty = append(r.empty, name)
+	}
+}
+
 // textOf returns the text for kustomize of a document or an item of it.
 func (r *reader) textOf(doc parsed, item document.Item) (string, error) {
 	text, err := doc.part.Text, error(nil)
@@ -82,9 +89,7 @@ func (r *reader) objectsIn(name string, raw []byte) ([]*resource, []byte, error)
 	if err != nil {
 		return nil, nil, err
 	}
-	if document.Empty(text) {
-		r.empty = append(r.empty, name)
-	}
+	r.noteIfEmpty(name, text)
 	var objects []*resource
 	var texts []string
 	for _, doc := range docs {
@@ -120,6 +125,7 @@ func whyNoObject(text string) error {
 func (r *reader) preparePatch(name string, raw []byte) ([]byte, error) {
 	docs, text, err := r.parse(name, raw)
 	if err != nil || len(docs) == 0 {
+		r.noteIfEmpty(name, text)
 		return []byte(text), err
 	}
 	if _, isList := docs[0].Value.([]any); isList {
@@ -129,6 +135,10 @@ func (r *reader) preparePatch(name string, raw []byte) ([]byte, error) {
 	for i, doc := range docs {
 		if texts[i], err = r.textOf(doc, document.Item{Value: doc.Value}); err != nil {
 			return nil, err
+		}
+		patch := unstructured.Unstructured{}
+		if patch.Object, _ = doc.Value.(map[string]any); len(patch.Object) > 0 && !document.IsList(patch.Object) && (patch.GetKind() == "" || patch.GetName() == "") {
+			return nil, &document.Error{Line: doc.Line, Err: errors.New("a strategic merge patch needs a kind and a metadata.name, even if it has a target")}
 		}
 	}
 	return []byte(strings.Join(texts, "---\n")), nil
