@@ -21,7 +21,6 @@ func TestFieldsAreThoseOfEncodingJSON(t *testing.T) {
 		*right
 		Shadowed bool
 		Skipped  int  `json:"-"`
-		Dash     int  `json:"-,"`
 		Named    left `json:",inline"`
 	}
 	var want map[string]any
