@@ -18,6 +18,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/secret"
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/scan"
 )
 
 // api makes one run's requests, within its bound on concurrency.
@@ -157,12 +158,12 @@ func list[T any](ctx context.Context, a *api, l listing) (items []*T, complete b
 		if err != nil {
 			return nil, false, err
 		}
-		meta, encoded, err := codec.SplitList(resp.ContentType, resp.Body)
+		meta, err := scan.ParseList(resp.Body)
 		if err != nil {
 			return nil, false, req.Failed(err)
 		}
-		for _, data := range encoded {
-			item, err := codec.DecodeItem[T](codec.IsProto(resp.ContentType), data, l.kind.GroupVersionKind())
+		for _, data := range meta.Items {
+			item, err := codec.DecodeItem[T](data.Protobuf, data.Data, l.kind.GroupVersionKind())
 			if err != nil {
 				return nil, false, req.Failed(err)
 			}

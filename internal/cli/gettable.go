@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,9 +12,9 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/pager"
+	"github.com/thole-dev/thole/internal/wire/scan"
 )
 
 // acceptTable asks the server for the columns that it gives kubectl.
@@ -115,16 +114,14 @@ func decodeTable(data []byte) (*metav1.Table, error) {
 	if err := kjson.Unmarshal(data, &table); err != nil || table.Kind == "Table" {
 		return &table, err
 	}
-	items, err := [][]byte{data}, error(nil)
-	if strings.HasSuffix(table.Kind, "List") {
-		_, items, err = codec.SplitList("application/json", data)
+	if !strings.HasSuffix(table.Kind, "List") {
+		data = slices.Concat([]byte(`{"items":[`), data, []byte("]}"))
 	}
+	list, err := scan.ParseList(data)
 	table.ColumnDefinitions = []metav1.TableColumnDefinition{{Name: "Name", Format: "name"}}
-	for _, item := range items {
-		var meta metav1.PartialObjectMetadata
-		err = errors.Join(err, json.Unmarshal(item, &meta))
-		row := metav1.TableRow{Cells: []any{meta.Name}}
-		row.Object.Raw = item
+	for _, item := range list.Items {
+		row := metav1.TableRow{Cells: []any{item.Name}}
+		row.Object.Raw = item.Data
 		table.Rows = append(table.Rows, row)
 	}
 	return &table, err

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 )
@@ -118,32 +117,4 @@ func TestToApply(t *testing.T) {
 			t.Errorf("%#v was taken for an object", value)
 		}
 	}
-}
-
-// Whatever Kubernetes' own decoder reads as a list, SplitList must cut into the same items.
-func FuzzSplitList(f *testing.F) {
-	seed, err := (&corev1.ConfigMapList{ListMeta: metav1.ListMeta{Continue: "c"}, Items: []corev1.ConfigMap{{Data: map[string]string{"a": "b"}}, {}}}).Marshal()
-	if err != nil {
-		f.Fatal(err)
-	}
-	f.Add(seed)
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		envelope, _ := (&runtime.Unknown{Raw: raw}).Marshal()
-		meta, items, err := SplitList(Proto, append([]byte(protoMagic), envelope...))
-		var want corev1.ConfigMapList
-		if err != nil || want.Unmarshal(raw) != nil {
-			return
-		}
-		if again, _ := want.Marshal(); string(again) != string(raw) {
-			return // Decoders differ on forms that no encoder writes.
-		}
-		if meta.Continue != want.Continue || len(items) != len(want.Items) {
-			t.Fatalf("got %d items and %+v, want %+v", len(items), meta, want)
-		}
-		for i, item := range items {
-			if got, err := DecodeItem[corev1.ConfigMap](true, item, schema.GroupVersionKind{}); err != nil || got.String() != want.Items[i].String() {
-				t.Errorf("item %d: got %v, %v", i, got, err)
-			}
-		}
-	})
 }

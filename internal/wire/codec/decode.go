@@ -1,22 +1,19 @@
 package codec
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 
-	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
-)
 
-// protoMagic starts every protobuf body, before the envelope.
-const protoMagic = "k8s\x00"
+	"github.com/thole-dev/thole/internal/wire/scan"
+)
 
 // IsProto reports whether a Content-Type header names protobuf.
 func IsProto(contentType string) bool { return strings.HasPrefix(contentType, Proto) }
@@ -25,14 +22,14 @@ func IsProto(contentType string) bool { return strings.HasPrefix(contentType, Pr
 // from gvk where the reply has none.
 func Decode[T any](contentType string, data []byte, gvk schema.GroupVersionKind) (*T, error) {
 	if IsProto(contentType) {
-		envelope, err := unwrap(data)
+		_, kind, raw, err := scan.OpenEnvelope(data)
 		if err != nil {
 			return nil, err
 		}
-		if want, ok := KindOf(new(T)); ok && envelope.Kind != want.Kind {
-			return nil, fmt.Errorf("the server sent a %s, not a %s", envelope.Kind, want.Kind)
+		if want, ok := KindOf(new(T)); ok && kind != want.Kind {
+			return nil, fmt.Errorf("the server sent a %s, not a %s", kind, want.Kind)
 		}
-		data = envelope.Raw
+		data = raw
 	}
 	return DecodeItem[T](IsProto(contentType), data, gvk)
 }
@@ -61,61 +58,14 @@ func DecodeItem[T any](proto bool, data []byte, gvk schema.GroupVersionKind) (*T
 	return object, nil
 }
 
-// SplitList returns a list's metadata and its items, still encoded.
-func SplitList(contentType string, data []byte) (metav1.ListMeta, [][]byte, error) {
-	var items [][]byte
-	if !IsProto(contentType) {
-		var list struct {
-			Metadata metav1.ListMeta   `json:"metadata"`
-			Items    []json.RawMessage `json:"items"`
-		}
-		err := kjson.Unmarshal(data, &list)
-		for _, item := range list.Items {
-			items = append(items, item)
-		}
-		return list.Metadata, items, err
-	}
-	var meta metav1.ListMeta
-	envelope, err := unwrap(data)
-	// Every list type has its metadata in field 1 and its items in field 2.
-	for rest := envelope.Raw; err == nil && len(rest) > 0; {
-		number, wire, size := protowire.ConsumeField(rest)
-		if size < 0 {
-			return meta, nil, protowire.ParseError(size)
-		}
-		if wire == protowire.BytesType {
-			_, _, tag := protowire.ConsumeTag(rest)
-			value, _ := protowire.ConsumeBytes(rest[tag:])
-			switch number {
-			case 1:
-				err = meta.Unmarshal(value)
-			case 2:
-				items = append(items, value)
-			}
-		}
-		rest = rest[size:]
-	}
-	return meta, items, err
-}
-
 // DecodeStatus reads a reply if it is a Status.
 func DecodeStatus(contentType string, data []byte) (*metav1.Status, bool) {
 	var status metav1.Status
 	if IsProto(contentType) {
-		envelope, err := unwrap(data)
-		return &status, err == nil && envelope.Kind == "Status" && status.Unmarshal(envelope.Raw) == nil
+		_, kind, raw, err := scan.OpenEnvelope(data)
+		return &status, err == nil && kind == "Status" && status.Unmarshal(raw) == nil
 	}
 	return &status, json.Unmarshal(data, &status) == nil && status.Kind == "Status"
-}
-
-func unwrap(data []byte) (runtime.Unknown, error) {
-	var envelope runtime.Unknown
-	data, ok := bytes.CutPrefix(data, []byte(protoMagic))
-	if !ok {
-		return envelope, errors.New("the reply is not Kubernetes protobuf")
-	}
-	err := envelope.Unmarshal(data)
-	return envelope, err
 }
 
 // EncodeProto encodes a pointer to a built-in type for a request.
@@ -131,5 +81,5 @@ func EncodeProto(pointer any) ([]byte, error) {
 	}
 	envelope := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: gvk.GroupVersion().String(), Kind: gvk.Kind}, Raw: raw}
 	data, err := envelope.Marshal()
-	return append([]byte(protoMagic), data...), err
+	return append([]byte(scan.Magic), data...), err
 }

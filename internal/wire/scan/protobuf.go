@@ -1,6 +1,8 @@
 package scan
 
 import (
+	"bytes"
+
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
@@ -62,17 +64,19 @@ func pair(data []byte) (first, second []byte, err error) {
 	return first, second, m.err
 }
 
-func openEnvelope(body []byte) (apiVersion, kind string, data []byte, err error) {
-	typeMeta, data, err := pair(body[len(magic):])
-	if err != nil {
-		return "", "", nil, err
+// OpenEnvelope returns the kind of a protobuf body and the message in it.
+func OpenEnvelope(body []byte) (apiVersion, kind string, data []byte, err error) {
+	body, ok := bytes.CutPrefix(body, []byte(Magic))
+	typeMeta, data, err := pair(body)
+	if !ok || err != nil {
+		return "", "", nil, errMalformed
 	}
 	v, k, err := pair(typeMeta)
 	return string(v), string(k), data, err
 }
 
 func protoEnveloped(body []byte) (Object, error) {
-	apiVersion, kind, data, err := openEnvelope(body)
+	apiVersion, kind, data, err := OpenEnvelope(body)
 	if err != nil {
 		return Object{}, err
 	}
@@ -84,7 +88,7 @@ func protoEnveloped(body []byte) (Object, error) {
 }
 
 func protoList(body []byte) (List, error) {
-	_, kind, data, err := openEnvelope(body)
+	_, kind, data, err := OpenEnvelope(body)
 	if err != nil {
 		return List{}, err
 	}

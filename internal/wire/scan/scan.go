@@ -76,11 +76,12 @@ type List struct {
 	Items []Object
 }
 
-var magic = []byte("k8s\x00")
+// Magic starts every protobuf body, before the envelope.
+const Magic = "k8s\x00"
 
 // ParseObject reads a reply that holds one object, in either encoding.
 func ParseObject(body []byte) (Object, error) {
-	if bytes.HasPrefix(body, magic) {
+	if bytes.HasPrefix(body, []byte(Magic)) {
 		return protoEnveloped(body)
 	}
 	return jsonObject(body)
@@ -88,7 +89,7 @@ func ParseObject(body []byte) (Object, error) {
 
 // ParseList reads a reply that holds a list, in either encoding.
 func ParseList(body []byte) (List, error) {
-	if bytes.HasPrefix(body, magic) {
+	if bytes.HasPrefix(body, []byte(Magic)) {
 		return protoList(body)
 	}
 	return jsonList(body)

@@ -42,7 +42,7 @@ func sample(text string) *corev1.ConfigMap {
 }
 
 func enveloped(kind string, data []byte) []byte {
-	return append(bytes.Clone(magic), must((&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind}, Raw: data}).Marshal())...)
+	return append([]byte(Magic), must((&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind}, Raw: data}).Marshal())...)
 }
 
 func TestBothEncodingsAreReadAndTrimmedAsTheDecodersWould(t *testing.T) {
@@ -147,6 +147,35 @@ func FuzzTrimmingValidJSONGivesValidJSON(f *testing.F) {
 		if o, err := ParseObject(data); err == nil {
 			if trimmed, err := Trim(nil, o, nil, false); json.Valid(data) && (err != nil || !json.Valid(trimmed)) {
 				t.Errorf("trimmed to %q, %v", trimmed, err)
+			}
+		}
+	})
+}
+
+// Whatever Kubernetes' own decoder reads as a list, ParseList must cut into the same items.
+func FuzzParseList(f *testing.F) {
+	seed, err := (&corev1.ConfigMapList{ListMeta: metav1.ListMeta{Continue: "c"}, Items: []corev1.ConfigMap{{Data: map[string]string{"a": "b"}}, {}}}).Marshal()
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add(seed)
+	f.Fuzz(func(t *testing.T, raw []byte) {
+		page, err := ParseList(enveloped("ConfigMapList", raw))
+		meta, items := page.ListMeta, page.Items
+		var want corev1.ConfigMapList
+		if err != nil || want.Unmarshal(raw) != nil {
+			return
+		}
+		if again, _ := want.Marshal(); string(again) != string(raw) {
+			return // Decoders differ on forms that no encoder writes.
+		}
+		if meta.Continue != want.Continue || len(items) != len(want.Items) {
+			t.Fatalf("got %d items and %+v, want %+v", len(items), meta, want)
+		}
+		for i, item := range items {
+			var got corev1.ConfigMap
+			if err := got.Unmarshal(item.Data); err != nil || got.String() != want.Items[i].String() {
+				t.Errorf("item %d: got %v, %v", i, got, err)
 			}
 		}
 	})
