@@ -143,7 +143,6 @@ func FuzzTrimmingValidJSONGivesValidJSON(f *testing.F) {
 	f.Add([]byte(`{"metadata":null,"items":[{}],"rows":[{"object":null}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_, _ = ParseList(data)
-		_, _, _ = TableRows(data)
 		if o, err := ParseObject(data); err == nil {
 			if trimmed, err := Trim(nil, o, nil, false); json.Valid(data) && (err != nil || !json.Valid(trimmed)) {
 				t.Errorf("trimmed to %q, %v", trimmed, err)

@@ -5,6 +5,7 @@ package watcher
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
@@ -234,10 +236,22 @@ func (w *Watcher) list(ctx context.Context) error {
 	return err
 }
 
-func (w *Watcher) rows(table []byte) ([]scan.Object, error) {
-	rows, columns, err := scan.TableRows(table)
-	if sink, ok := w.Sink.(ColumnSink); ok && columns != nil {
-		sink.Columns(columns)
+// rows splits a table. Each row becomes an object that has the metadata of the object it describes.
+func (w *Watcher) rows(data []byte) ([]scan.Object, error) {
+	var table struct {
+		Columns *json.RawMessage  `json:"columnDefinitions"` // A watch sends them with its first event only.
+		Rows    []json.RawMessage `json:"rows"`
+	}
+	err := json.Unmarshal(data, &table)
+	if sink, ok := w.Sink.(ColumnSink); ok && table.Columns != nil && string(*table.Columns) != "[]" {
+		sink.Columns(*table.Columns)
+	}
+	rows := make([]scan.Object, len(table.Rows))
+	for i, data := range table.Rows {
+		var row metav1.TableRow
+		err = cmp.Or(err, json.Unmarshal(data, &row))
+		described, _ := scan.ParseObject(row.Object.Raw) // A row need not have one.
+		rows[i] = scan.Object{Data: data, Meta: described.Meta}
 	}
 	return rows, err
 }
