@@ -73,17 +73,8 @@ func (r Resource[T]) eachScope(ctx context.Context, options []Option, read func(
 		return nil, err
 	}
 	h := r.handle()
-	for _, req.Namespace = range h.Namespaces(req.Kind) {
-		fanned := h.IsAllNamespaces() && req.Namespace != ""
-		count, err := read(h.Conn().Do, req, cmp.Or(o.PageSize, defaultPageSize))
-		switch {
-		case err != nil && fanned && count == 0 && h.Conn().Skip(req.Kind, req.Namespace, err):
-			skipped = append(skipped, req.Namespace)
-		case err != nil:
-			return skipped, err
-		case fanned && count == 0:
-			h.Conn().NoticeEmpty(ctx, req.Namespace)
-		}
-	}
-	return skipped, nil
+	return h.EachNamespace(ctx, req.Kind, func(namespace string) (int, error) {
+		req.Namespace = namespace
+		return read(h.Conn().Do, req, cmp.Or(o.PageSize, defaultPageSize))
+	})
 }

@@ -65,27 +65,19 @@ func fetchTable(ctx context.Context, h conn.Handle, target kindArg, q getQuery, 
 	if err != nil {
 		return err
 	}
-	for _, namespace := range h.Namespaces(target.kind) {
+	_, err = h.EachNamespace(ctx, target.kind, func(namespace string) (int, error) {
 		req := conn.Request{Verb: conn.Get, Kind: target.kind, Namespace: namespace, Name: target.name, Query: o.Query(), Accept: acceptTable}
-		if target.name == "" {
-			req.Verb = conn.List
-		}
 		before := len(table.Rows)
 		err := fetchPages(ctx, h.Conn(), req, table)
-		switch fanned := h.IsAllNamespaces() && namespace != ""; {
-		case err != nil && (!fanned || !h.Conn().Skip(target.kind, namespace, err)):
-			return err
-		case err == nil && fanned && len(table.Rows) == before:
-			h.Conn().NoticeEmpty(ctx, namespace)
-		}
-	}
-	return nil
+		return len(table.Rows) - before, err
+	})
+	return err
 }
 
 func fetchPages(ctx context.Context, c *conn.Conn, req conn.Request, table *metav1.Table) error {
 	start, size := len(table.Rows), int64(0)
-	if req.Verb == conn.List {
-		size = 500
+	if req.Name == "" {
+		req.Verb, size = conn.List, 500
 	}
 	return pager.Each(req, size, func(req conn.Request, first bool) (string, error) {
 		if first {

@@ -68,10 +68,10 @@ func (c *Conn) Skip(kind discovery.Kind, namespace string, err error) bool {
 	return true
 }
 
-// NoticeEmpty warns once if an allowed namespace does not exist. Lists in such
+// noticeEmpty warns once if an allowed namespace does not exist. Lists in such
 // a namespace succeed, so it is called when one comes back empty.
-func (c *Conn) NoticeEmpty(ctx context.Context, namespace string) {
-	if len(c.settings.AllowNamespaces) == 0 || namespace == "" || !c.firstTime("exists "+namespace) {
+func (c *Conn) noticeEmpty(ctx context.Context, namespace string) {
+	if !c.firstTime("exists " + namespace) {
 		return
 	}
 	if _, err := c.Do(ctx, Request{Verb: Get, Kind: builtin.V1(builtin.Namespace), Name: namespace}); apierrors.IsNotFound(err) && c.firstTime("skip "+namespace) {

@@ -51,7 +51,7 @@ type Conn struct {
 	limiter   flowcontrol.RateLimiter
 	tracer    trace.Tracer
 	kinds     *discovery.Cache
-	observers observers
+	observers sync.Map // a set of *Observer
 	attached  sync.Map // see [Attached]
 
 	reached atomic.Bool // whether the server has ever answered

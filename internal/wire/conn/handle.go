@@ -84,3 +84,20 @@ func (h Handle) Namespaces(kind discovery.Kind) []string {
 		return []string{h.namespace}
 	}
 }
+
+// EachNamespace calls read for each of [Handle.Namespaces], until one fails. Of several allowed
+// namespaces, it skips those that are forbidden and warns of those that do not exist.
+func (h Handle) EachNamespace(ctx context.Context, kind discovery.Kind, read func(namespace string) (found int, err error)) (skipped []string, err error) {
+	for _, namespace := range h.Namespaces(kind) {
+		found, err := read(namespace)
+		switch emptyPart := h.all && namespace != "" && found == 0; {
+		case err != nil && emptyPart && h.conn.Skip(kind, namespace, err):
+			skipped = append(skipped, namespace)
+		case err != nil:
+			return skipped, err
+		case emptyPart:
+			h.conn.noticeEmpty(ctx, namespace)
+		}
+	}
+	return skipped, nil
+}

@@ -1,10 +1,6 @@
 package conn
 
-import (
-	"context"
-	"slices"
-	"sync"
-)
+import "context"
 
 // Outcome is how a request through Do ended. Observers must not change it.
 type Outcome struct {
@@ -16,31 +12,19 @@ type Outcome struct {
 	Unknown bool
 }
 
+// Observer is told the outcome of a request.
+type Observer func(context.Context, Outcome)
+
 // Observe has fn called with the outcome of every request through Do but dry
 // runs, in the caller's goroutine and before Do returns. No lock is held, so fn
 // may send requests itself; it is told of those too.
-func (c *Conn) Observe(fn func(context.Context, Outcome)) (stop func()) {
-	o := &c.observers
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.list = append(slices.Clip(o.list), &fn)
-	return func() {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		o.list = slices.DeleteFunc(slices.Clone(o.list), func(other *func(context.Context, Outcome)) bool { return other == &fn })
-	}
+func (c *Conn) Observe(fn Observer) (stop func()) {
+	c.observers.Store(&fn, nil)
+	return func() { c.observers.Delete(&fn) }
 }
 
-type observers struct {
-	mu   sync.Mutex
-	list []*func(context.Context, Outcome) // replaced, never changed
-}
-
-func (o *observers) tell(ctx context.Context, outcome Outcome) {
-	o.mu.Lock()
-	list := o.list
-	o.mu.Unlock()
-	for _, fn := range list {
-		(*fn)(ctx, outcome)
+func (c *Conn) tellObservers(ctx context.Context, outcome Outcome) {
+	for fn := range c.observers.Range {
+		(*fn.(*Observer))(ctx, outcome)
 	}
 }

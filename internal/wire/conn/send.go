@@ -29,7 +29,7 @@ func (c *Conn) Do(ctx context.Context, r Request) (*Response, error) {
 		err = r.Failed(err)
 	}
 	if !r.DryRun() {
-		c.observers.tell(ctx, Outcome{Request: r, Response: reply, Err: err, Unknown: x.unknown && r.Verb.Writes()})
+		c.tellObservers(ctx, Outcome{Request: r, Response: reply, Err: err, Unknown: x.unknown && r.Verb.Writes()})
 	}
 	return reply, err
 }

@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
-	"github.com/thole-dev/thole/internal/wire/discovery"
 )
 
 const (
@@ -69,8 +69,7 @@ func nameOf(e *corev1.Event, topic string) string {
 }
 
 func request(verb conn.Verb, e *corev1.Event) conn.Request {
-	kind := discovery.Kind{Version: "v1", Kind: "Event", Plural: "events", Namespaced: true}
-	return conn.Request{Verb: verb, Kind: kind, Namespace: e.Namespace, Name: e.Name}
+	return conn.Request{Verb: verb, Kind: builtin.V1(builtin.Event), Namespace: e.Namespace, Name: e.Name}
 }
 
 // tally is the part of a stored Event that a repeat changes. It is both a reply and a merge patch.
