@@ -3,12 +3,11 @@ package scan
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,80 +19,61 @@ const maxEvent = 64 << 20
 
 // Events reads the body of a watch.
 type Events struct {
-	in       *bufio.Reader
-	protobuf bool
-	frame    []byte
+	frames *bufio.Scanner
+	parse  func(frame []byte) (watch.EventType, Object, error)
 }
 
 // NewEvents returns a reader for a body of the given content type.
 func NewEvents(body io.Reader, contentType string) *Events {
-	return &Events{in: bufio.NewReaderSize(body, 32<<10), protobuf: strings.Contains(contentType, "protobuf")}
+	e := &Events{frames: bufio.NewScanner(body), parse: jsonEvent}
+	e.frames.Buffer(make([]byte, 32<<10), maxEvent)
+	if e.frames.Split(splitLines); strings.Contains(contentType, "protobuf") {
+		e.frames.Split(splitLengths)
+		e.parse = protoEvent
+	}
+	return e
 }
 
 // Next returns the next event, whose data is valid until the following call.
 // The error is io.EOF only if the body ended between two events.
 func (e *Events) Next() (watch.EventType, Object, error) {
-	if e.protobuf {
-		return e.nextProtobuf()
+	for e.frames.Scan() {
+		if frame := e.frames.Bytes(); len(bytes.TrimSpace(frame)) > 0 {
+			return e.parse(frame)
+		}
 	}
-	return e.nextJSON()
+	return "", Object{}, cmp.Or(e.frames.Err(), io.EOF)
 }
 
-func (e *Events) nextProtobuf() (watch.EventType, Object, error) {
-	var header [4]byte
-	if _, err := io.ReadFull(e.in, header[:]); err != nil {
-		return "", Object{}, err
+// splitLines is bufio.ScanLines, but refuses a last line that was cut short.
+func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	advance, line, err = bufio.ScanLines(data, atEOF)
+	if len(bytes.TrimSpace(line)) > 0 && data[advance-1] != '\n' && !json.Valid(line) {
+		return 0, nil, io.ErrUnexpectedEOF
 	}
-	size := binary.BigEndian.Uint32(header[:])
-	if size > maxEvent {
-		return "", Object{}, fmt.Errorf("watch event of %d bytes: %w", size, errMalformed)
-	}
-	e.frame = slices.Grow(e.frame[:0], int(size))[:size]
-	if _, err := io.ReadFull(e.in, e.frame); err != nil {
-		if errors.Is(err, io.EOF) {
-			err = io.ErrUnexpectedEOF
+	return advance, line, err
+}
+
+// splitLengths splits frames that each start with their length, in four bytes.
+func splitLengths(data []byte, atEOF bool) (advance int, frame []byte, err error) {
+	if len(data) >= 4 {
+		if size := binary.BigEndian.Uint32(data); size > maxEvent {
+			return 0, nil, fmt.Errorf("watch event of %d bytes: %w", size, errMalformed)
+		} else if end := 4 + int(size); end <= len(data) {
+			return end, data[4:end], nil
 		}
-		return "", Object{}, err
 	}
-	eventType, extension, err := pair(e.frame)
-	if err != nil {
-		return "", Object{}, err
+	if atEOF && len(data) > 0 {
+		err = io.ErrUnexpectedEOF
 	}
-	raw, _, err := pair(extension)
-	if err != nil {
-		return "", Object{}, err
-	}
+	return 0, nil, err
+}
+
+func protoEvent(frame []byte) (watch.EventType, Object, error) {
+	eventType, extension, eventErr := pair(frame)
+	raw, _, extensionErr := pair(extension)
 	o, err := ParseObject(raw)
-	return watch.EventType(eventType), o, err
-}
-
-func (e *Events) nextJSON() (watch.EventType, Object, error) {
-	e.frame = e.frame[:0]
-	for {
-		line, err := e.in.ReadSlice('\n')
-		e.frame = append(e.frame, line...)
-		switch {
-		case len(e.frame) > maxEvent:
-			return "", Object{}, fmt.Errorf("watch event of over %d bytes: %w", maxEvent, errMalformed)
-		case errors.Is(err, bufio.ErrBufferFull):
-			continue
-		case len(bytes.TrimSpace(e.frame)) == 0:
-			if err != nil {
-				return "", Object{}, err
-			}
-			continue
-		}
-		eventType, o, parseErr := jsonEvent(e.frame)
-		switch {
-		case parseErr == nil:
-			return eventType, o, nil
-		case errors.Is(err, io.EOF):
-			return "", Object{}, io.ErrUnexpectedEOF
-		case err != nil:
-			return "", Object{}, err
-		}
-		return "", Object{}, parseErr
-	}
+	return watch.EventType(eventType), o, cmp.Or(eventErr, extensionErr, err)
 }
 
 func jsonEvent(line []byte) (eventType watch.EventType, o Object, err error) {

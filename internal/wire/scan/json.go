@@ -150,12 +150,6 @@ func (s *scanner) members(each func(quotedKey []byte)) {
 	})
 }
 
-func jsonObject(data []byte) (Object, error) {
-	s := scanner{data: data}
-	o := s.object()
-	return o, s.err
-}
-
 func (s *scanner) object() Object {
 	var o Object
 	if s.peek() != '{' {

@@ -2,6 +2,7 @@ package scan
 
 import (
 	"bytes"
+	"cmp"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -51,6 +52,7 @@ func (m *message) next() bool {
 }
 
 // pair returns fields 1 and 2, which is all there is to map entries, events and envelopes.
+// An object's metadata is the first.
 func pair(data []byte) (first, second []byte, err error) {
 	m := message{rest: data}
 	for m.next() {
@@ -111,17 +113,8 @@ func protoList(body []byte) (List, error) {
 	return list, m.err
 }
 
-func protoMeta(data []byte) (Meta, error) {
-	outer := message{rest: data}
-	for outer.next() {
-		if outer.number == fieldMetadata {
-			return protoMetaFields(outer.value)
-		}
-	}
-	return Meta{}, outer.err
-}
-
-func protoMetaFields(data []byte) (Meta, error) {
+func protoMeta(object []byte) (Meta, error) {
+	data, _, err := pair(object)
 	var meta Meta
 	labels := make([]byte, 0, 256)
 	m := message{rest: data}
@@ -156,7 +149,7 @@ func protoMetaFields(data []byte) (Meta, error) {
 		}
 	}
 	meta.Labels = string(labels)
-	return meta, m.err
+	return meta, cmp.Or(err, m.err)
 }
 
 func protoTrim(dst, data []byte, metadataOnly, managedFields bool) ([]byte, error) {

@@ -84,7 +84,9 @@ func ParseObject(body []byte) (Object, error) {
 	if bytes.HasPrefix(body, []byte(Magic)) {
 		return protoEnveloped(body)
 	}
-	return jsonObject(body)
+	s := scanner{data: body}
+	o := s.object()
+	return o, s.err
 }
 
 // ParseList reads a reply that holds a list, in either encoding.
