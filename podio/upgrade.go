@@ -3,7 +3,6 @@ package podio
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +10,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -80,17 +78,10 @@ func firstAccepted[T any](ctx context.Context, ways ...func() (T, error)) (resul
 }
 
 func refusalOf(response *http.Response) error {
-	body, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10)) // the status code is enough without it
-	var status metav1.Status
-	if json.Unmarshal(body, &status) != nil || status.Kind != "Status" {
-		message := strings.TrimSpace(response.Status + ": " + string(body))
-		status = metav1.Status{Status: metav1.StatusFailure, Code: int32(response.StatusCode), Message: strings.TrimSuffix(message, ":")}
-	}
-	if seconds, err := strconv.ParseInt(response.Header.Get("Retry-After"), 10, 16); err == nil {
-		status.Details = cmp.Or(status.Details, &metav1.StatusDetails{})
-		status.Details.RetryAfterSeconds = int32(seconds)
-	}
-	return refusal{&apierrors.StatusError{ErrStatus: status}}
+	return refusal{conn.ReadRefusal(response, func(text string) *apierrors.StatusError {
+		message := strings.TrimSuffix(response.Status+": "+text, ": ")
+		return &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: int32(response.StatusCode), Message: message}}
+	})}
 }
 
 // transport speaks only HTTP/1.1, since HTTP/2 has no upgrades.

@@ -93,22 +93,27 @@ func (c *Conn) linkFailed(ctx context.Context, err error) error {
 	}
 }
 
-// refused turns a reply that is no success into an apimachinery status error.
-func (c *Conn) refused(r Request, resp *http.Response) error {
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<20))
-	var err *apierrors.StatusError
+// ReadRefusal turns a reply that is no success into a status error. If its body
+// is not a Status, as a proxy's is not, describe makes an error of the body's text.
+func ReadRefusal(resp *http.Response, describe func(text string) *apierrors.StatusError) *apierrors.StatusError {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<20)) // The status code is enough without it.
+	err := describe(strings.TrimSpace(string(body[:min(len(body), 512)])))
 	if status, ok := codec.DecodeStatus(resp.Header.Get("Content-Type"), body); ok {
 		status.Code = cmp.Or(status.Code, int32(resp.StatusCode))
-		hideSecretValues(r, status)
 		err = &apierrors.StatusError{ErrStatus: *status}
-	} else {
-		text := strings.TrimSpace(string(body[:min(len(body), 512)]))
-		err = apierrors.NewGenericServerResponse(resp.StatusCode, r.Verb.method(), r.Kind.GroupResource(), r.Name, text, 0, true)
 	}
 	if seconds, fault := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32); fault == nil {
 		err.ErrStatus.Details = cmp.Or(err.ErrStatus.Details, &metav1.StatusDetails{})
 		err.ErrStatus.Details.RetryAfterSeconds = int32(seconds)
 	}
+	return err
+}
+
+func (c *Conn) refused(r Request, resp *http.Response) error {
+	err := ReadRefusal(resp, func(text string) *apierrors.StatusError {
+		return apierrors.NewGenericServerResponse(resp.StatusCode, r.Verb.method(), r.Kind.GroupResource(), r.Name, text, 0, true)
+	})
+	hideSecretValues(r, &err.ErrStatus)
 	switch {
 	case resp.StatusCode == http.StatusUnauthorized:
 		return &linkError{ErrUnauthorized, c.Server() + " did not accept the credentials: they are wrong or have expired; log in again", err, false}
