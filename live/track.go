@@ -3,7 +3,6 @@ package live
 import (
 	"context"
 	"errors"
-	"io"
 	"reflect"
 	"strings"
 	"time"
@@ -144,7 +143,7 @@ func (v *View) unresolved(q *tracked, err error) {
 		}
 	case apierrors.IsForbidden(err):
 		state = Forbidden
-	case !isTransient(err):
+	case !fromServer(err):
 		state = Failed
 	case state != Loading:
 		return
@@ -156,12 +155,10 @@ func (v *View) unresolved(q *tracked, err error) {
 	}
 }
 
-// isTransient tells trouble with reaching the server from a handle that cannot name a kind.
-func isTransient(err error) bool {
+// fromServer reports whether err is trouble with the server, which may end, and not a mistake in the handle.
+func fromServer(err error) bool {
 	var status apierrors.APIStatus
-	var network interface{ Timeout() bool }
-	return errors.As(err, &status) || errors.As(err, &network) || errors.Is(err, io.ErrUnexpectedEOF) ||
-		errors.Is(err, thole.ErrUnreachable) || errors.Is(err, thole.ErrTLS) || errors.Is(err, thole.ErrUnauthorized)
+	return errors.As(err, &status) || errors.Is(err, thole.ErrUnreachable) || conn.Final(err) || errors.Is(err, context.DeadlineExceeded)
 }
 
 func (v *View) resolveAgain(f *feed) {

@@ -117,7 +117,7 @@ func (w *Watcher) Run(ctx context.Context) {
 		w.mu.Lock()
 		w.stopPause = stop
 		w.mu.Unlock()
-		w.settle(err)
+		w.prepareRetry(err)
 		<-pause.Done()
 		stop()
 	}
@@ -126,12 +126,12 @@ func (w *Watcher) Run(ctx context.Context) {
 // Backoff is the pause between attempts to watch.
 var Backoff = backoff.Policy{First: 50 * time.Millisecond, Max: 15 * time.Second}
 
-// settle decides how the next attempt starts, and tells the sink of real faults.
-func (w *Watcher) settle(err error) {
+// prepareRetry decides how the next attempt starts, and tells the sink of real faults.
+func (w *Watcher) prepareRetry(err error) {
 	switch {
 	case err == nil:
 		return
-	case apierrors.IsResourceExpired(err), apierrors.IsGone(err), tooNew(err):
+	case apierrors.IsResourceExpired(err), apierrors.IsGone(err), apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
 		w.Version = ""
 		return
 	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
@@ -141,8 +141,6 @@ func (w *Watcher) settle(err error) {
 	w.reported = true
 	w.Sink.Failed(err)
 }
-
-func tooNew(err error) bool { return apierrors.HasStatusCause(err, "ResourceVersionTooLarge") }
 
 func (w *Watcher) attempt(ctx context.Context) error {
 	if w.Version != "" && w.broken {
@@ -271,7 +269,7 @@ func (w *Watcher) watch(ctx context.Context, initial bool) error {
 		w.Sink.Listing()
 	} else {
 		values.Set("resourceVersion", w.Version)
-		w.yieldToRelist(stop)
+		w.stopOnRelist(stop)
 	}
 
 	started := time.Now()
@@ -292,7 +290,8 @@ func (w *Watcher) watch(ctx context.Context, initial bool) error {
 	return err
 }
 
-func (w *Watcher) yieldToRelist(stop context.CancelFunc) {
+// stopOnRelist has stop called as soon as a relist is asked for.
+func (w *Watcher) stopOnRelist(stop context.CancelFunc) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.stopWatch = stop; w.relist {
@@ -324,7 +323,7 @@ func (w *Watcher) read(body *body, initial bool, stop context.CancelFunc) error 
 			initial, body.silence, w.Version = false, w.Silence, o.Version
 			w.Sink.Listed(o.Version)
 			w.Sink.Watching()
-			w.yieldToRelist(stop)
+			w.stopOnRelist(stop)
 		case initial:
 			// The server took this for an ordinary watch, and will never mark the end of the list.
 			return nil
