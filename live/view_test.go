@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -321,4 +322,33 @@ func TestOnAServerWithoutStreamingListsThatRestarts(t *testing.T) {
 		}
 	}
 	t.Errorf("never caught up: %s, %+v", changes(q, before, view.Snapshot()), q.Status(view.Snapshot()))
+}
+
+func TestAViewAndAWatchGiveTheSameObjectsAsADirectRead(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	pods, view := thole.For[corev1.Pod](f.other), live.NewView(f.c)
+	whole := live.Track(view, thole.For[corev1.Pod](f.c), live.KeepManagedFields())
+	metadata := live.Track(view, thole.For[corev1.Pod](f.c).Metadata(), live.KeepManagedFields())
+	for i := range 6 {
+		pod := newPod(fmt.Sprint("p", i))
+		pod.GenerateName, pod.Spec.NodeName = fmt.Sprint("family", i/2, "-"), "absent"
+		for n := range i * 3 {
+			text := strings.Repeat(fmt.Sprint("v", n), i)
+			metav1.SetMetaDataLabel(&pod.ObjectMeta, text, text)
+			pod.Spec.Containers[0].Env = append(pod.Spec.Containers[0].Env, corev1.EnvVar{Name: text, Value: strings.Repeat(text, n*n)})
+		}
+		testkit.Must(pods.Create(f.Context(), pod))
+	}
+	f.run(view)
+	for event, err := range live.Watch(f.deadline(), pods) {
+		if check(err); event.Type == live.Synced {
+			break
+		}
+		want, wantMetadata := testkit.Must(pods.Get(f.Context(), event.Name)), testkit.Must(pods.Metadata().Get(f.Context(), event.Name))
+		testkit.Equal(f, "watched "+event.Name, reflect.DeepEqual(event.Object, want), true)
+		testkit.Equal(f, "whole "+event.Name, reflect.DeepEqual(testkit.Must(whole.Get(view.Snapshot(), f.ns, event.Name)), want), true)
+		testkit.Equal(f, "metadata of "+event.Name, reflect.DeepEqual(testkit.Must(metadata.Get(view.Snapshot(), f.ns, event.Name)), wantMetadata), true)
+	}
+	testkit.Equal(f, "pods", testkit.Must(whole.Len(view.Snapshot())), 6)
 }

@@ -3,6 +3,7 @@ package quickproto
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"reflect"
 	"strings"
 	"testing"
@@ -99,11 +100,32 @@ func FuzzWhatIsDecodedIsWhatTheGeneratedCodeDecodes(f *testing.F) {
 		f.Add(small[:cut])
 	}
 	f.Add(encoded(f, new(corev1.Pod), 1))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if got, want := Decode[corev1.Pod](data), new(corev1.Pod); got != nil {
-			if err := want.Unmarshal(data); err != nil || !reflect.DeepEqual(got, want) {
-				t.Errorf("got %v, want %v and %v", got, want, err)
+	f.Fuzz(func(t *testing.T, data []byte) { agree(t, data) })
+}
+
+func TestDamagedDataIsRefusedOrDecodedAsTheGeneratedCodeDoes(t *testing.T) {
+	random, decoded := rand.New(rand.NewPCG(1, 2)), 0
+	for seed := range int64(20) {
+		whole := encoded(t, new(corev1.Pod), 2*seed+1)
+		for range 100 {
+			data := bytes.Clone(whole)
+			if data[random.IntN(len(data))] ^= 1 << random.IntN(8); agree(t, data) {
+				decoded++
 			}
 		}
-	})
+	}
+	if decoded < 100 || decoded == 2000 {
+		t.Errorf("%d of 2,000 were decoded, so one of the two outcomes is not tested", decoded)
+	}
+}
+
+func agree(t *testing.T, data []byte) (decoded bool) {
+	got, want := Decode[corev1.Pod](data), new(corev1.Pod)
+	if got == nil {
+		return false
+	}
+	if err := want.Unmarshal(data); err != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("the generated code gives another pod, or %v, for %q", err, data)
+	}
+	return true
 }
