@@ -87,15 +87,23 @@ func (s *runningSync) refuses(dir, cause string) {
 // recovers demands that the sync applies a new, good revision.
 func (s *runningSync) recovers() {
 	s.t.Helper()
+	s.revert()()
+}
+
+// revert points the sync at a new, good revision. The function that it returns waits until that is applied.
+func (s *runningSync) revert() (await func()) {
 	s.revision++
 	dir := s.t.TempDir()
 	writeFiles(s.t, dir, map[string]string{"a.yaml": fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: good}, data: {revision: '%d'}}", s.revision)})
 	before := s.status().Revision
 	s.point(dir)
-	testkit.Eventually(s.t, "a good revision is applied", func() bool {
-		status := s.status()
-		return s.applied() && status.Error == "" && status.Revision != before
-	})
+	return func() {
+		s.t.Helper()
+		testkit.Eventually(s.t, "a good revision is applied", func() bool {
+			status := s.status()
+			return s.applied() && status.Error == "" && status.Revision != before
+		})
+	}
 }
 
 func TestWhatFeedsASecretIsShownNowhere(t *testing.T) {

@@ -160,18 +160,23 @@ func TestTheLimitsOfTimeEndWhatNoTimeoutDoes(t *testing.T) {
 	writeFiles(t, endless, endlessBuild())
 	writeFiles(t, remote, map[string]string{"kustomization.yaml": "resources: [" + silent.URL + "/a.yaml]"})
 	sync := startSync(t, capped)
-	runs := map[*process]string{}
-	for input, cause := range map[[2]string]string{{"-f", silent.URL}: "Timeout", {"-k", remote}: "Timeout", {"-k", endless}: "more than 2 minutes"} {
-		p := newProcess(t, sync.kubeconfig, "", capped("validate", input[0], input[1])...)
+	start := func(flag, input string) *process {
+		p := newProcess(t, sync.kubeconfig, "", capped("validate", flag, input)...)
 		testkit.Check(t, p.Start())
-		runs[p] = cause
+		return p
 	}
-	sync.point(endless)
-	for p, cause := range runs {
+	fails := func(p *process, cause string) {
 		if p.exitCode(t) != 1 || !strings.Contains(p.stderr.String(), cause) {
 			t.Errorf("%v: got %s, want %q", p.Args, &p.stderr, cause)
 		}
 	}
-	sync.awaitError("more than 2 minutes")
-	sync.recovers()
+	sync.point(endless)
+	download, remoteResource, build := start("-f", silent.URL), start("-k", remote), start("-k", endless)
+	fails(download, "Timeout")
+	fails(remoteResource, "Timeout")
+	// By now the sync is in the midst of its build.
+	await := sync.revert()
+	fails(build, "more than 2 minutes")
+	await()
+	testkit.Equal(t, "the sync has reported the limit", strings.Contains(sync.stop(), "more than 2 minutes"), true)
 }
