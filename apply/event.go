@@ -1,21 +1,23 @@
 package apply
 
+import "github.com/thole-dev/thole/apply/internal/execute"
+
 // Phase is where an object stands in a run.
-type Phase string
+type Phase = execute.Phase
 
 // The phases. An object is Done once. Waiting may come before that, and after
 // it while the run waits for readiness, which ends in Ready or NotReady.
 const (
-	PhaseApplying Phase = "applying"
-	PhaseDeleting Phase = "deleting"
-	PhaseWaiting  Phase = "waiting"
-	PhaseDone     Phase = "done"
-	PhaseReady    Phase = "ready"
-	PhaseNotReady Phase = "not ready"
+	PhaseApplying = execute.Applying
+	PhaseDeleting = execute.Deleting
+	PhaseWaiting  = execute.Waiting
+	PhaseDone     = execute.Done
+	PhaseReady    = execute.Ready
+	PhaseNotReady = execute.NotReady
 )
 
-// Event reports progress on one object. While a run waits for its turn at a
-// set, the object is the set's record, which is Ready when the turn has come.
+// Event reports progress on one object. While a run waits for a set's lease,
+// the object is the set's record, which is Ready when the lease is free.
 type Event struct {
 	ID    ID
 	Phase Phase

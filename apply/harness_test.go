@@ -20,7 +20,7 @@ import (
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
-func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m)) }
+func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m, sandboxtest.SkipIfShort())) }
 
 // scene is one test's namespace. Runs go through the proxy, and all else around it.
 // In every text that it is given, $NS stands for the namespace.

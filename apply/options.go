@@ -22,15 +22,18 @@ type Options struct {
 	// defaults to the client's. If it is given and Set is not, an object that
 	// names another namespace is refused.
 	Namespace string
-	// Set names the set that the objects are members of.
+	// CreateNamespace creates Namespace if it does not exist. It joins no set, and is never deleted.
+	CreateNamespace bool
+	// Set names the set that the objects are members of. A new set adopts a kubectl
+	// ApplySet of that name, which may be spelt as for kubectl: "configmap/NAME".
 	Set string
 	// Prune deletes the members of Set that are no longer in the input, after a
-	// run without failures.
+	// run without failures, and with Wait only once every object is ready.
 	Prune bool
 	// AllowEmpty accepts an input without objects, which with Prune empties the set.
 	AllowEmpty bool
 	// AllowDataLoss lets pruning and recreating delete volumes and their claims,
-	// and definitions and namespaces that hold objects from outside the set.
+	// and CRDs and namespaces that hold objects from outside the set.
 	AllowDataLoss bool
 	// Delete lists objects to delete after a run without failures. One that is
 	// also in the input is replaced. An absent one is no error.
@@ -52,7 +55,8 @@ type Options struct {
 	// them, in addition to those in the object's annotation thole.dev/yield. A
 	// path reads like spec.template.spec.containers[name=app].resources.
 	Yield func(*unstructured.Unstructured) []string
-	// Recreate says when an object may be deleted and created anew.
+	// Recreate says when an object may be deleted and created anew. Set here,
+	// RecreateOnChange also runs a Job or Pod again that has failed.
 	Recreate Recreate
 	// RecreateIf says so per object. The annotation thole.dev/recreate does too,
 	// and the most permissive of the three holds.
@@ -61,8 +65,8 @@ type Options struct {
 	// metadata on the server. One that it picks is neither written nor pruned.
 	Ignore func(id ID, object metav1.Object) bool
 
-	// Verify asks the server about every object, also those whose metadata
-	// proves them unchanged.
+	// Verify asks the server about every object, also those that were
+	// found to have all of their manifest.
 	Verify bool
 	// VerifyIf does so for the objects that it picks, by their metadata on the server.
 	VerifyIf func(id ID, live metav1.Object) bool
@@ -129,8 +133,9 @@ type DeleteOptions struct {
 	// AllowDataLoss and FieldManager matter to [DeleteSet] alone.
 	AllowDataLoss bool
 	FieldManager  string
-	// DryRun reports what would be deleted, and deletes nothing.
-	DryRun bool
+	// DryRun asks the server what would be deleted, and deletes nothing.
+	// ClientDryRun does so without asking, and needs only the right to read.
+	DryRun, ClientDryRun bool
 	// NoWait goes on while objects are still being finalized. A custom resource
 	// may then outlive its operator, and a set's record stays until a later call
 	// finds every member gone.

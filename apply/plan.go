@@ -53,7 +53,7 @@ func (p *Plan) Run(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.approved = p.approved
+	r.settings.Approved = p.approved
 	return r.apply(ctx, p.objects)
 }
 

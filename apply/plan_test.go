@@ -133,7 +133,7 @@ func TestSecretValuesAreNeverShown(t *testing.T) {
 	refusal := fmt.Errorf("denied: %s, %q, %s, %v, was %s", fresh, fresh, encoded(fresh), []byte(fresh), encoded("unchanged-s3cret"))
 	s.proxy.Inject(faultproxy.RefuseWith(apierrors.NewBadRequest(refusal.Error())), faultproxy.Verb("apply"))
 	show(s.try(asSet(), secretDoc("db", "stringData: {password: '"+fresh+"'}")))
-	s.says(shown.String(), "denied: (hidden)")
+	s.says(shown.String(), "its message is hidden")
 	for _, value := range []string{"s3cret", encoded(older), encoded(old), encoded(fresh), encoded("unchanged-s3cret"), strings.Trim(fmt.Sprintf("%d", []byte(fresh)), "[]"), digest} {
 		if i := strings.Index(shown.String(), value); i >= 0 {
 			t.Errorf("%q was shown, after: %s", value, shown.String()[max(0, i-200):i])

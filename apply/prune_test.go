@@ -55,7 +55,7 @@ func TestPruningFollowsIdentityAcrossKindsAndNamespaces(t *testing.T) {
 func TestEmptyInputPrunesOnlyIfAllowed(t *testing.T) {
 	s := newScene(t)
 	s.run(asSet(), configMapDoc("a", ""))
-	s.is(s.refusal(asSet(), []string{"--allow-empty"}), apply.ErrEmpty)
+	s.is(s.refusal(asSet(), nil), apply.ErrEmpty)
 	s.did(s.planAndRun(asSet(func(o *apply.Options) { o.AllowEmpty = true })), "configmap/a pruned")
 }
 
@@ -173,7 +173,7 @@ func TestObjectMovesBetweenSetsOnlyByForce(t *testing.T) {
 	s := newScene(t)
 	other := func(o *apply.Options) { o.Set = "other" }
 	s.run(asSet(), configMapDoc("a", ""), configMapDoc("shared", ""))
-	s.refused(asSet(other), []string{`the set "$NS/app"`, "--force-conflicts"}, configMapDoc("shared", ""))
+	s.refused(asSet(other), []string{`the set "$NS/app"`}, configMapDoc("shared", ""))
 	s.says(s.planAndRun(asSet(other, forcing), configMapDoc("shared", "")).Changes[0].Note, "moved from the set $NS/app")
 	s.did(s.run(asSet(), configMapDoc("a", "")), "configmap/a unchanged")
 
@@ -206,7 +206,12 @@ func TestVolumesAndTheirOwnersAreKept(t *testing.T) {
 	s.create("", claimDoc("owned"+s.ownedBy("ConfigMap", "between"), "slow"))
 	result := s.planAndRun(asSet(), stay)
 	s.wroteNothing()
-	s.says(s.noteOn(result, "data")+s.noteOn(result, "$NS")+s.noteOn(result, "database"), "--allow-data-loss", "volume claim owned")
+	s.says(s.noteOn(result, "data")+s.noteOn(result, "$NS")+s.noteOn(result, "database"), "a volume's data", "volume claim owned")
+	for _, c := range result.Changes {
+		if c.HoldsData != (c.Action == apply.Kept) {
+			t.Errorf("%s holds data: %v", c.ID, c.HoldsData)
+		}
+	}
 	if n := s.planAndRun(asSet(losingData), stay).Count(apply.Pruned); n != 3 {
 		t.Errorf("%d objects were pruned, want 3", n)
 	}
@@ -282,7 +287,7 @@ func TestNamespaceIsKeptUnlessProvedEmpty(t *testing.T) {
 	s.says(s.noteOn(result, "$NS"), "record of the set")
 
 	s.create("", secretDoc("theirs"+in, "type: Opaque"))
-	s.says(s.noteOn(&s.plan(asSet(), stay).Result, "$NS-b"), "it holds secret/theirs in $NS-b;")
+	s.says(s.noteOn(&s.plan(asSet(), stay).Result, "$NS-b"), "it holds secret/theirs in $NS-b")
 	rule := s.proxy.Inject(faultproxy.Refuse(http.StatusForbidden, 0), faultproxy.Verb("list"), faultproxy.Resource("secrets"))
 	s.says(s.noteOn(&s.plan(asSet(), stay).Result, "$NS-b"), "cannot be shown to be empty")
 	rule.Remove()

@@ -38,7 +38,7 @@ func TestImmutableFieldsNeedRecreating(t *testing.T) {
 			neighbour := namespaceDoc("$NS-neighbour")
 			s.run(asSet(), neighbour, states[0])
 			old := s.uid(object)
-			s.is(s.refusal(asSet(), []string{"--recreate"}, neighbour, states[1]), apply.ErrImmutable)
+			s.is(s.refusal(asSet(), []string{"is immutable"}, neighbour, states[1]), apply.ErrImmutable)
 			if s.uid(object) != old {
 				t.Fatal("recreated unasked")
 			}
@@ -155,7 +155,9 @@ func TestRecreatingKeepsData(t *testing.T) {
 	s := newScene(t)
 	s.run(asSet(), claimDoc("data", "slow"))
 	old := s.uid("pvc/data")
-	s.is(s.refusal(asSet(recreating), []string{"--allow-data-loss"}, claimDoc("data", "fast")), apply.ErrDataLoss)
+	err := s.refusal(asSet(recreating), []string{"a volume's data"}, claimDoc("data", "fast"))
+	s.is(err, apply.ErrDataLoss)
+	s.is(err, apply.ErrHoldsData)
 	if s.uid("pvc/data") != old {
 		t.Fatal("the claim was deleted")
 	}

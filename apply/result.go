@@ -1,38 +1,39 @@
 package apply
 
 import (
-	"encoding/json"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/secret"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/manifest"
 )
 
-// Action is what a run did to an object, or what a plan would do.
-type Action string
+// ID is an object's identity: its Group, Kind, Namespace and Name. The API version is no part of it, and Namespace
+// is empty for a cluster-scoped object. KindName gives the form "deployment.apps/web", and String adds " in shop".
+type ID = object.ID
+
+// Action is what a run did to an object, or what a plan would do. Its method Modifies reports whether it changes the cluster's content.
+type Action = plan.Action
 
 // The actions. Their text is what the command prints.
 const (
-	Created   Action = "created"
-	Updated   Action = "updated"
-	Unchanged Action = "unchanged" // in content; its owner or marks may have changed
-	Recreated Action = "recreated"
-	Pruned    Action = "pruned"
-	Deleted   Action = "deleted"
-	Absent    Action = "absent"  // was to be deleted, and did not exist
-	Kept      Action = "kept"    // left the input, and stays in the cluster and the set
-	Ignored   Action = "ignored" // picked by Options.Ignore
-	Skipped   Action = "skipped" // not tried: what it needs failed, or the run ended
-	Failed    Action = "failed"
+	Created   = plan.Created
+	Updated   = plan.Updated
+	Unchanged = plan.Unchanged // in content; its owner or marks may have changed
+	Recreated = plan.Recreated
+	Pruned    = plan.Pruned
+	Deleted   = plan.Deleted
+	Absent    = plan.Absent  // was to be deleted, and did not exist
+	Kept      = plan.Kept    // left the input, and stays in the cluster and the set
+	Ignored   = plan.Ignored // picked by Options.Ignore, or marked to be left alone
+	Skipped   = plan.Skipped // not tried: what it needs failed, the run ended, or it is a hook for another event
+	Failed    = plan.Failed
 )
-
-// Modifies reports whether the action changes the cluster's content.
-func (a Action) Modifies() bool {
-	return a == Created || a == Updated || a == Recreated || a == Pruned || a == Deleted
-}
 
 // Change is the outcome for one object. It holds no value of a Secret.
 type Change struct {
@@ -47,6 +48,8 @@ type Change struct {
 	// Note says why an object was kept, skipped or recreated, or what else was
 	// done to it, such as a take-over.
 	Note string
+	// HoldsData is set for an object that was kept, and that [Options.AllowDataLoss] would let go.
+	HoldsData bool
 	// Err is an [*ObjectError] if the action is Failed, or if the object did not
 	// become ready.
 	Err error
@@ -64,35 +67,38 @@ type Change struct {
 	// After was computed here.
 	Local bool
 
-	// stored is the server's JSON. Metadata stands in for it if the object was not sent.
-	stored   sealed
-	metadata *metav1.ObjectMeta
+	stored sealed
 }
 
-// sealed holds bytes where printing a Change with %v does not reach them.
-type sealed func() []byte
+// sealed holds an object where printing a Change with %v does not reach it.
+type sealed func() *object.Stored
 
-func seal(data []byte) sealed { return func() []byte { return data } }
+// seal keeps only the metadata unless whole is set.
+func seal(live *object.Stored, whole bool) sealed {
+	if live == nil {
+		return nil
+	}
+	if live = live.Compact(); !whole {
+		live.JSON = nil
+	}
+	return func() *object.Stored { return live }
+}
 
 // Object returns the object as the server stored it, or nil if the run left
 // none. Of an object that was not sent only the metadata is known, unless
 // [Options.ReadBack] is set. A Secret's values are replaced by a placeholder
 // that the server does not accept. Each call returns a new copy.
 func (c *Change) Object() *unstructured.Unstructured {
-	var data []byte
-	if c.stored != nil {
-		data = c.stored()
-	}
-	if data == nil && c.metadata != nil {
-		kind := metav1.TypeMeta{APIVersion: c.APIVersion, Kind: c.Kind}
-		data, _ = json.Marshal(metav1.PartialObjectMetadata{TypeMeta: kind, ObjectMeta: *c.metadata}) // it came from the server
-	}
-	u := &unstructured.Unstructured{}
-	if data == nil || u.UnmarshalJSON(data) != nil {
+	if c.stored == nil {
 		return nil
 	}
-	if c.GroupKind() == secretKind {
-		u.Object, _ = secret.Redact(withoutAnnotations(u.Object, isDigestKey), nil)
+	live, u := c.stored(), &unstructured.Unstructured{}
+	if u.Object = live.Compact().Fields(); u.Object == nil {
+		partial := metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: c.APIVersion, Kind: c.Kind}, ObjectMeta: *live.Meta}
+		u.Object, _ = runtime.DefaultUnstructuredConverter.ToUnstructured(&partial) // It came from the server.
+	}
+	if c.GroupKind() == builtin.Secret {
+		u.Object, _ = secret.Redact(object.WithoutAnnotations(u.Object, object.IsDigestKey), nil)
 	}
 	return u
 }

@@ -7,17 +7,19 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/apply/internal/fields"
-	"github.com/thole-dev/thole/apply/internal/record"
-	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/apply/internal/execute"
+	"github.com/thole-dev/thole/apply/internal/input"
+	"github.com/thole-dev/thole/apply/internal/observe"
+	"github.com/thole-dev/thole/apply/internal/parallel"
+	"github.com/thole-dev/thole/apply/internal/plan"
+	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -35,134 +37,46 @@ func Run(ctx context.Context, c *thole.Client, objects []manifest.Object, opts O
 	return r.apply(ctx, objects)
 }
 
-// run is the state of one call.
+// run passes the values of one call from step to step.
 type run struct {
-	client    *thole.Client
-	api       *api
-	opts      Options
-	namespace string
-	digestKey string
-	// abort ends the run for a reason that concerns every object.
-	abort func(error)
-	// approved limits deleting to what a plan showed. Nil sets no limit.
-	approved map[types.UID]bool
-	noWait   bool
-	// dissolve deletes the set's record after its last member.
-	dissolve bool
-
-	items       []*item
-	byID        map[ID]*item
-	definitions map[schema.GroupVersionKind]*definition
-	deletions   []*target
-	// removed lists the targets of deleting and pruning, in order.
-	removed []*target
-	// pruned is set once every member that left the input is among them.
-	pruned bool
-
-	set    *record.Ref
-	setID  string
-	record *record.Record
-	hold   *record.Hold
-	roster roster
-	// dependants names, for each owner of objects in the input, one of them.
-	dependants map[types.UID]ID
-	// home is the record's Namespace, if it had to be applied before the record.
-	home *item
-	// jobEnds says of each self-deleting Job that was seen to end whether it completed. Telling guards it.
-	jobEnds map[*item]bool
-
-	troubled      atomic.Bool
-	unreachable   atomic.Int32
-	telling       sync.Mutex
-	readiness     memo[ID, error]
-	schemas       memo[schema.GroupVersion, map[string]fields.Schema]
-	autoscalers   memo[schema.GroupKind, autoscalers]
-	scaledByInput func() map[ID]bool
+	opts     Options
+	settings input.Settings
+	env      execute.Env
+	// noSet is set once a set that is to be deleted is known not to exist.
+	noSet bool
 }
 
-// cleanupGrace is the time allowed, after a run was stopped, for what must not be left half done.
-const cleanupGrace = 3 * time.Second
-
-// afterGrace calls cancel when the grace that follows the end of ctx is over.
-func afterGrace(ctx context.Context, cancel func()) (stop func() bool) {
-	return context.AfterFunc(ctx, func() { time.AfterFunc(cleanupGrace, cancel) })
+func (r *run) apply(ctx context.Context, objects []manifest.Object) (*Result, error) {
+	if len(objects) == 0 && !r.opts.AllowEmpty && (len(r.opts.Delete) == 0 || r.opts.Prune) {
+		return nil, ErrEmpty
+	}
+	if empty := manifest.EmptyInputs(objects); len(empty) > 0 && r.opts.Prune && !r.opts.AllowEmpty {
+		return nil, fmt.Errorf("%s: %w", strings.Join(empty, ", "), ErrEmpty)
+	}
+	return r.bounded(ctx, "apply.Run", objects)
 }
 
-func newRun(c *thole.Client, opts Options) (*run, error) {
-	switch {
-	case opts.Prune && opts.Set == "":
-		return nil, errors.New("pruning needs a set, which says what may be deleted")
-	case opts.Concurrency < 0 || opts.LeaseDuration < 0:
-		return nil, errors.New("neither the concurrency nor the lease's duration can be negative")
-	case slices.Contains(opts.TakeOver, ""):
-		return nil, errors.New("a manager to take over has no name")
-	}
-	link := (*conn.Conn)(c)
-	opts.Concurrency = cmp.Or(opts.Concurrency, DefaultConcurrency)
-	opts.LeaseDuration = cmp.Or(opts.LeaseDuration, DefaultLeaseDuration)
-	opts.Timeout = cmp.Or(opts.Timeout, DefaultTimeout)
-	r := &run{
-		client:      c,
-		api:         &api{conn: link, limiter: newLimiter(opts.Concurrency), manager: cmp.Or(opts.FieldManager, link.FieldManager())},
-		opts:        opts,
-		namespace:   cmp.Or(opts.Namespace, c.Namespace()),
-		byID:        map[ID]*item{},
-		jobEnds:     map[*item]bool{},
-		definitions: map[schema.GroupVersionKind]*definition{},
-	}
-	r.digestKey, r.scaledByInput = digestKey(r.api.manager), sync.OnceValue(r.targetsInInput)
-	if opts.Set == "" {
-		return r, nil
-	}
-	r.set = &record.Ref{Namespace: r.namespace, Name: opts.Set}
-	r.setID = r.set.ID()
-	if err := r.set.Validate(); err != nil {
-		return nil, err
-	}
-	return r, r.store().Permit()
-}
-
-func (r *run) dry() bool { return r.opts.DryRun != DryRunNone }
-
-func (r *run) approves(uid types.UID) bool { return r.approved == nil || r.approved[uid] }
-
-func (r *run) tell(e Event) {
-	if r.opts.Progress == nil {
-		return
-	}
-	if e.Change != nil {
-		e.Change = new(*e.Change)
-	}
-	r.telling.Lock()
-	defer r.telling.Unlock()
-	r.opts.Progress(e)
-}
-
-func (r *run) waiting(id ID, reason string) {
-	r.tell(Event{ID: id, Phase: PhaseWaiting, Reason: reason})
-}
-
-// bounded runs the steps under the run's timeout and span, and gathers the
-// result. The steps report whether they got as far as any object.
-func (r *run) bounded(ctx context.Context, name string, steps func(context.Context) (bool, error)) (result *Result, err error) {
-	ctx, span := r.span(ctx, name)
-	defer func() { r.endRunSpan(span, result, err) }()
+// bounded takes the steps under the run's timeout and span.
+func (r *run) bounded(ctx context.Context, name string, objects []manifest.Object) (result *Result, err error) {
+	ctx, span := r.env.API.Conn.Tracer().Start(ctx, name)
+	defer func() { r.endSpan(span, result, err) }()
 	if r.opts.Timeout > 0 {
 		var cancel func()
 		ctx, cancel = context.WithTimeoutCause(ctx, r.opts.Timeout, timeoutError(r.opts.Timeout))
 		defer cancel()
 	}
-	ctx, r.abort = context.WithCancelCause(ctx)
-	defer r.abort(nil)
-	begun, err := steps(ctx)
-	if !begun {
+	ctx, r.env.Abort = context.WithCancelCause(ctx)
+	defer r.env.Abort(nil)
+	p, err := r.prepare(ctx, objects)
+	if err != nil {
 		if ctx.Err() != nil && errors.Is(err, ctx.Err()) && !errors.Is(err, context.Cause(ctx)) {
 			err = fmt.Errorf("%w, before anything was changed", context.Cause(ctx))
 		}
 		return nil, err
 	}
-	result, faults := r.gather()
-	if ctx.Err() != nil && (err != nil || len(faults) > 0 || result.Count(Skipped) > 0) {
+	steps, err := r.carryOut(ctx, p)
+	result, faults := report(steps)
+	if ctx.Err() != nil && (err != nil || len(faults) > 0 || slices.ContainsFunc(steps, (*plan.Step).WentWrong)) {
 		if errors.Is(err, ctx.Err()) {
 			err = nil
 		}
@@ -176,87 +90,84 @@ type timeoutError time.Duration
 func (e timeoutError) Error() string { return fmt.Sprintf("timed out after %v", time.Duration(e)) }
 func (e timeoutError) Unwrap() error { return context.DeadlineExceeded }
 
-func (r *run) gather() (*Result, []error) {
-	result := &Result{Changes: make([]Change, 0, len(r.items)+len(r.removed))}
-	for _, it := range r.items {
-		result.Changes = append(result.Changes, *it.outcome)
-	}
-	for _, t := range r.removed {
-		result.Changes = append(result.Changes, *t.outcome)
-	}
-	var faults []error
-	for i := range result.Changes {
-		if err := result.Changes[i].Err; err != nil {
-			faults = append(faults, err)
-		}
-	}
-	return result, faults
-}
-
-func (r *run) apply(ctx context.Context, objects []manifest.Object) (*Result, error) {
-	if len(objects) == 0 && !r.opts.AllowEmpty && (len(r.opts.Delete) == 0 || r.opts.Prune) {
-		return nil, fmt.Errorf("%w; if that is meant, pass --allow-empty", ErrEmpty)
-	}
-	if empty := manifest.EmptyInputs(objects); len(empty) > 0 && r.opts.Prune && !r.opts.AllowEmpty {
-		return nil, fmt.Errorf("%s: %w; if that is meant, pass --allow-empty", strings.Join(empty, ", "), ErrEmpty)
-	}
-	return r.bounded(ctx, "apply.Run", func(ctx context.Context) (bool, error) {
-		if err := r.begin(ctx, objects); err != nil {
-			return false, err
-		}
-		r.act(ctx)
-		err := r.release(ctx, r.prune(ctx))
-		if r.opts.ReadBack && !r.dry() {
-			err = errors.Join(err, r.readBack(ctx))
-		}
-		if err == nil && r.opts.Wait && !r.dry() && !r.troubled.Load() {
-			err = r.wait(ctx)
-		}
-		return true, errors.Join(err, r.noteJobEnds(ctx))
-	})
-}
-
-// begin does all that comes before the first write to a member.
-func (r *run) begin(ctx context.Context, objects []manifest.Object) error {
-	// The record is read while the input is prepared, which also opens the connection.
+// prepare reads the input, observes the cluster and plans, and takes the set's lease if the plan needs it.
+func (r *run) prepare(ctx context.Context, objects []manifest.Object) (*plan.Plan, error) {
+	// The record is read while the input is, which also opens the connection.
+	var record *set.Record
 	reading, stop := context.WithCancel(ctx)
 	defer stop()
 	read := make(chan error, 1)
-	go func() { read <- r.readRecord(reading) }()
-	if err := r.prepare(ctx, objects); err != nil {
+	go func() {
+		var err error
+		record, err = r.readRecord(reading)
+		read <- err
+	}()
+	in, err := input.Read(ctx, r.env.API.Conn, objects, r.settings)
+	if err != nil {
 		stop()
-		<-read
-		return err
 	}
-	for err := <-read; ; err = r.readRecord(ctx) {
+	var created *plan.Step
+	for err = cmp.Or(err, <-read); err == nil; record, err = r.readRecord(ctx) {
+		cluster, err := (&observe.Observer{Client: r.env.Client, API: r.env.API, Input: in}).Cluster(ctx, record)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if err := r.observe(ctx); err != nil {
-			return err
+		planning, span := r.env.API.Conn.Tracer().Start(ctx, "apply.plan")
+		p := plan.Make(in, cluster)
+		if r.env.Mode == execute.Real {
+			execute.Resolve(planning, r.env, p)
 		}
-		r.settle(ctx)
-		if err := r.lease(ctx); !errors.Is(err, record.ErrRaced) {
-			return err
+		span.End()
+		if created, err = r.lease(ctx, p, created); !errors.Is(err, set.ErrRaced) {
+			return p, err
 		}
 	}
+	return nil, err
 }
 
-func (r *run) readBack(ctx context.Context) error {
-	var mu sync.Mutex
-	var faults []error
-	each(r.opts.Concurrency, r.items, func(it *item) {
-		if it.outcome.stored != nil || it.outcome.metadata == nil {
-			return
+// carryOut executes the plan. If nothing is written after the barrier, the lease is given up before it, so that waiting holds up no other run.
+func (r *run) carryOut(ctx context.Context, p *plan.Plan) ([]*plan.Step, error) {
+	x := execute.New(r.env, p)
+	objects, deletions := plan.Split(p.Steps)
+	leased := len(objects)
+	if slices.ContainsFunc(deletions, (*plan.Step).Writes) {
+		leased = len(p.Steps)
+	}
+	faults := []error{x.Run(ctx, 0, leased), r.release(ctx, p, x.Steps), x.Run(ctx, leased, len(p.Steps)), r.noteJobEnds(ctx, x.Steps)}
+	if r.opts.Prune && !slices.ContainsFunc(x.Steps[:len(objects)], (*plan.Step).WentWrong) {
+		faults = append(faults, observe.Unseen(p.Cluster.Unlisted))
+	}
+	if r.opts.ReadBack && r.env.Mode == execute.Real {
+		faults = append(faults, parallel.Map(r.opts.Concurrency, x.Steps[:len(objects)], func(s *plan.Step) error { return r.readBack(ctx, s) })...)
+	}
+	r.noSet = r.settings.Dissolve && !p.Cluster.Record.Exists() && len(deletions) == 0
+	return x.Steps, errors.Join(faults...)
+}
+
+func (r *run) readBack(ctx context.Context, s *plan.Step) (err error) {
+	if s.Stored == nil && s.Live() != nil && s.Action != Failed {
+		s.Stored, err = r.env.API.Get(ctx, s.Address)
+	}
+	return s.Object.Fail(err)
+}
+
+// endSpan puts no error's text into the span, since that may quote an object.
+func (r *run) endSpan(span trace.Span, result *Result, err error) {
+	defer span.End()
+	span.SetAttributes(attribute.Bool("thole.dry_run", r.env.Mode != execute.Real))
+	if r.settings.Set != nil {
+		span.SetAttributes(attribute.String("thole.set", r.settings.Set.String()))
+	}
+	if result != nil && span.IsRecording() {
+		counts := map[Action]int{}
+		for i := range result.Changes {
+			counts[result.Changes[i].Action]++
 		}
-		live, err := r.api.get(ctx, it.address)
-		mu.Lock()
-		defer mu.Unlock()
-		if err != nil {
-			faults = append(faults, it.blame(err))
-		} else if live != nil {
-			it.outcome.stored = seal(live.raw)
+		for action, n := range counts {
+			span.SetAttributes(attribute.Int("thole.objects."+string(action), n))
 		}
-	})
-	return errors.Join(faults...)
+	}
+	if err != nil {
+		span.SetStatus(codes.Error, "")
+	}
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -102,11 +104,35 @@ func TestRunThatLostItsLeasePrunesNothing(t *testing.T) {
 	s.tracks("[ConfigMap ServiceAccount] [$NS]")
 }
 
-func TestRunThatCannotRenewStops(t *testing.T) {
+// stall holds up every request from the first write of a member until the lease has long expired, and then calls meanwhile.
+func (s *scene) stall(meanwhile func()) {
+	over := sync.OnceFunc(func() {
+		time.Sleep(time.Second)
+		meanwhile()
+	})
+	var begun atomic.Bool
+	s.proxy.Inject(faultproxy.Before(func(faultproxy.Request) { over() }), func(r faultproxy.Request) bool {
+		return begun.Load() || r.Verb == "apply" && !begun.Swap(true)
+	})
+}
+
+func shortLease(o *apply.Options) { o.LeaseDuration = 300 * time.Millisecond }
+
+func TestExpiredLeaseIsTakenAgainIfNobodyElseHasIt(t *testing.T) {
 	s := newScene(t)
-	s.proxy.Inject(faultproxy.Stall(), faultproxy.Verb("update", "apply"))
-	_, err := s.try(asSet(func(o *apply.Options) { o.LeaseDuration = 500 * time.Millisecond }), configMapDoc("a", ""))
+	s.run(asSet(), configMapDoc("old", ""))
+	s.stall(func() {})
+	s.did(s.run(asSet(shortLease), accountDoc, serviceDoc("s", "ports: [{port: 80}]")), "serviceaccount/new created", "service/s created", "configmap/old pruned")
+}
+
+func TestRunWhoseLeaseWasTakenMeanwhileWritesNoMore(t *testing.T) {
+	s := newScene(t)
+	s.run(asSet(), configMapDoc("old", ""))
+	s.stall(func() { s.patch("x", "configmap/thole-set-app", leaseOf(3600)) })
+	_, err := s.try(asSet(shortLease), accountDoc, serviceDoc("s", "ports: [{port: 80}]"))
 	s.is(err, apply.ErrLeaseLost)
+	s.exists(false, "service/s")
+	s.exists(true, "configmap/old")
 }
 
 func TestLostRepliesAboutTheRecordDoNoHarm(t *testing.T) {

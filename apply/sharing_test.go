@@ -17,7 +17,7 @@ func takingOver(managers ...string) func(*apply.Options) {
 	return func(o *apply.Options) { o.TakeOver = managers }
 }
 
-func TestConflictNamesManagerFieldAndWaysOut(t *testing.T) {
+func TestConflictNamesManagerAndField(t *testing.T) {
 	s := newScene(t)
 	web := func(meta string) string {
 		return workloadDoc("Deployment", "web, labels: {a.example/b: x}"+meta, "", "ports: [{containerPort: 80, name: http}],")
@@ -25,7 +25,7 @@ func TestConflictNamesManagerFieldAndWaysOut(t *testing.T) {
 	s.run(asSet(), web(""))
 	s.patch("painter", "deployment/web", `[{"op":"replace","path":"/metadata/labels/a.example~1b","value":"z"},
 		{"op":"replace","path":"/spec/template/spec/containers/0/ports/0/name","value":"other"}]`)
-	err := s.refusal(asSet(), []string{`"painter"`, "a.example/b", "--force-conflicts", "thole.dev/yield"}, web(""))
+	err := s.refusal(asSet(), []string{`"painter"`, "a.example/b"}, web(""))
 
 	// Each field can be yielded as the error spells it.
 	conflict, _ := errors.AsType[*apply.ConflictError](err)
@@ -160,7 +160,7 @@ func TestTakingOver(t *testing.T) {
 	}{
 		{name: "client-side kubectl", manager: "kubectl-client-side-apply", silent: true},
 		{name: "old kubectl", manager: "kubectl", marks: lastApplied, silent: true},
-		{name: "server-side kubectl", manager: "kubectl", serverSide: true},
+		{name: "server-side kubectl", manager: "kubectl", serverSide: true, silent: true},
 		{name: "Helm", manager: "helm", owner: `Helm release "shop/web"`, marks: ", annotations: {meta.helm.sh/release-name: web, meta.helm.sh/release-namespace: shop}"},
 		{name: "Flux", manager: "kustomize-controller", serverSide: true, owner: `Flux Kustomization "apps"`, marks: ", labels: {kustomize.toolkit.fluxcd.io/name: apps}"},
 		{name: "Argo CD", manager: "argocd-controller", owner: `Argo CD application "shop"`, marks: `, annotations: {argocd.argoproj.io/tracking-id: "shop:apps/Deployment:a/web"}`},
@@ -185,7 +185,8 @@ func TestTakingOver(t *testing.T) {
 
 			options := asSet()
 			if c.owner != "" {
-				s.refused(asSet(forcing), []string{c.owner, "--take-over " + c.manager}, ours...)
+				foreign, _ := errors.AsType[*apply.ClaimedError](s.refusal(asSet(forcing), []string{c.owner}, ours...))
+				s.says(fmt.Sprint(foreign.Managers), "["+c.manager+"]")
 				s.wroteNothing()
 			}
 			if !c.silent {

@@ -3,6 +3,7 @@ package gitops
 import (
 	"encoding/json"
 	"hash/maphash"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -36,6 +37,8 @@ type ledger struct {
 	members map[apply.ID]*member
 	seen    map[apply.ID]sighting
 	marks   map[apply.ID]*mark
+	// verifyBy is when a round is needed for the slow verification, if no other has come by then.
+	verifyBy time.Time
 }
 
 // member is an object of the current revision.
@@ -45,6 +48,8 @@ type member struct {
 	// verified is the resource version up to which changes need no second look.
 	verified string
 	failed   bool
+	// verifyAt is when the server is next asked about it, even if it shows no sign of change.
+	verifyAt time.Time
 
 	repairs   []time.Time
 	hold      time.Duration
@@ -221,7 +226,7 @@ func (l *ledger) end(result *apply.Result, suspects map[apply.ID]*mark, known bo
 		}
 		m, suspected := l.members[change.ID], suspects[change.ID]
 		if m == nil {
-			m = &member{}
+			m = &member{verifyAt: now.Add(rand.N(verifyEvery))}
 		}
 		members[change.ID] = m
 		m.apiVersion = change.APIVersion

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole/apply"
 )
@@ -94,12 +95,20 @@ func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*appl
 	known := revision.ID == t.current.ID
 	applied := revision.ID == t.complete
 	suspects, held := t.ledger.begin(known, time.Now())
+	due := t.ledger.dueForVerifying(time.Now())
+	wait := t.opts.Wait && !repair && (!applied || !known)
 	opts := apply.Options{
-		Set: t.opts.Set, Namespace: t.opts.Namespace, Prune: true, Force: apply.ForceMembers,
-		FieldManager: t.opts.FieldManager, Recreate: t.opts.Recreate, Timeout: t.opts.Timeout, Progress: t.opts.Progress,
-		AllowEmpty: t.opts.AllowEmpty, AllowDataLoss: t.opts.AllowDataLoss, Wait: t.opts.Wait && !repair && (!applied || !known),
-		TakeOver: slices.DeleteFunc(slices.Clone(t.opts.TakeOver), func(manager string) bool { return manager == t.opts.FieldManager }),
-		VerifyIf: func(id apply.ID, _ metav1.Object) bool { return suspects[id] != nil },
+		// A repair does not wait, so it must not prune for a revision that has not been ready yet.
+		Set: t.opts.Set, Namespace: t.opts.Namespace, Prune: !t.opts.Wait || wait || applied, Force: apply.ForceMembers,
+		FieldManager: t.opts.FieldManager, Timeout: t.opts.Timeout, Progress: t.opts.Progress,
+		AllowEmpty: t.opts.AllowEmpty, AllowDataLoss: t.opts.AllowDataLoss, Wait: wait,
+		TakeOver:   slices.DeleteFunc(slices.Clone(t.opts.TakeOver), func(manager string) bool { return manager == t.opts.FieldManager }),
+		VerifyIf:   func(id apply.ID, _ metav1.Object) bool { return suspects[id] != nil || due[id] },
+		RecreateIf: func(*unstructured.Unstructured) apply.Recreate { return t.opts.Recreate },
+	}
+	// Only this option runs a failed Job again, which must not happen in every round.
+	if !known {
+		opts.Recreate = t.opts.Recreate
 	}
 	if t.opts.ForceConflicts || len(opts.TakeOver) < len(t.opts.TakeOver) {
 		opts.Force = apply.ForceAlways

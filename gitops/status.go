@@ -71,13 +71,13 @@ func (t *term) status(round Round, fights map[apply.ID]string) Status {
 	if round.Result != nil {
 		for _, change := range round.Result.Changes {
 			if change.Err != nil {
-				status.Objects = append(status.Objects, ObjectStatus{change.ID, change.Source.String(), clip(cause(change.Err))})
+				status.Objects = append(status.Objects, ObjectStatus{change.ID, change.Source.String(), clip(cause(change.Err)) + t.opts.Advise(change.Err)})
 			}
 		}
 	}
 	switch failed := len(status.Objects); {
 	case t.refused != nil:
-		status.Attempted, status.Error = t.refused.ID, clip(t.refused.err.Error())
+		status.Attempted, status.Error = t.refused.ID, clip(t.refused.err.Error())+t.opts.Advise(t.refused.err)
 	case failed == 1:
 		status.Error = clip(status.Objects[0].String() + ": " + status.Objects[0].Error)
 	case failed > 1:

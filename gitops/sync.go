@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,7 +41,7 @@ type Options struct {
 	// ForceConflicts settles conflicts in our favour also on objects that are not yet members.
 	ForceConflicts bool
 	// These mean what they do in [apply.Options]. Wait holds only for the rounds that bring a
-	// revision, until one succeeds; an object that is always recreated is so once per revision.
+	// revision, until one succeeds; an object that is always recreated, or that has failed, is so once per revision.
 	FieldManager                    string
 	Recreate                        apply.Recreate
 	AllowEmpty, AllowDataLoss, Wait bool
@@ -53,6 +54,8 @@ type Options struct {
 
 	// Logger is told what each round changed or failed to. Nothing is logged without one.
 	Logger *slog.Logger
+	// Advise, if set, returns words to add to an error in the log and the status, such as the flag that gets past it.
+	Advise func(error) string
 	// Report is called after each round, and holds up the next.
 	Report func(Round)
 }
@@ -89,6 +92,9 @@ func New(c *thole.Client, source Source, opts Options) (*Syncer, error) {
 	opts.Namespace = cmp.Or(opts.Namespace, c.Namespace())
 	opts.Interval = cmp.Or(opts.Interval, DefaultInterval)
 	opts.Timeout = cmp.Or(opts.Timeout, apply.DefaultTimeout)
+	if opts.Advise == nil {
+		opts.Advise = func(error) string { return "" }
+	}
 	opts.FieldManager = cmp.Or(opts.FieldManager, (*conn.Conn)(c).FieldManager())
 	return &Syncer{
 		client: c, source: source, opts: opts,
@@ -98,7 +104,7 @@ func New(c *thole.Client, source Source, opts Options) (*Syncer, error) {
 	}, nil
 }
 
-func leaseName(set string) string { return "thole-sync-" + set }
+func leaseName(set string) string { return "thole-sync-" + path.Base(set) }
 
 func (s *Syncer) takeTurn(ctx context.Context) (release func(), ok bool) {
 	select {
@@ -188,7 +194,7 @@ func (s *Syncer) lead(ctx context.Context) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	t := s.newTerm()
-	set := apply.Set{Namespace: s.opts.Namespace, Name: s.opts.Set}
+	set := apply.Set{Namespace: s.opts.Namespace, Name: path.Base(s.opts.Set)}
 	watches := &watches{client: s.client, members: set.Selector(), log: s.log, ledger: t.ledger, group: &background, running: map[watchKey]*watch{}}
 
 	// An edit is often several writes, and a busy rival must not keep the rounds back to back.
@@ -218,7 +224,7 @@ func (s *Syncer) lead(ctx context.Context) error {
 		case <-t.ledger.changed:
 		case <-repairTimer.C:
 			repairAt = time.Time{}
-			if due, ok := t.ledger.nextRepair(); ok && !due.After(time.Now()) {
+			if due, ok := t.ledger.nextRound(); ok && !due.After(time.Now()) {
 				if t.repair(ctx).Err != nil && failures == 0 && !fetching {
 					failures = 1
 					fetchTimer.Reset(s.pause(failures))
@@ -227,7 +233,7 @@ func (s *Syncer) lead(ctx context.Context) error {
 				restUntil = time.Now().Add(rest)
 			}
 		}
-		if due, ok := t.ledger.nextRepair(); ok {
+		if due, ok := t.ledger.nextRound(); ok {
 			due = latest(due, restUntil, time.Now().Add(gather))
 			if repairAt.IsZero() || due.Before(repairAt) {
 				repairAt = due

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"regexp"
 	"time"
 
@@ -71,7 +73,11 @@ var mayNotWrite = regexp.MustCompile(`cannot (create|update|patch|delete) resour
 
 // advise adds the way out to a run's error.
 func (f *runFlags) advise(err error) error {
-	if err != nil && f.options.DryRun == apply.DryRunServer && mayNotWrite.MatchString(err.Error()) {
+	errs := splitErrors(err)
+	for i, err := range errs {
+		errs[i] = fmt.Errorf("%w%s", err, applyAdvice(err))
+	}
+	if err = errors.Join(errs...); err != nil && f.options.DryRun == apply.DryRunServer && mayNotWrite.MatchString(err.Error()) {
 		return withAdvice(err, "The server's dry run takes the right to write. With --dry-run=client, the right to read is enough.")
 	}
 	return err
@@ -88,10 +94,11 @@ func (f *applyFlags) addApplyFlags(a *app, cmd *cobra.Command) {
 	flags, o := cmd.Flags(), &f.options
 	flags.BoolVar(&o.Prune, "prune", false, "Delete the set's members that are no longer in the input")
 	flags.BoolVar(&o.AllowEmpty, "allow-empty", false, "Accept an input without objects, and prune even if one of several inputs is empty")
-	flags.BoolVar(&o.Wait, "wait", false, "Wait until every object is ready")
+	flags.BoolVar(&o.Wait, "wait", false, "Wait until every object is ready, and prune only then")
+	flags.BoolVar(&o.CreateNamespace, "create-namespace", false, "Create the namespace of -n if it does not exist; it is never pruned")
 	flags.BoolVar(&f.force, "force-conflicts", false, "Take fields from other managers, and objects from other sets")
 	flags.StringSliceVar(&o.TakeOver, "take-over", nil, "Make all fields of this manager ours, such as helm or kubectl; may be repeated")
-	flags.BoolVar(&f.recreate, "recreate", false, "Delete and create objects that cannot be changed in place, and changed Jobs and Pods")
+	flags.BoolVar(&f.recreate, "recreate", false, "Delete and create objects that cannot be changed in place, and Jobs and Pods that have changed or failed")
 	flags.BoolVar(&o.Verify, "verify", false, "Ask the server about every object, also those that look unchanged")
 	flags.Bool("server-side", true, "Accepted for kubectl's sake: every apply is server-side")
 }

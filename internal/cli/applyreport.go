@@ -46,7 +46,7 @@ func (r *runReport) event(e apply.Event) {
 	case apply.PhaseDone:
 		shown.Phase, shown.Action = progress.Done, string(e.Change.Action)
 		if e.Change.Err != nil {
-			shown.Phase, shown.Reason = progress.Failed, errors.Unwrap(e.Change.Err).Error()
+			shown.Phase, shown.Reason = progress.Failed, causeOf(e.Change)
 		}
 		if r.a.output == "" {
 			_, _ = io.WriteString(r.lines, r.line(e.Change)) // A closed stdout is reported when the command ends.
@@ -64,7 +64,7 @@ func (r *runReport) line(c *apply.Change) string {
 		text += " (dry run)"
 	}
 	if c.Note != "" {
-		text += ": " + c.Note
+		text += ": " + noteOf(c)
 	}
 	return screen.Safe(text) + "\n"
 }
@@ -151,10 +151,10 @@ func runDocumentOf(result *apply.Result, dry bool) runDocument {
 		c := &result.Changes[i]
 		object := objectDocument{
 			ID: c.ID, APIVersion: c.APIVersion, UID: c.UID, Source: c.Source, Action: c.Action,
-			Note: c.Note, Log: c.Log, Diff: c.Diff(), Local: c.Local,
+			Note: noteOf(c), Log: c.Log, Diff: c.Diff(), Local: c.Local,
 		}
 		if c.Err != nil {
-			object.Error = errors.Unwrap(c.Err).Error()
+			object.Error = causeOf(c)
 		}
 		if conflict, ok := errors.AsType[*apply.ConflictError](c.Err); ok {
 			object.Conflicts = conflict.Conflicts
@@ -172,7 +172,7 @@ func (d *runDocument) setReadiness(result *apply.Result) {
 		switch c := &result.Changes[i]; c.Action {
 		case apply.Pruned, apply.Deleted, apply.Absent, apply.Kept, apply.Ignored:
 		default:
-			d.Objects[i].Ready, d.Ready = &c.Ready, d.Ready && c.Ready
+			d.Objects[i].Ready, d.Ready = &c.Ready, d.Ready && (c.Ready || c.Action == apply.Skipped) // Only a hook is skipped in a run that succeeds.
 		}
 	}
 }

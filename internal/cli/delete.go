@@ -44,7 +44,8 @@ absent succeeds.`,
 			defer report.display.Stop()
 			o := f.options
 			options := apply.DeleteOptions{
-				Namespace: o.Namespace, AllowDataLoss: o.AllowDataLoss, FieldManager: o.FieldManager, DryRun: o.DryRun != apply.DryRunNone,
+				Namespace: o.Namespace, AllowDataLoss: o.AllowDataLoss, FieldManager: o.FieldManager,
+				DryRun: o.DryRun == apply.DryRunServer, ClientDryRun: o.DryRun == apply.DryRunClient,
 				NoWait: !wait, Timeout: o.Timeout, Concurrency: o.Concurrency, LeaseDuration: o.LeaseDuration, Progress: report.event,
 			}
 			if o.Set == "" {

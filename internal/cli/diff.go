@@ -86,9 +86,9 @@ func (a *app) printPlan(plan *apply.Plan, stat bool) (err error) {
 
 func remarkOn(c *apply.Change) (remark string) {
 	if c.Err != nil {
-		remark = ": " + errors.Unwrap(c.Err).Error()
+		remark = ": " + causeOf(c)
 	} else if c.Note != "" {
-		remark = ": " + c.Note
+		remark = ": " + noteOf(c)
 	}
 	if c.Local && (c.Before != nil || c.After != nil) {
 		remark += " (computed locally)"

@@ -94,7 +94,7 @@ func (f *syncFlags) run(ctx context.Context, a *app) error {
 		log = slog.New(slog.NewJSONHandler(a.errOut, &slog.HandlerOptions{Level: level}))
 	}
 	if !f.once {
-		f.options.Logger = log
+		f.options.Logger, f.options.Advise = log, applyAdvice
 		defer a.divertNotes(func(line string) { log.Warn(line) })()
 	}
 	c, err := a.client(ctx)

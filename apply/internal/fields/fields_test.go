@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 )
@@ -87,42 +86,51 @@ func FuzzParsePaths(f *testing.F) {
 	})
 }
 
-func TestProve(t *testing.T) {
+func TestHolds(t *testing.T) {
 	const tcp, udp = `'k:{"port":53,"protocol":"TCP"}': {.: {}, f:port: {}}`, `'k:{"port":53,"protocol":"UDP"}': {.: {}, f:port: {}, f:protocol: {}}`
 	for _, c := range []struct {
 		name, manifest, entry string
-		whole                 bool
-		want                  Verdict
+		want                  bool
 	}{
-		{"all held", `{kind: A, metadata: {name: a, labels: {a: b}}, status: {a: b}, m: {a: 1, e: {}, z: null}}`, `{f:metadata: {f:labels: {f:a: {}}}, f:m: {f:a: {}, f:e: {}, f:z: {}}}`, false, Held},
-		{"a key taken", `{m: {a: 1, b: 2}}`, `{f:m: {f:a: {}}}`, true, Lost},
-		{"an atomic map", `{m: {a: 1}}`, `{f:m: {}}`, true, Held},
-		{"a map that may have lost its last key", `{m: {a: 1}}`, `{f:m: {}}`, false, Doubt},
-		{"an empty list", `{m: {l: []}}`, `{}`, true, Doubt},
-		{"keys with defaults", `{l: [{port: 53}, {port: 53, protocol: UDP}]}`, `{f:l: {` + tcp + `, ` + udp + `}}`, false, Held},
-		{"a neighbour does not stand in", `{l: [{port: 53}, {port: 53, protocol: UDP}]}`, `{f:l: {` + udp + `}}`, true, Lost},
-		{"a set's item taken", `{l: [a, b]}`, `{f:l: {'v:"a"': {}}}`, true, Lost},
-		{"lost outweighs doubt", `{l: [], a: 1}`, `{}`, true, Lost},
+		{"all held", `{m: {a: 1, e: {}, z: null}}`, `{f:m: {f:a: {}, f:e: {}}}`, true},
+		{"a key taken", `{m: {a: 1, b: 2}}`, `{f:m: {f:a: {}}}`, false},
+		{"an atomic map", `{m: {a: 1}}`, `{f:m: {}}`, true},
+		{"an empty list", `{l: [], a: 1}`, `{f:a: {}}`, true},
+		{"an empty map taken", `{m: {}, a: 1}`, `{f:a: {}}`, false},
+		{"a list of empty items taken", `{l: [{}], a: 1}`, `{f:a: {}}`, false},
+		{"keys with defaults", `{l: [{port: 53}, {port: 53, protocol: UDP}]}`, `{f:l: {` + tcp + `, ` + udp + `}}`, true},
+		{"a repeated key", `{l: [{port: 53}, {port: 53}]}`, `{f:l: {` + tcp + `}}`, true},
+		{"a neighbour does not stand in", `{l: [{port: 53}, {port: 53, protocol: UDP}]}`, `{f:l: {` + udp + `}}`, false},
+		{"a set's item taken", `{l: [a, b]}`, `{f:l: {'v:"a"': {}}}`, false},
 	} {
-		if got := Prove(parse[object](t, c.manifest), parse[Tree](t, c.entry), false, func(Location) bool { return c.whole }); got != c.want {
-			t.Errorf("%s: got %v, want %v", c.name, got, c.want)
+		if got := parse[Tree](t, c.entry).Holds(parse[object](t, c.manifest)); got != c.want {
+			t.Errorf("%s: got %v", c.name, got)
 		}
 	}
 }
 
-func TestDeclared(t *testing.T) {
-	spec := At("spec", "template", "spec")
-	for i, c := range []struct {
-		at   Location
-		want bool
+func TestContains(t *testing.T) {
+	const keyed, atomic = `{f:l: {'k:{"k":"a"}': {f:k: {}}, 'k:{"k":"b"}': {f:k: {}}}}`, `{f:l: {}, f:m: {}}`
+	for _, c := range []struct {
+		name, live, manifest, entry string
+		strictly, withDefaults      bool
 	}{
-		{At("spec", "selector"), true},
-		{spec.Key("volumes").Index(0).Key("configMap").Key("items"), true},
-		{At("metadata", "labels", "a"), false},
-		{spec.Key("unknown"), false},
+		{"others' items and defaults", `{l: [{k: a, d: 1}, {k: x}, {k: b}]}`, `{l: [{k: a}, {k: b}]}`, keyed, true, true},
+		{"reordered", `{l: [{k: b}, {k: a}]}`, `{l: [{k: a}, {k: b}]}`, keyed, false, false},
+		{"another value", `{m: {a: 1}}`, `{m: {a: 2}}`, `{}`, false, false},
+		{"text is not a number", `{m: {a: "1"}}`, `{m: {a: 1}}`, `{}`, false, false},
+		{"a missing false", `{m: {}}`, `{m: {a: false}}`, `{}`, false, false},
+		{"null is absent", `{m: {}}`, `{m: {a: null}}`, `{}`, true, true},
+		{"null is not a value", `{m: {a: {b: 1}}}`, `{m: {a: null}}`, `{}`, false, false},
+		{"an atomic list with another item", `{l: [a, b]}`, `{l: [a]}`, atomic, false, false},
+		{"an empty list that was filled", `{l: [a]}`, `{l: []}`, `{}`, false, false},
+		{"an atomic map with another key", `{m: {a: x, b: x}}`, `{m: {a: x}}`, atomic, false, false},
+		{"an atomic list with more in an item", `{l: [{k: a, d: 1}]}`, `{l: [{k: a}]}`, atomic, false, true},
 	} {
-		if got := Declared(reflect.TypeFor[appsv1.Deployment](), c.at); got != c.want {
-			t.Errorf("case %d: got %v", i, got)
+		live, manifest, entry := parse[object](t, c.live), parse[object](t, c.manifest), parse[Tree](t, c.entry)
+		strictly, withDefaults := Comparison{}.Contains(live, manifest, entry), Comparison{Defaults: true}.Contains(live, manifest, entry)
+		if strictly != c.strictly || withDefaults != c.withDefaults {
+			t.Errorf("%s: got %v, and with defaults %v", c.name, strictly, withDefaults)
 		}
 	}
 }
@@ -131,7 +139,7 @@ func TestMerge(t *testing.T) {
 	live := parse[object](t, `{dropped: 1, shared: 1, unowned: 1, atomic: {a: 1, b: 1}, l: [{name: theirs}, {name: kept, default: 1, old: 1}, {name: dropped}]}`)
 	mine := parse[Tree](t, `{f:dropped: {}, f:shared: {}, f:atomic: {}, f:l: {'k:{"name":"kept"}': {f:name: {}, f:old: {}}, 'k:{"name":"dropped"}': {f:name: {}}}}`)
 	theirs := parse[Tree](t, `{f:shared: {}, f:l: {'k:{"name":"theirs"}': {f:name: {}}}}`)
-	got := Merge(live, parse[object](t, `{atomic: {a: 2}, l: [{name: kept}, {name: new}]}`), mine, theirs)
+	got := Merge(live, parse[object](t, `{atomic: {a: 2}, l: [{name: kept}, {name: new}]}`), mine, theirs, false)
 	if want := parse[object](t, `{shared: 1, unowned: 1, atomic: {a: 2}, l: [{name: theirs}, {name: kept, default: 1}, {name: new}]}`); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v", got)
 	}
@@ -140,7 +148,7 @@ func TestMerge(t *testing.T) {
 func TestYieldTellsAnEmptyMapFromAnAtomicOne(t *testing.T) {
 	manifest, paths := parse[object](t, `{spec: {m: {a: 1}, other: 1}}`), []Path{MustPath("spec.m")}
 	for live, want := range map[string]string{`{spec: {m: {}}}`: "map[spec:map[m:map[a:1] other:1]]", `{spec: {m: {b: 1}}}`: "map[spec:map[other:1]]"} {
-		if got, _ := Yield(manifest, paths, nil, Leaf("spec", "m"), parse[object](t, live)); fmt.Sprint(got) != want {
+		if got := Yield(manifest, paths, nil, Leaf("spec", "m"), parse[object](t, live)); fmt.Sprint(got) != want {
 			t.Errorf("live %s: got %v", live, got)
 		}
 	}
@@ -148,17 +156,18 @@ func TestYieldTellsAnEmptyMapFromAnAtomicOne(t *testing.T) {
 
 func TestRewrite(t *testing.T) {
 	entry := func(manager, subresource, fields string) metav1.ManagedFieldsEntry {
-		return holding(metav1.ManagedFieldsEntry{Manager: manager, Subresource: subresource, Operation: "Update", APIVersion: "a/v1"}, parse[Tree](t, fields))
+		raw, _ := json.Marshal(parse[Tree](t, fields))
+		return metav1.ManagedFieldsEntry{Manager: manager, Subresource: subresource, Operation: "Update", APIVersion: "a/v1", FieldsV1: metav1.NewFieldsV1(string(raw))}
 	}
 	owners := Owners{Manager: "us", Absorbs: func(e metav1.ManagedFieldsEntry) bool { return e.Manager == "old" }, Entries: []metav1.ManagedFieldsEntry{
-		entry("old", "", `{f:a: {}, f:mark: {}}`), entry("old", "status", `{f:status: {}}`), entry("other", "", `{f:m: {.: {}, f:b: {}}}`), entry("emptied", "", `{f:m: {f:b: {}}}`),
+		entry("old", "", `{f:a: {}, f:mark: {}}`), entry("old", "status", `{f:status: {}}`), entry("other", "", `{f:m: {}}`),
 	}}
 	var got []string
-	for _, e := range owners.Rewrite(Leaf("m", "b"), Leaf("mark")) {
+	for _, e := range owners.Rewrite("a/v2", Leaf("mark")) {
 		fields, _ := json.Marshal(e.FieldsV1)
 		got = append(got, fmt.Sprint(e.Manager, " ", e.Operation, " ", e.APIVersion, " ", string(fields)))
 	}
-	if want := []string{`old Update a/v1 {"f:status":{}}`, `other Update a/v1 {"f:m":{}}`, `us Apply a/v1 {"f:a":{},"f:m":{"f:b":{}}}`}; !reflect.DeepEqual(got, want) {
+	if want := []string{`old Update a/v1 {"f:status":{}}`, `other Update a/v1 {"f:m":{}}`, `us Apply a/v1 {"f:a":{}}`}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %q", got)
 	}
 }

@@ -3,6 +3,8 @@ package fields
 import (
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 )
 
 // Location is one place in one object. Unlike a [Path], it names list items by position.
@@ -93,9 +95,33 @@ func (l Location) Without(object map[string]any) map[string]any {
 	if len(m) == 1 && len(parent) > 0 && parent[len(parent)-1].Index < 0 {
 		return parent.Without(object)
 	}
-	m = maps.Clone(m)
-	delete(m, l[len(l)-1].Key)
-	return parent.With(object, m)
+	return l.Delete(object)
+}
+
+// Delete returns the object without the key or item at the location. The object is not changed.
+func (l Location) Delete(object map[string]any) map[string]any {
+	parent, last := l[:len(l)-1], l[len(l)-1]
+	switch container, _ := parent.Get(object); container := container.(type) {
+	case map[string]any:
+		container = maps.Clone(container)
+		delete(container, last.Key)
+		return parent.With(object, container)
+	case []any:
+		return parent.With(object, slices.Concat(container[:last.Index], container[last.Index+1:]))
+	}
+	return object
 }
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+
+// String spells the location as the server does in a complaint.
+func (l Location) String() (text string) {
+	for _, step := range l {
+		if step.Index >= 0 {
+			text += "[" + strconv.Itoa(step.Index) + "]"
+		} else {
+			text += "." + step.Key
+		}
+	}
+	return strings.TrimPrefix(text, ".")
+}

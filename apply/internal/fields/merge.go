@@ -1,30 +1,32 @@
 package fields
 
-import (
-	"maps"
-	"slices"
-)
+import "maps"
 
 // Merge works out what a forced apply of the manifest would make of the live
 // object, before defaults: fields in mine that the manifest lacks go, unless
 // they are in theirs too. It needs no schema, since the two trees show which
 // lists are keyed and which maps are atomic. The result shares values with the
 // arguments, which are not changed.
-func Merge(live, manifest map[string]any, mine, theirs Tree) map[string]any {
-	return mergeMaps(live, manifest, mine, theirs)
+//
+// If the manifest has an empty map and the live one is filled, that may be with defaults.
+// They are kept unless the result goes to a server, which will fill them in again.
+func Merge(live, manifest map[string]any, mine, theirs Tree, forServer bool) map[string]any {
+	return merger{forServer}.mergeMaps(live, manifest, mine, theirs)
 }
 
-func mergeValues(live, wanted any, mine, theirs Tree) any {
+type merger struct{ forServer bool }
+
+func (g merger) mergeValues(live, wanted any, mine, theirs Tree) any {
 	known := mine.Union(theirs)
 	switch live := live.(type) {
 	case map[string]any:
-		if m, ok := wanted.(map[string]any); (ok || wanted == nil) && (!known.leaf() || len(m) == 0) {
-			return mergeMaps(live, m, mine, theirs)
+		if m, ok := wanted.(map[string]any); (ok || wanted == nil) && (!known.leaf() || len(m) == 0 && (!g.forServer || theirs != nil)) {
+			return g.mergeMaps(live, m, mine, theirs)
 		}
 	case []any:
 		list, ok := wanted.([]any)
 		if names, itemized := known.keyNames(); itemized && (ok || wanted == nil) {
-			return mergeLists(live, list, names, mine, theirs)
+			return g.mergeLists(live, list, names, mine, theirs)
 		}
 	}
 	if wanted == nil {
@@ -33,7 +35,7 @@ func mergeValues(live, wanted any, mine, theirs Tree) any {
 	return wanted
 }
 
-func mergeMaps(live, wanted map[string]any, mine, theirs Tree) map[string]any {
+func (g merger) mergeMaps(live, wanted map[string]any, mine, theirs Tree) map[string]any {
 	out := make(map[string]any, len(live))
 	maps.Copy(out, live)
 	for key, value := range live {
@@ -42,18 +44,18 @@ func mergeMaps(live, wanted map[string]any, mine, theirs Tree) map[string]any {
 		case theirs.Field(key) == nil:
 			delete(out, key)
 		default:
-			out[key] = mergeValues(value, nil, mine.Field(key), theirs.Field(key))
+			out[key] = g.mergeValues(value, nil, mine.Field(key), theirs.Field(key))
 		}
 	}
 	for key, value := range wanted {
 		if value != nil {
-			out[key] = mergeValues(live[key], value, mine.Field(key), theirs.Field(key))
+			out[key] = g.mergeValues(live[key], value, mine.Field(key), theirs.Field(key))
 		}
 	}
 	return out
 }
 
-func mergeLists(live, wanted []any, keyNames []string, mine, theirs Tree) []any {
+func (g merger) mergeLists(live, wanted []any, keyNames []string, mine, theirs Tree) []any {
 	myKeys, theirKeys := mine.itemKeys(live), theirs.itemKeys(live)
 	pairs := counterparts(wanted, live, keyNames)
 	isWanted := make([]bool, len(live))
@@ -77,30 +79,8 @@ func mergeLists(live, wanted []any, keyNames []string, mine, theirs Tree) []any 
 			continue
 		}
 		keepOthersBefore(j)
-		out = append(out, mergeValues(live[j], wanted[i], mine[myKeys[j]], theirs[theirKeys[j]]))
+		out = append(out, g.mergeValues(live[j], wanted[i], mine[myKeys[j]], theirs[theirKeys[j]]))
 	}
 	keepOthersBefore(len(live))
 	return out
-}
-
-// Contains reports whether the manifest sets what is at a location of the
-// merged object, where list items may stand at other positions.
-func (t Tree) Contains(manifest, merged map[string]any, l Location) bool {
-	var wanted, actual any = manifest, merged
-	for _, step := range l {
-		own := step
-		if names, itemized := t.keyNames(); itemized && step.Index >= 0 {
-			wantedItems, _ := wanted.([]any)
-			actualItems, _ := actual.([]any)
-			if own.Index = slices.Index(counterparts(wantedItems, actualItems, names), step.Index); own.Index < 0 {
-				return false
-			}
-		}
-		t = t[t.keyOf(actual, step)]
-		actual, _ = step.of(actual)
-		if wanted, _ = own.of(wanted); wanted == nil {
-			return false
-		}
-	}
-	return true
 }

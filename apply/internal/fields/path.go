@@ -1,5 +1,5 @@
 // Package fields works on objects and their managed fields without a server:
-// it finds fields by path, proves that a manager still holds a manifest, leaves
+// it finds fields by path, compares an object with its manifest, leaves
 // out yielded fields, and moves fields between managers.
 package fields
 
@@ -54,6 +54,14 @@ func MustPath(text string) Path {
 	path, err := ParsePath(text)
 	if err != nil {
 		panic(err)
+	}
+	return path
+}
+
+// PathOf returns the path of map keys.
+func PathOf(keys ...string) (path Path) {
+	for _, key := range keys {
+		path = append(path, selector{form: bracketed, name: key})
 	}
 	return path
 }

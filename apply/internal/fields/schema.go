@@ -1,49 +1,5 @@
 package fields
 
-import (
-	"reflect"
-	"strings"
-)
-
-// Declared reports whether the location is a field of a struct in a built-in
-// type. The server enters such a field as a leaf only if it is atomic or empty,
-// whereas it enters every key of a map.
-func Declared(t reflect.Type, l Location) bool {
-	declared := false
-	for _, step := range l {
-		for t.Kind() == reflect.Pointer {
-			t = t.Elem()
-		}
-		switch t.Kind() {
-		case reflect.Map, reflect.Slice:
-			t, declared = t.Elem(), false
-		case reflect.Struct:
-			if t, declared = fieldType(t, step.Key); !declared {
-				return false
-			}
-		default:
-			return false
-		}
-	}
-	return declared
-}
-
-func fieldType(t reflect.Type, key string) (reflect.Type, bool) {
-	for i := range t.NumField() {
-		field := t.Field(i)
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name == key {
-			return field.Type, true
-		}
-		if name == "" && field.Anonymous && field.Type.Kind() == reflect.Struct {
-			if inner, ok := fieldType(field.Type, key); ok {
-				return inner, true
-			}
-		}
-	}
-	return nil, false
-}
-
 // Schema is a node of a custom resource's OpenAPI schema. Nil says nothing.
 type Schema map[string]any
 
@@ -52,35 +8,6 @@ func (s Schema) child(keys ...string) Schema {
 		s, _ = s[key].(map[string]any)
 	}
 	return s
-}
-
-// Field returns the schema of a map's key, and whether the key is declared by name.
-func (s Schema) Field(key string) (_ Schema, declared bool) {
-	if named := s.child("properties", key); named != nil {
-		return named, true
-	}
-	return s.child("additionalProperties"), false
-}
-
-// Whole reports whether a leaf in an entry, at a location where the manifest
-// has the filled map or list value, means that all of the value is held.
-func (s Schema) Whole(l Location, value any) bool {
-	if s == nil {
-		return false
-	}
-	declared := false
-	for _, step := range l {
-		if step.Index >= 0 {
-			s, declared = s.child("items"), false
-		} else {
-			s, declared = s.Field(step.Key)
-		}
-	}
-	if _, isList := value.([]any); isList {
-		listType := s["x-kubernetes-list-type"]
-		return declared || listType == nil || listType == "atomic"
-	}
-	return s["x-kubernetes-map-type"] == "atomic"
 }
 
 // Rule is a validation rule of a custom resource.
@@ -108,8 +35,10 @@ func (s Schema) Rules(path Path) []Rule {
 		}
 		if items := s.child("items"); items != nil {
 			s = items
+		} else if named := s.child("properties", path[i].name); named != nil {
+			s = named
 		} else {
-			s, _ = s.Field(path[i].name)
+			s = s.child("additionalProperties")
 		}
 	}
 	return rules

@@ -2,6 +2,7 @@ package fields
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -108,23 +109,6 @@ func Leaf(keys ...string) Tree {
 	return Tree{"f:" + keys[0]: Leaf(keys[1:]...)}
 }
 
-// LeafAt returns the tree that holds just the location, taking the keys of list
-// items from t. It is nil if the location lies in a list that t does not key.
-func (t Tree) LeafAt(object map[string]any, l Location) Tree { return t.leafAt(object, l) }
-
-func (t Tree) leafAt(container any, l Location) Tree {
-	if len(l) == 0 {
-		return Tree{}
-	}
-	key := t.keyOf(container, l[0])
-	child, _ := l[0].of(container)
-	rest := t[key].leafAt(child, l[1:])
-	if key == "" || rest == nil {
-		return nil
-	}
-	return Tree{key: rest}
-}
-
 // At returns the node for a location in the object.
 func (t Tree) At(object map[string]any, l Location) Tree {
 	var value any = object
@@ -147,7 +131,7 @@ func (t Tree) keyOf(container any, step Step) string {
 }
 
 // itemKeys returns the tree's key for each item of a list, or "" where it has
-// none. No key is given out twice.
+// none. Items that repeat a key share it.
 func (t Tree) itemKeys(list []any) []string {
 	var names []string
 	var identities []any
@@ -159,6 +143,9 @@ func (t Tree) itemKeys(list []any) []string {
 	}
 	keys := make([]string, len(list))
 	for i, j := range pair(list, identities) {
+		if j < 0 {
+			j = slices.IndexFunc(identities, func(identity any) bool { return identifies(identity, list[i], true) })
+		}
 		if j >= 0 {
 			keys[i] = names[j]
 		}

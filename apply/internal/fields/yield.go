@@ -6,22 +6,18 @@ import "slices"
 // are in theirs. The manifest is not changed.
 //
 // A path may lead into an atomic value, which has no owner per field. If theirs
-// holds it, the field gets its live value instead. Live may be nil, and exact
-// is false if it was needed.
-func Yield(manifest map[string]any, paths []Path, mine, theirs Tree, live map[string]any) (rest map[string]any, exact bool) {
-	y := yielder{rest: manifest, exact: true, hasLive: live != nil}
+// holds it, the field gets its live value instead.
+func Yield(manifest map[string]any, paths []Path, mine, theirs Tree, live map[string]any) map[string]any {
+	y := yielder{rest: manifest}
 	for _, path := range paths {
 		for _, l := range path.Find(manifest) {
 			y.descend(l, place{value: manifest, live: live, mine: mine, theirs: theirs})
 		}
 	}
-	return y.rest, y.exact
+	return y.rest
 }
 
-type yielder struct {
-	rest           map[string]any
-	exact, hasLive bool
-}
+type yielder struct{ rest map[string]any }
 
 // place is one location as the manifest, the live object and the owners have it.
 type place struct {
@@ -58,7 +54,7 @@ func (y *yielder) theirsWhole(p place) bool {
 	}
 	live, isMap := p.live.(map[string]any)
 	_, wantMap := p.value.(map[string]any)
-	return !wantMap || !y.hasLive || isMap && len(live) > 0
+	return !wantMap || isMap && len(live) > 0
 }
 
 func (y *yielder) descend(l Location, p place) {
@@ -76,10 +72,6 @@ func (y *yielder) descend(l Location, p place) {
 }
 
 func (y *yielder) adopt(l Location, p place) {
-	if !y.hasLive {
-		y.exact = false
-		return
-	}
 	for _, step := range l[len(p.at):] {
 		p = p.child(step)
 	}

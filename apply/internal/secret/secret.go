@@ -2,20 +2,15 @@
 package secret
 
 import (
-	"cmp"
+	"bytes"
 	"encoding/base64"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"github.com/thole-dev/thole/apply/internal/fields"
 )
 
 // Placeholders are not base64, so the server refuses a Secret that is written back with them.
@@ -63,11 +58,11 @@ func public(field string) bool {
 // Redact returns copies of two states of a Secret, either of which may be nil,
 // with placeholders that differ exactly where the values do.
 func Redact(before, after map[string]any) (redactedBefore, redactedAfter map[string]any) {
-	s := Scrubber(before, after)
-	return s.redact(before, after, hiddenOld), s.redact(after, before, hiddenNew)
+	values := slices.Concat(longValues(before), longValues(after))
+	return redact(before, after, hiddenOld, values), redact(after, before, hiddenNew, values)
 }
 
-func (s Values) redact(object, other map[string]any, changed string) map[string]any {
+func redact(object, other map[string]any, changed string, values []string) map[string]any {
 	if object == nil {
 		return nil
 	}
@@ -78,22 +73,13 @@ func (s Values) redact(object, other map[string]any, changed string) map[string]
 			out[field] = mask(value, other[field], changed)
 		}
 	}
-	metadata, _ := object["metadata"].(map[string]any)
-	annotations, _ := metadata["annotations"].(map[string]any)
-	if len(annotations) == 0 {
-		return out
-	}
-	metadata, annotations = maps.Clone(metadata), maps.Clone(annotations)
-	for key, value := range annotations {
-		// Tools keep copies of the manifest in annotations, with values that may be long gone.
-		text, _ := value.(string)
-		if strings.Contains(text, `data"`) || strings.Contains(text, "data:") || strings.Contains(text, "stringData") {
-			annotations[key] = Hidden
-		} else if text != "" {
-			annotations[key] = s.Text(text)
+	// Tools keep copies of the manifest in annotations, with values that may be long gone.
+	signs := append([]string{`data"`, "data:", "stringData"}, values...)
+	for key, value := range fields.Map(object, "metadata", "annotations") {
+		if text, _ := value.(string); slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(text, sign) }) {
+			out = fields.At("metadata", "annotations", key).With(out, Hidden)
 		}
 	}
-	metadata["annotations"], out["metadata"] = annotations, metadata
 	return out
 }
 
@@ -112,114 +98,13 @@ func mask(value, other any, changed string) any {
 	return changed
 }
 
-// Values lists every spelling of some Secrets' values, longest first.
-type Values []string
-
-// Scrubber collects the values of the Secrets.
-func Scrubber(objects ...map[string]any) Values {
-	spellings := map[string]bool{}
-	var collect func(any)
-	collect = func(value any) {
-		switch value := value.(type) {
-		case nil:
-		case map[string]any:
-			for _, child := range value {
-				collect(child)
-			}
-		case []any:
-			for _, child := range value {
-				collect(child)
-			}
-		default:
-			text := fmt.Sprint(value)
-			spell(spellings, text)
-			if plain, err := base64.StdEncoding.DecodeString(text); err == nil {
-				spell(spellings, string(plain))
-				spellings[base64.StdEncoding.EncodeToString(plain)] = true
-				spellings[strings.Trim(fmt.Sprintf("%d", plain), "[]")] = true
-			}
+// longValues returns the values, plain and encoded, that are too long to be in an annotation by chance.
+func longValues(object map[string]any) (values []string) {
+	for _, value := range fields.Map(object, "data") {
+		encoded, _ := value.(string)
+		if plain, _ := base64.StdEncoding.DecodeString(encoded); len(bytes.TrimSpace(plain)) >= 6 {
+			values = append(values, encoded, string(bytes.TrimSpace(plain)))
 		}
 	}
-	for _, object := range objects {
-		for field, value := range object {
-			if !public(field) {
-				collect(value)
-			}
-		}
-		metadata, _ := object["metadata"].(map[string]any)
-		annotations, _ := metadata["annotations"].(map[string]any)
-		for key, value := range annotations {
-			if strings.HasPrefix(key, "thole.dev/digest") {
-				spellings[fmt.Sprint(value)] = true
-			}
-		}
-	}
-	delete(spellings, "")
-	return slices.SortedFunc(maps.Keys(spellings), func(a, b string) int {
-		return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b))
-	})
-}
-
-func spell(spellings map[string]bool, text string) {
-	quoted := strconv.Quote(text)
-	encoded, _ := json.Marshal(text) // a string always encodes
-	spellings[text], spellings[strings.TrimSpace(text)] = true, true
-	spellings[quoted[1:len(quoted)-1]], spellings[string(encoded[1:len(encoded)-1])] = true, true
-}
-
-// shortValue is the length below which a value is hidden only as a word of its
-// own: hiding every "a" would garble the message and give the value away.
-const shortValue = 6
-
-// Text returns the text with every value replaced.
-func (s Values) Text(text string) string {
-	var b strings.Builder
-	for i := 0; i < len(text); {
-		n := s.valueAt(text, i)
-		if n == 0 {
-			b.WriteByte(text[i])
-			i++
-			continue
-		}
-		b.WriteString(Hidden)
-		i += n
-	}
-	return b.String()
-}
-
-func (s Values) valueAt(text string, i int) int {
-	for _, value := range s {
-		if !strings.HasPrefix(text[i:], value) {
-			continue
-		}
-		before, _ := utf8.DecodeLastRuneInString(text[:i])
-		after, _ := utf8.DecodeRuneInString(text[i+len(value):])
-		if len(value) >= shortValue || !inWord(before) && !inWord(after) {
-			return len(value)
-		}
-	}
-	return 0
-}
-
-func inWord(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
-
-// Error returns the error without the values. Only the server's messages can
-// quote them; one that does is replaced by an equal error that does not.
-func (s Values) Error(err error) error {
-	var refusal apierrors.APIStatus
-	if !errors.As(err, &refusal) {
-		return err
-	}
-	status := refusal.Status()
-	clean := status.DeepCopy()
-	clean.Message = s.Text(clean.Message)
-	if clean.Details != nil {
-		for i := range clean.Details.Causes {
-			clean.Details.Causes[i].Message = s.Text(clean.Details.Causes[i].Message)
-		}
-	}
-	if reflect.DeepEqual(*clean, status) {
-		return err
-	}
-	return &apierrors.StatusError{ErrStatus: *clean}
+	return values
 }

@@ -6,17 +6,6 @@ import (
 	"testing"
 )
 
-func TestShortValuesAreHiddenOnlyAsWords(t *testing.T) {
-	object, err := Normalize(map[string]any{"stringData": map[string]any{"short": "a", "long": "hunter22\n"}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	got := Scrubber(object).Text(`data: "a" and xhunter22x and "hunter22\n" and YQ==`)
-	if want := `data: "(hidden)" and x(hidden)x and "(hidden)" and (hidden)`; got != want {
-		t.Errorf("got %s", got)
-	}
-}
-
 func TestMalformedSecretsAreRefusedWithoutTheirValues(t *testing.T) {
 	for _, object := range []map[string]any{
 		{"stringData": map[string]any{"pin": 90817263}}, {"stringData": "90817263"}, {"data": map[string]any{"pin": "90817263!"}},

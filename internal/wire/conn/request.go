@@ -71,8 +71,8 @@ type Request struct {
 	Trickles bool
 	// Throttled, if set, is called each time that the server answers 429.
 	Throttled func()
-	// Censor, if set, rewrites the server's warnings, which can quote a Secret.
-	Censor func(string) string
+	// Warn, if set, gets the server's warnings in place of the client's handler.
+	Warn func(string)
 }
 
 // Response is a successful reply.

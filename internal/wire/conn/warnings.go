@@ -16,6 +16,11 @@ type Warning struct {
 // Warn passes a remark of the client's own to the caller.
 func (c *Conn) Warn(text string) { c.warn(Warning{Text: text}) }
 
+// WarnAbout passes a remark about the object of a request to the caller.
+func (c *Conn) WarnAbout(r Request, text string) {
+	c.warn(Warning{Text: text, Kind: r.Kind.Kind, Namespace: r.Namespace, Name: r.Name})
+}
+
 func (c *Conn) warn(w Warning) {
 	if c.settings.Warn != nil {
 		c.settings.Warn(w)
@@ -30,11 +35,12 @@ const warningCode = 299
 func (c *Conn) passWarnings(r Request, header http.Header) {
 	warnings, _ := utilnet.ParseWarningHeaders(header["Warning"])
 	for _, w := range warnings {
-		if w.Code == warningCode && w.Text != "" {
-			if r.Censor != nil {
-				w.Text = r.Censor(w.Text)
-			}
-			c.warn(Warning{Text: w.Text, Kind: r.Kind.Kind, Namespace: r.Namespace, Name: r.Name})
+		switch {
+		case w.Code != warningCode || w.Text == "":
+		case r.Warn != nil:
+			r.Warn(w.Text)
+		default:
+			c.WarnAbout(r, w.Text)
 		}
 	}
 }

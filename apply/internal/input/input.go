@@ -1,0 +1,121 @@
+// Package input is the first step of an apply. It checks the caller's objects, finds
+// the kind of each, and puts them in order. It sends no request but for the server's kinds.
+package input
+
+import (
+	"errors"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/thole-dev/thole/apply/internal/fields"
+	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/apply/internal/set"
+	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/crd"
+	"github.com/thole-dev/thole/internal/wire/discovery"
+	"github.com/thole-dev/thole/manifest"
+)
+
+// Faults of the input as a whole.
+var (
+	ErrDuplicate      = errors.New("duplicate object")
+	ErrCycle          = errors.New("dependency cycle")
+	ErrOtherNamespace = errors.New("its namespace is not the one that was asked for")
+)
+
+// Settings is what the caller asked for, with defaults filled in. The names are those of apply.Options.
+type Settings struct {
+	Namespace, Manager string
+	// OnlyNamespace refuses an object that names another namespace.
+	OnlyNamespace, CreateNamespace bool
+	// Set is nil outside a set. Dissolve deletes its record after its last member.
+	Set                                  *set.Ref
+	Prune, Dissolve, AllowDataLoss, Wait bool
+	Delete                               []Deletion
+	// Defined lists kinds whose CRDs the caller has, so that it is no error to delete objects of these after the CRD.
+	Defined []schema.GroupKind
+	// Approved limits deleting and recreating to these objects. Nil sets no limit.
+	Approved map[types.UID]bool
+	Owner    metav1.Object
+
+	ForceMembers, ForceAll bool
+	TakeOver               []string
+	// RerunFailed recreates a Job or Pod that has failed, though its manifest is the same.
+	RerunFailed bool
+	Yield       func(*unstructured.Unstructured) []string
+	Recreate    func(*unstructured.Unstructured) (onChange, always bool)
+	Ignore      func(object.ID, metav1.Object) bool
+	Verify      func(object.ID, metav1.Object) bool
+}
+
+// Input is what a run is to bring about. Nothing changes it once it is read.
+type Input struct {
+	Settings
+	// Objects is in the order of applying.
+	Objects []*Object
+	ByID    map[object.ID]*Object
+	// Deletions holds each object of Settings.Delete once, unless it is among the Objects.
+	Deletions []Deletion
+	// DigestKey is the manager's annotation, and SetID the value of the member label.
+	DigestKey, SetID string
+	OwnerReference   *metav1.OwnerReference
+}
+
+// Object is one object of the input.
+type Object struct {
+	object.Address
+	Source manifest.Source
+	// Manifest is what to apply, before marks and yielding. It shares values with the caller's object.
+	Manifest map[string]any
+	Digest   string
+	Yields   []fields.Path
+	// CRD is set if a CRD of the input defines the kind.
+	CRD *crd.Version
+	// Served is the version in which the object can be read now, if there is one.
+	Served *discovery.Kind
+	Needs  []Need
+	Stage  builtin.Stage
+	Hook   Hook
+
+	RecreateOnChange, RecreateAlways bool
+	// Autoscaled is set if an autoscaler of the input scales the object.
+	Autoscaled bool
+	// Implied marks the Namespace of Settings.CreateNamespace. It is only ever created, and joins no set.
+	Implied bool
+}
+
+// Deletion is an object that the caller has named for deleting. Its Kind is zero if the kind is no longer served.
+type Deletion struct {
+	object.Address
+	Source manifest.Source
+}
+
+// Metadata gives the manifest's labels and annotations.
+func (o *Object) Metadata() metav1.Object { return &unstructured.Unstructured{Object: o.Manifest} }
+
+// Fail names the object in an error. It returns nil for nil.
+func (o *Object) Fail(err error) error { return object.Fail(o.ID, o.Source, err) }
+
+// JobKey is the key under which a set remembers a Job that deletes itself. It is empty for other objects.
+func (o *Object) JobKey() string {
+	if !o.Is(builtin.Job) || fields.Value(o.Manifest, "spec", "ttlSecondsAfterFinished") == nil {
+		return ""
+	}
+	return o.ID.Namespace + "/" + o.ID.Name
+}
+
+// Approves reports whether the run may delete the object with this UID.
+func (s *Settings) Approves(uid types.UID) bool { return s.Approved == nil || s.Approved[uid] }
+
+// HoldsRecord reports whether the object is the Namespace of the set's record.
+func (s *Settings) HoldsRecord(id object.ID) bool {
+	return s.Set != nil && id == object.Namespace(s.Set.Namespace)
+}
+
+// MayOwn is the garbage collector's rule: it deletes an object whose owner is in another namespace.
+func (s *Settings) MayOwn(namespace string) bool {
+	return s.Owner != nil && (s.Owner.GetNamespace() == "" || s.Owner.GetNamespace() == namespace)
+}

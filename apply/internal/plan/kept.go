@@ -1,0 +1,60 @@
+package plan
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/thole-dev/thole/apply/internal/fields"
+	"github.com/thole-dev/thole/internal/wire/builtin"
+)
+
+// resetKeptFields deals with the fields that the server keeps when an apply drops them.
+func (w *Write) resetKeptFields() error {
+	if w.Object.Is(builtin.Service) {
+		if err := w.resetService(); err != nil || w.Method == Recreate {
+			return err
+		}
+	} else if !w.Object.Custom() {
+		w.resetAccount()
+	}
+	if w.Seen.Owners.Mine().Empties(w.Body) {
+		return w.overwrite()
+	}
+	return nil
+}
+
+// resetAccount sets both names of a pod's account, since the server fills in either one from the other.
+func (w *Write) resetAccount() {
+	kind := w.Object.ID.GroupKind()
+	name, alias := builtin.PodSpec(kind, "serviceAccountName"), builtin.PodSpec(kind, "serviceAccount")
+	wanted, live := cmp.Or(fields.Text(w.Body, name...), fields.Text(w.Body, alias...)), fields.Text(w.Seen.Live.Fields(), name...)
+	theirs := len(w.Seen.Owners.Holders(name...))+len(w.Seen.Owners.Holders(alias...)) > 0
+	// A bare pod gets its account from admission. A manifest may also be a part of an object, and not have the pod.
+	if live == "" || live == wanted || wanted == "" && (theirs || kind == builtin.Pod && live == "default") || fields.Map(w.Body, builtin.PodSpec(kind)...) == nil {
+		return
+	}
+	w.Body = fields.At(name...).With(fields.At(alias...).With(w.Body, wanted), wanted)
+}
+
+// resetService handles what the server carries over from the old Service: that it is headless, and its IP families.
+func (w *Write) resetService() error {
+	spec, live, owners := fields.Map(w.Body, "spec"), fields.Map(w.Seen.Live.Fields(), "spec"), w.Seen.Owners
+	kind := fields.Text(spec, "type")
+	if spec == nil || kind == string(corev1.ServiceTypeExternalName) {
+		return nil
+	}
+	ips, _ := spec["clusterIPs"].([]any)
+	theirs := len(owners.Holders("spec", "clusterIP"))+len(owners.Holders("spec", "clusterIPs")) > 0
+	needsAddress := kind == string(corev1.ServiceTypeNodePort) || kind == string(corev1.ServiceTypeLoadBalancer)
+	if live["clusterIP"] == corev1.ClusterIPNone && fields.Text(spec, "clusterIP") == "" && len(ips) == 0 && (!theirs || needsAddress) {
+		return w.immutable("spec.clusterIP", nil)
+	}
+	policy := []string{"spec", "ipFamilyPolicy"}
+	dropped := spec["ipFamilyPolicy"] == nil && owners.Mine().Field(policy...) != nil && len(owners.Holders(policy...)) == 0
+	// Only a headless Service without a selector has another default.
+	if single := string(corev1.IPFamilyPolicySingleStack); dropped && live["ipFamilyPolicy"] != single && (live["clusterIP"] != corev1.ClusterIPNone || spec["selector"] != nil) {
+		w.Body = fields.At(policy...).With(w.Body, single)
+	}
+	return nil
+}

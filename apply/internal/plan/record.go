@@ -1,0 +1,132 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/apply/internal/observe"
+	"github.com/thole-dev/thole/apply/internal/set"
+)
+
+// Split returns the steps for the input's objects, and the deletions.
+func Split(steps []*Step) (objects, deletions []*Step) {
+	i := slices.IndexFunc(steps, func(s *Step) bool { return s.Do == DoBarrier })
+	return steps[:i], steps[i+1:]
+}
+
+// Idle reports that the run would change neither an object nor the set's record, and so needs no lease.
+func (p *Plan) Idle() bool {
+	objects, deletions := Split(p.Steps)
+	switch stored := p.Cluster.Record; {
+	case slices.ContainsFunc(objects, (*Step).Writes):
+		return false
+	case slices.ContainsFunc(objects, (*Step).WentWrong):
+		return true
+	case slices.ContainsFunc(deletions, (*Step).Writes):
+		return false
+	case p.Input.Dissolve:
+		return !stored.Exists()
+	default:
+		next := stored.Clone()
+		p.UpdateRecord(next, p.Steps)
+		return stored.Holder == nil && !p.Cluster.Adopting && next.Scope.Equal(stored.Scope) && next.Adopted == stored.Adopted &&
+			maps.EqualFunc(next.Jobs, stored.Jobs, func(a, b set.Job) bool { return a.UID == b.UID && a.Digest == b.Digest })
+	}
+}
+
+// WidenedRecord is the record to store before the first write, so that a run that is killed leaves no orphan.
+func (p *Plan) WidenedRecord() *set.Record {
+	r := p.Cluster.Record.Clone()
+	for _, s := range p.Steps {
+		if s.tracked() {
+			r.Scope.Add(s.ID.GroupKind(), s.ID.Namespace)
+		}
+	}
+	if p.Input.MayOwn(r.Ref.Namespace) {
+		r.Owner = p.Input.OwnerReference
+	}
+	return r
+}
+
+// tracked reports whether the object of the step is or may become a member.
+func (s *Step) tracked() bool {
+	if s.Object == nil {
+		return s.Seen != nil && s.Seen.Applier != "" && !s.Gone
+	}
+	// A kind that we may not even read would make every later run fail to prune it.
+	forbidden := apierrors.IsForbidden(s.Seen.Err) && apierrors.IsForbidden(s.Err)
+	return !forbidden && !s.Object.Implied && (s.Action != Skipped || s.Do != DoNothing || s.Seen.Live != nil)
+}
+
+// UpdateRecord makes the record say what the steps have brought about. If the run prunes, it has
+// seen every member, and so the record is narrowed to the least that leaves none untracked.
+func (p *Plan) UpdateRecord(r *set.Record, steps []*Step) {
+	in, stored := p.Input, p.Cluster.Record
+	r.Scope, r.Verified = stored.Scope.Union(set.Scope{}), sets.New[uint64]()
+	if in.Prune {
+		r.Scope.Kinds = sets.KeySet(p.Cluster.Unlisted)
+		if len(p.Cluster.Unlisted) == 0 {
+			r.Scope, r.Adopted = set.NewScope(r.Ref), ""
+		}
+	}
+	jobs := map[string]set.Job{}
+	if !in.Prune || slices.ContainsFunc(steps, (*Step).WentWrong) {
+		maps.Copy(jobs, r.Jobs)
+	}
+	for _, s := range steps {
+		if !s.tracked() {
+			continue
+		}
+		r.Scope.Add(s.ID.GroupKind(), s.ID.Namespace)
+		live := s.Live()
+		if live != nil && live.Meta.Labels[object.MemberLabel] == stored.Adopted {
+			r.Adopted = stored.Adopted
+		}
+		if s.Verified {
+			r.Verified.Insert(set.Version(live.Meta, in.Manager))
+		}
+		if job := s.job(r); job.UID != "" {
+			jobs[s.Object.JobKey()] = job
+		}
+	}
+	r.Jobs = jobs
+}
+
+// job returns what the record is to remember of a Job that deletes itself, and otherwise the zero value.
+func (s *Step) job(r *set.Record) set.Job {
+	if s.Object == nil {
+		return set.Job{}
+	}
+	job, end := r.Jobs[s.Object.JobKey()], cmp.Or(s.JobEnd, s.Seen.JobEnd)
+	if uid := s.Live().UID(); uid != "" && s.Object.JobKey() != "" && (s.Action.Modifies() || s.Action == Unchanged) {
+		if job.Digest = s.Object.Digest; job.UID != uid {
+			job, end = set.Job{Digest: job.Digest, UID: uid}, s.JobEnd
+		}
+	}
+	job.Completed, job.Failed = job.Completed || end == observe.JobCompleted, job.Failed || end == observe.JobFailed
+	return job
+}
+
+// NoteJobEnds enters the ends of Jobs that the run has waited for, and reports whether that changes the record.
+func NoteJobEnds(r *set.Record, steps []*Step) (changed bool) {
+	for _, s := range steps {
+		if s.JobEnd == 0 {
+			continue
+		}
+		key := s.Object.JobKey()
+		if job := s.job(r); job.UID == r.Jobs[key].UID && job != r.Jobs[key] {
+			r.Jobs[key], changed = job, true
+		}
+	}
+	return changed
+}
+
+// Dissolved reports whether the steps have deleted the last member of a set that is to be deleted.
+func (p *Plan) Dissolved(steps []*Step) bool {
+	return p.Input.Dissolve && len(p.Cluster.Unlisted) == 0 && !slices.ContainsFunc(steps, (*Step).tracked)
+}

@@ -1,0 +1,90 @@
+package plan
+
+import (
+	"reflect"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/thole-dev/thole/apply/internal/fields"
+	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/internal/wire/builtin"
+)
+
+// compare decides from what was read whether the object has to be written. It is
+// unchanged only on evidence: the set has verified this very version, or it has every
+// value of the manifest and our entry in its managed fields has every field. The
+// digest shows that no field has been dropped from the manifest since it was applied.
+func (w *Write) compare() (Operation, Outcome) {
+	in, seen, meta := w.Input, w.Seen, w.Seen.Live.Meta
+	switch {
+	case meta.Annotations[in.DigestKey] != w.Object.Digest || meta.DeletionTimestamp != nil || len(seen.Owners.Absorbed()) > 0,
+		in.Set != nil && (meta.Labels[object.MemberLabel] != in.SetID || meta.Annotations[object.MemberAnnotation] != in.Set.String()):
+		return DoWrite, Outcome{Action: Updated}
+	case seen.Verified && !w.Object.Custom():
+		return DoNothing, Outcome{Action: Unchanged, Verified: true}
+	}
+	entry := seen.Owners.Applied()
+	holds := entry.Holds(w.entered(w.Body))
+	switch {
+	case holds && w.contains(seen.Live, w.Body, entry, seen.Verified):
+		return DoNothing, Outcome{Action: Unchanged, Verified: !w.Pinned}
+	case w.contains(seen.Live, w.Body, entry, true):
+		return DoVerify, Outcome{Action: Unchanged}
+	case holds: // A webhook may have changed a value, and may do so again.
+		return DoVerify, Outcome{Action: Updated}
+	}
+	return DoWrite, Outcome{Action: Updated}
+}
+
+// entered returns the part of a body that the server enters into the managed fields.
+func (w *Write) entered(body map[string]any) map[string]any {
+	body = fields.At("metadata", "name").Delete(fields.At("metadata", "namespace").Delete(body))
+	delete(body, "apiVersion")
+	if delete(body, "kind"); object.HasStatus(w.Object.Kind) {
+		delete(body, "status")
+	}
+	return body
+}
+
+// contains reports whether the live object has every value of the body. With defaults, it may have more in atomic lists.
+func (w *Write) contains(live *object.Stored, body map[string]any, entry fields.Tree, defaults bool) bool {
+	how := fields.Comparison{Defaults: defaults, ZeroIsAbsent: w.Object.Is(builtin.CRD, builtin.APIService)}
+	wanted := w.entered(body)
+	if how.Contains(live.Fields(), wanted, entry) {
+		return true
+	}
+	// The server stores built-in kinds as their Go types, which turn 0.1 into "100m" and leave out most zeros.
+	typed, err := scheme.Scheme.New(w.Object.Kind.GroupVersionKind())
+	if err != nil || runtime.DefaultUnstructuredConverter.FromUnstructured(body, typed) != nil {
+		return false
+	}
+	stored, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	return err == nil && how.Contains(live.Fields(), fields.Restrict(stored, wanted), entry)
+}
+
+// Outcome returns the outcome of the write, given the server's reply.
+func (w *Write) Outcome(after *object.Stored) Outcome {
+	outcome, before := Outcome{Action: Updated}, w.Before
+	switch {
+	case before == nil:
+		outcome.Action = Created
+	case w.Method == Recreate:
+		outcome.Action = Recreated
+	case object.SameContent(w.Object.Kind, before, after):
+		outcome.Action = Unchanged
+	case w.Input.Set == nil && before.Meta.Annotations[object.MemberAnnotation] != "":
+		w.Note("it stays in the set %s, whose next run may undo this", before.Meta.Annotations[object.MemberAnnotation])
+	}
+	outcome.Note = strings.Join(w.notes, "; ")
+	outcome.Verified = w.Input.Set != nil && w.contains(after, w.Manifest, w.Input.Owners(w.Object, after).Applied(), true)
+	return outcome
+}
+
+// Settles reports whether the reply to a dry run shows that the write is of no use:
+// it changes neither the content nor, where the server could say, what we own.
+func (w *Write) Settles(after *object.Stored) bool {
+	return w.Before != nil && w.Method != Recreate && object.SameContent(w.Object.Kind, w.Before, after) &&
+		(w.Repeats || after.Meta != nil && reflect.DeepEqual(w.Seen.Owners.Applied(), w.Input.Owners(w.Object, after).Applied()))
+}

@@ -1,0 +1,148 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/thole-dev/thole/apply/internal/fields"
+	"github.com/thole-dev/thole/apply/internal/input"
+	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/apply/internal/observe"
+	"github.com/thole-dev/thole/internal/wire/builtin"
+)
+
+// Method is how an object is written.
+type Method int
+
+// The methods. Every write begins as an Apply or a Recreate, and [Write.Revise] moves it on.
+const (
+	// Apply is a server-side apply.
+	Apply Method = iota
+	// Overwrite sends the whole object as it is to be, for what a server-side apply cannot do.
+	Overwrite
+	// Repair looks for leftovers that make the object invalid, and then overwrites it without them.
+	Repair
+	// Recreate deletes the object and creates it anew.
+	Recreate
+)
+
+// Write is the plan for writing one object, made from a fresh look at it.
+type Write struct {
+	Input  *input.Input
+	Object *input.Object
+	Seen   *observe.Object
+	// Before is the object as it was before the first request that changed it, or nil.
+	Before *object.Stored
+
+	Method Method
+	// Manifest is the manifest with our marks. Body is what to apply: it lacks the yielded fields.
+	Manifest, Body map[string]any
+	Force          bool
+	// Pinned is set if the body depends on who owned what, so that it may be forced only on the version seen.
+	Pinned bool
+	// Repeats is set if a list has a key twice, which a server-side apply refuses.
+	Repeats bool
+	// Whole is what an Overwrite sends.
+	Whole map[string]any
+	// Refusal is what the server said to the last try, and Why the reason for recreating.
+	Refusal error
+	Why     string
+
+	notes []string
+}
+
+// NewWrite plans the first try at a write.
+func NewWrite(in *input.Input, o *input.Object, seen *observe.Object) (*Write, error) {
+	w := &Write{Input: in, Object: o, Seen: seen, Before: seen.Live}
+	w.Manifest = w.marked()
+	if w.Body = w.Manifest; seen.Live == nil {
+		return w, nil
+	}
+	if err := w.checkOwner(); err != nil {
+		return w, err
+	}
+	if seen.Live.Meta.DeletionTimestamp != nil {
+		w.Note("it is being deleted, and must be applied again when it is gone")
+	}
+	label := seen.Live.Meta.Labels[object.MemberLabel]
+	member := in.Set != nil && (label == in.SetID || label == "" && seen.Live.Meta.Annotations[object.MemberAnnotation] == in.Set.String())
+	w.Force = in.ForceAll || in.ForceMembers && member
+	switch {
+	case o.RecreateAlways:
+		return w, w.Recreate("as asked")
+	case seen.Live.JSON == nil: // The metadata is enough to tell whether to write, and a write reads the rest.
+		return w, nil
+	case in.RerunFailed && hasFailed(o, seen.Live):
+		return w, w.Recreate("it has failed")
+	}
+	w.yield()
+	return w, w.resetKeptFields()
+}
+
+// Note adds to what the outcome says.
+func (w *Write) Note(format string, args ...any) {
+	if note := fmt.Sprintf(format, args...); !slices.Contains(w.notes, note) {
+		w.notes = append(w.notes, note)
+	}
+}
+
+func hasFailed(o *input.Object, live *object.Stored) bool {
+	return o.Is(builtin.Pod) && fields.Text(live.Fields(), "status", "phase") == "Failed" ||
+		o.Is(builtin.Job) && slices.ContainsFunc(fields.Items(live.Fields(), "status", "conditions"), func(c map[string]any) bool {
+			return c["status"] == "True" && (c["type"] == "Failed" || c["type"] == "FailureTarget")
+		})
+}
+
+// RunsOnce reports whether the object does its work only when it is created, so that any change recreates it.
+func (w *Write) RunsOnce() bool {
+	return w.Object.RecreateOnChange && w.Object.Is(builtin.Job, builtin.Pod)
+}
+
+// Recreate turns the write into a recreation, if the run may delete the object.
+func (w *Write) Recreate(why string) error {
+	if !w.Input.Approves(w.Seen.Live.UID()) {
+		return fmt.Errorf("it would have to be recreated (%s), which is not in the plan", why)
+	}
+	w.Method, w.Why, w.notes = Recreate, why, []string{why}
+	// Yielded fields have no owner on a new object. It starts at the size to which an autoscaler had brought the old one.
+	w.Body = w.Manifest
+	if path := w.Seen.Replicas; w.Seen.Autoscaled && (fields.Value(w.Body, path...) == nil || len(w.Seen.Owners.Holders(path...)) > 0) {
+		w.keepReplicas()
+	}
+	return nil
+}
+
+func (w *Write) marked() map[string]any {
+	in, live := w.Input, w.Seen.Live
+	if w.Object.Implied {
+		return w.Object.Manifest
+	}
+	body := fields.At("metadata", "annotations", in.DigestKey).With(w.Object.Manifest, w.Object.Digest)
+	id, name := in.SetID, ""
+	if in.Set != nil {
+		name = in.Set.String()
+	} else if live != nil && live.Meta.Labels[object.MemberLabel] != "" && w.Seen.Owners.Mine().Field("metadata", "labels", object.MemberLabel) != nil {
+		// Applying without the marks would drop the object from its set, as an orphan.
+		id, name = live.Meta.Labels[object.MemberLabel], live.Meta.Annotations[object.MemberAnnotation]
+	}
+	if name != "" {
+		fields.Map(body, "metadata", "annotations")[object.MemberAnnotation] = name
+	}
+	if id == "" {
+		return body
+	}
+	return fields.At("metadata", "labels", object.MemberLabel).With(body, id)
+}
+
+// ToApply returns the body of the server-side apply.
+func (w *Write) ToApply() map[string]any {
+	if w.Force && w.Pinned && w.Method == Apply {
+		return fields.At("metadata", "resourceVersion").With(w.Body, w.Seen.Live.Meta.ResourceVersion)
+	}
+	return w.Body
+}
+
+// Merged works out what a forced apply of the body would make of the live object, before defaults.
+func (w *Write) Merged(forServer bool) map[string]any {
+	return fields.Merge(w.Seen.Live.Fields(), w.Body, w.Seen.Owners.Mine(), w.Seen.Owners.Theirs(), forServer)
+}

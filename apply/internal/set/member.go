@@ -1,0 +1,44 @@
+package set
+
+import (
+	"fmt"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/thole-dev/thole/apply/internal/fields"
+	"github.com/thole-dev/thole/apply/internal/object"
+)
+
+// Selector selects the members, and whatever has copied their labels.
+func (r *Record) Selector() string {
+	if r.Adopted != "" {
+		return fmt.Sprintf("%s in (%s,%s)", object.MemberLabel, r.Ref.ID(), r.Adopted)
+	}
+	return object.MemberLabel + "=" + r.Ref.ID()
+}
+
+// Applier returns the field manager that made the object a member, or "" if it merely bears the
+// label: controllers copy labels, and people copy whole objects. An adopted member counts as ours.
+func (r *Record) Applier(id object.ID, live *metav1.ObjectMeta, ours string) string {
+	label := live.Labels[object.MemberLabel]
+	adopted := label != "" && label == r.Adopted
+	if !adopted && label != r.Ref.ID() {
+		return ""
+	}
+	other := ""
+	for _, e := range live.ManagedFields {
+		applied := e.Operation == metav1.ManagedFieldsOperationApply
+		if !applied && !adopted || fields.TreeOf(e).Field("metadata", "labels", object.MemberLabel) == nil {
+			continue
+		}
+		digest, marked := live.Annotations[object.DigestKey(e.Manager)]
+		switch genuine := strings.HasPrefix(digest, object.DigestPrefix(id)); {
+		case adopted && appliedByKubectl(e, live), !adopted && e.Manager == ours && (genuine || !marked):
+			return ours
+		case genuine:
+			other = e.Manager
+		}
+	}
+	return other
+}

@@ -1,0 +1,91 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/thole-dev/thole/apply/internal/execute"
+	"github.com/thole-dev/thole/apply/internal/plan"
+	"github.com/thole-dev/thole/apply/internal/set"
+)
+
+func (r *run) store() set.Store { return set.Store{Conn: r.env.API.Conn, Ref: *r.settings.Set} }
+
+// readRecord waits until no other run has the set's lease, unless this one will write nothing. Outside a set it returns nil.
+func (r *run) readRecord(ctx context.Context) (record *set.Record, err error) {
+	switch {
+	case r.settings.Set == nil:
+	case r.env.Mode != execute.Real:
+		record, err = r.store().Read(ctx)
+	default:
+		waited := false
+		record, err = r.store().AwaitFree(ctx, func(holder string) {
+			waited = true
+			r.env.Progress(r.settings.Set.Record(), PhaseWaiting, "the set is being written by "+holder, nil)
+		})
+		if waited && err == nil {
+			r.env.Progress(r.settings.Set.Record(), PhaseReady, "", nil)
+		}
+	}
+	return record, err
+}
+
+// lease takes the set and widens its record, in one write that succeeds only if no other run has
+// written since we read it. So what we observed still stands. The record's own Namespace may have
+// to be created first. Its step is returned, to be passed in again if the run must plan anew.
+func (r *run) lease(ctx context.Context, p *plan.Plan, created *plan.Step) (_ *plan.Step, err error) {
+	ref := r.settings.Set
+	var home *plan.Step
+	if i := slices.IndexFunc(p.Steps, func(s *plan.Step) bool { return s.Object != nil && p.Input.HoldsRecord(s.ID) }); i >= 0 {
+		if home = p.Steps[i]; created != nil {
+			home.Settle(created.Outcome)
+		}
+	}
+	if ref == nil || r.env.Mode != execute.Real || p.Idle() {
+		return created, ctx.Err()
+	}
+	if home != nil && home.Writes() && (home.Seen.Live == nil || home.Seen.Live.Meta.DeletionTimestamp != nil) {
+		if execute.Early(ctx, r.env, p, home); home.Err != nil {
+			return nil, home.Object.Fail(home.Err)
+		}
+		if created = home; home.Seen.Live != nil {
+			return created, set.ErrRaced // All that we saw in it is gone.
+		}
+	}
+	if r.env.Lease, err = r.store().Acquire(ctx, p.WidenedRecord(), r.opts.LeaseDuration, r.env.Abort); err == nil {
+		r.env.API.BeforeWrite = r.env.Lease.AwaitValid
+	} else if apierrors.IsNotFound(err) {
+		err = fmt.Errorf("the record of set %q goes in the namespace %q, which neither exists nor is in the input: %w", ref.Name, ref.Namespace, err)
+	}
+	return created, err
+}
+
+// release stores what the run has brought about, and gives up the lease.
+func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step) error {
+	if r.env.Lease == nil {
+		return nil
+	}
+	// A stopped run must not make the next one wait, nor be held up itself.
+	tidy, cancel := execute.WithGrace(ctx)
+	defer cancel()
+	if p.Dissolved(steps) {
+		return r.env.Lease.Remove(tidy)
+	}
+	if err := r.env.Lease.Release(tidy, func(record *set.Record) { p.UpdateRecord(record, steps) }); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// noteJobEnds records how the Jobs ended that the run has waited for.
+func (r *run) noteJobEnds(ctx context.Context, steps []*plan.Step) error {
+	if r.settings.Set == nil || !slices.ContainsFunc(steps, func(s *plan.Step) bool { return s.JobEnd != 0 }) {
+		return nil
+	}
+	tidy, cancel := execute.WithGrace(ctx)
+	defer cancel()
+	return r.store().Modify(tidy, func(record *set.Record) bool { return plan.NoteJobEnds(record, steps) })
+}

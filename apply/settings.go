@@ -1,0 +1,65 @@
+package apply
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply/internal/api"
+	"github.com/thole-dev/thole/apply/internal/execute"
+	"github.com/thole-dev/thole/apply/internal/input"
+	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/apply/internal/set"
+	"github.com/thole-dev/thole/internal/wire/conn"
+)
+
+// newRun checks the options, and turns them into what the steps work with.
+func newRun(c *thole.Client, opts Options) (*run, error) {
+	switch {
+	case opts.Prune && opts.Set == "":
+		return nil, errors.New("pruning needs a set, which says what may be deleted")
+	case opts.Concurrency < 0 || opts.LeaseDuration < 0:
+		return nil, errors.New("neither the concurrency nor the lease's duration can be negative")
+	case slices.Contains(opts.TakeOver, ""):
+		return nil, errors.New("a manager to take over has no name")
+	case opts.DryRun < DryRunNone || opts.DryRun > DryRunClient:
+		return nil, errors.New("there is no such dry run")
+	}
+	link := (*conn.Conn)(c)
+	opts.Concurrency = cmp.Or(opts.Concurrency, DefaultConcurrency)
+	opts.LeaseDuration = cmp.Or(opts.LeaseDuration, DefaultLeaseDuration)
+	opts.Timeout = cmp.Or(opts.Timeout, DefaultTimeout)
+	r := &run{opts: opts, settings: input.Settings{
+		Namespace: cmp.Or(opts.Namespace, c.Namespace()), Manager: cmp.Or(opts.FieldManager, link.FieldManager()),
+		OnlyNamespace: opts.Namespace != "" && opts.Set == "", CreateNamespace: opts.CreateNamespace,
+		Prune: opts.Prune, AllowDataLoss: opts.AllowDataLoss, Wait: opts.Wait, Owner: opts.Owner,
+		ForceMembers: opts.Force == ForceMembers, ForceAll: opts.Force == ForceAlways, TakeOver: opts.TakeOver,
+		RerunFailed: opts.Recreate == RecreateOnChange, Yield: opts.Yield, Ignore: opts.Ignore,
+		Recreate: func(u *unstructured.Unstructured) (onChange, always bool) {
+			when := opts.Recreate
+			if opts.RecreateIf != nil {
+				when = max(when, opts.RecreateIf(u))
+			}
+			return when == RecreateOnChange, when == RecreateAlways
+		},
+		Verify: func(id ID, live metav1.Object) bool {
+			return opts.Verify || opts.VerifyIf != nil && opts.VerifyIf(id, live)
+		},
+	}}
+	r.env = execute.Env{Client: c, API: api.New(link, opts.Concurrency), Mode: execute.Mode(opts.DryRun), Progress: r.progress()}
+	for _, id := range opts.Delete {
+		r.settings.Delete = append(r.settings.Delete, input.Deletion{Address: object.Address{ID: id}})
+	}
+	if opts.Set == "" {
+		return r, nil
+	}
+	ref, err := set.Parse(r.settings.Namespace, opts.Set)
+	if r.settings.Set = &ref; err != nil {
+		return nil, err
+	}
+	return r, r.store().Permit()
+}
