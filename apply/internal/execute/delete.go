@@ -100,6 +100,7 @@ func (x *Executor) sendDelete(ctx context.Context, guard *plan.Guard, t *task) p
 // keeps judges a deletion again, by what the object holds now.
 func (x *Executor) keeps(ctx context.Context, guard *plan.Guard, s *plan.Step) (_ plan.Outcome, stays bool) {
 	seen := *s.Seen
+	seen.Holdings = nil
 	if outcome, stays := guard.Keeps(s, &seen); stays || !s.Pruning || x.plan.Input.AllowDataLoss {
 		return outcome, stays
 	}
