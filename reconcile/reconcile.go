@@ -118,7 +118,11 @@ func Run[T any](ctx context.Context, view *live.View, query *live.Query[T], fn F
 	}
 	defer flushEvents(ctx, view.Client(), r.OnError)
 	defer func() { ended(err) }()
-	return r.run(ctx)
+	// When one context ends both, the view can stop before that has reached the contexts derived here.
+	if err = r.run(ctx); errors.Is(err, live.ErrStopped) && ctx.Err() != nil {
+		return nil
+	}
+	return err
 }
 
 func (r *runner[T]) check() error {

@@ -278,3 +278,36 @@ func TestOnlyTheLeaderIsCalledAndItsSuccessorSeesItsWrites(t *testing.T) {
 		t.Errorf("when the Lease cannot be renewed: %v", err)
 	}
 }
+
+// slowToSpread is a context whose end reaches those derived from it only when spread is closed.
+type slowToSpread struct {
+	context.Context
+	spread <-chan struct{}
+}
+
+func (slowToSpread) Value(any) any { return nil }
+
+func (c slowToSpread) AfterFunc(f func()) (stop func() bool) {
+	return context.AfterFunc(c.Context, func() { <-c.spread; f() })
+}
+
+func TestAViewThatStopsIsAnErrorOnlyIfTheRunShouldGoOn(t *testing.T) {
+	t.Parallel()
+	p := start(t)
+	p.create("a")
+	for _, together := range []bool{true, false} {
+		view, calls, result := live.NewView(p.c), make(chan string, 100), make(chan error, 1)
+		query := live.Track(view, thole.For[corev1.ConfigMap](p.c))
+		viewing, stop := context.WithCancel(t.Context())
+		defer stop()
+		ctx, want := t.Context(), live.ErrStopped
+		if together {
+			ctx, want = slowToSpread{viewing, t.Context().Done()}, nil
+		}
+		go func() { _ = view.Run(viewing) }()
+		go func() { result <- reconcile.Run(ctx, view, query, tell(calls), reconcile.Options{}) }()
+		expect(t, calls, "a true")
+		stop()
+		testkit.Equal(t, fmt.Sprint("the result, with one context for both: ", together), receive(t, result), want)
+	}
+}
