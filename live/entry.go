@@ -53,13 +53,14 @@ type form struct {
 }
 
 func formOf[T any](managedFields bool) form {
-	f := form{format: codec.FormatOf[T](), managedFields: managedFields}
-	if f.format == codec.AsMetadata {
-		f.shape = scan.MetadataOnly
-	} else if f.format == codec.AsJSON {
-		f.shape = scan.ShapeOf(reflect.TypeFor[T]())
+	switch format := codec.FormatOf[T](); format {
+	case codec.AsMetadata:
+		return form{format, scan.MetadataOnly, managedFields}
+	case codec.AsProtobuf:
+		return form{format, nil, managedFields}
+	default:
+		return form{format, scan.ShapeOf(reflect.TypeFor[T]()), managedFields}
 	}
-	return f
 }
 
 // encoder turns objects from the server into entries.

@@ -14,8 +14,8 @@ import (
 var policy = backoff.Policy{First: time.Second, Max: 10 * time.Second}
 
 func TestStepsDoubleUpToTheLimitAndNeverOverflow(t *testing.T) {
-	for failures, seconds := range map[int]time.Duration{0: 1, 1: 1, 2: 2, 4: 8, 5: 10, 35: 10, 64: 10, 65: 10, math.MaxInt: 10} {
-		if got := policy.Step(failures); got != seconds*time.Second {
+	for failures, seconds := range map[int]int{0: 1, 1: 1, 2: 2, 4: 8, 5: 10, 35: 10, 64: 10, 65: 10, math.MaxInt: 10} {
+		if got := policy.Step(failures); got != time.Duration(seconds)*time.Second {
 			t.Errorf("after %d failures: got %s, want %d s", failures, got, seconds)
 		}
 	}

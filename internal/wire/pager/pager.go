@@ -78,23 +78,16 @@ func List[T any](ctx context.Context, do Do, req conn.Request, size int64) (item
 		if first {
 			items = nil
 		}
-		page, err := read[T](ctx, do, req)
-		if version = page.ResourceVersion; err == nil {
-			items, err = appendItems(items, req, page)
-		}
-		return page.Continue, err
+		page, meta, err := readObjects[T](ctx, do, req)
+		items, version = append(items, page...), meta.ResourceVersion
+		return meta.Continue, err
 	})
 	return items, version, err
 }
 
 // First returns the first page only. The metadata tells whether there is more.
 func First[T any](ctx context.Context, do Do, req conn.Request, size int64) (items []*T, meta metav1.ListMeta, err error) {
-	req = pageOf(req, size, "")
-	page, err := read[T](ctx, do, req)
-	if err == nil {
-		items, err = appendItems(items, req, page)
-	}
-	return items, page.ListMeta, err
+	return readObjects[T](ctx, do, pageOf(req, size, ""))
 }
 
 // ErrStopped is what [All] returns when yield asks it to stop.
@@ -131,15 +124,15 @@ func read[T any](ctx context.Context, do Do, req conn.Request) (scan.List, error
 	return page, nil
 }
 
-func appendItems[T any](objects []*T, req conn.Request, page scan.List) ([]*T, error) {
-	for _, item := range page.Items {
-		object, err := decode[T](req, item)
-		if err != nil {
-			return objects, err
+func readObjects[T any](ctx context.Context, do Do, req conn.Request) ([]*T, metav1.ListMeta, error) {
+	page, err := read[T](ctx, do, req)
+	objects := make([]*T, len(page.Items))
+	for i, item := range page.Items {
+		if objects[i], err = decode[T](req, item); err != nil {
+			return objects[:i], page.ListMeta, err
 		}
-		objects = append(objects, object)
 	}
-	return objects, nil
+	return objects, page.ListMeta, err
 }
 
 func decode[T any](req conn.Request, item scan.Object) (*T, error) {

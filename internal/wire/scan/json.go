@@ -231,13 +231,11 @@ func jsonList(data []byte) (List, error) {
 
 func jsonTrim(dst, data []byte, shape *Shape, managedFields bool) ([]byte, error) {
 	t := trimmer{scanner: scanner{data: data}, out: dst}
-	t.object(shape, func(key []byte, shape *Shape) {
-		if string(key) == `"metadata"` && !managedFields && t.peek() == '{' {
-			t.object(shape.without("managedFields"), nil)
-		} else {
-			t.copy(shape)
-		}
-	})
+	if managedFields {
+		t.object(shape)
+	} else {
+		t.object(shape, "metadata", "managedFields")
+	}
 	return t.out, t.err
 }
 
@@ -250,7 +248,7 @@ type trimmer struct {
 func (t *trimmer) copy(shape *Shape) {
 	switch first := t.peek(); {
 	case shape != nil && first == '{':
-		t.object(shape, nil)
+		t.object(shape)
 	case shape != nil && first == '[':
 		t.out = append(t.out, '[')
 		start := len(t.out)
@@ -264,20 +262,22 @@ func (t *trimmer) copy(shape *Shape) {
 	}
 }
 
-// object copies the wanted members, each through copyValue if there is one.
-func (t *trimmer) object(shape *Shape, copyValue func(key []byte, shape *Shape)) {
+// object copies the members that the shape names, except the one at the path omit.
+func (t *trimmer) object(shape *Shape, omit ...string) {
 	t.out = append(t.out, '{')
 	start := len(t.out)
 	t.members(func(key []byte) {
-		inner, wanted := shape.member(unquote(key))
-		if !wanted {
+		name := unquote(key)
+		inner, wanted := shape.member(name)
+		onPath := len(omit) > 0 && string(name) == omit[0]
+		if !wanted || onPath && len(omit) == 1 {
 			t.value()
 			return
 		}
 		t.separate(start)
 		t.out = append(append(t.out, key...), ':')
-		if copyValue != nil {
-			copyValue(key, inner)
+		if onPath && t.peek() == '{' {
+			t.object(inner, omit[1:]...)
 		} else {
 			t.copy(inner)
 		}

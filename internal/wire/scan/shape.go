@@ -10,7 +10,6 @@ import (
 type Shape struct {
 	fields  map[string]*Shape // of a struct, by name; nil for a map or a slice
 	element *Shape            // of a map or a slice
-	except  string            // a member that is dropped in any case
 }
 
 // MetadataOnly is the shape of an object's metadata.
@@ -44,18 +43,9 @@ func (s *Shape) member(key []byte) (*Shape, bool) {
 	switch {
 	case s == nil:
 		return nil, true
-	case s.except != "" && string(key) == s.except:
-		return nil, false
 	case s.fields == nil:
 		return s.element, true
 	}
 	shape, ok := s.fields[string(key)]
 	return shape, ok
-}
-
-func (s *Shape) without(member string) *Shape {
-	if s == nil {
-		return &Shape{except: member}
-	}
-	return &Shape{fields: s.fields, element: s.element, except: member}
 }

@@ -8,6 +8,7 @@
 package delta
 
 import (
+	"bytes"
 	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
@@ -90,7 +91,7 @@ type family struct {
 // Pack returns a copy of data. Strings with the same familyName, unless it is empty, are expected to be alike.
 func (p *Packer) Pack(familyName string, data []byte) Packed {
 	if len(data) < minPacked {
-		return Packed{script: clone(data)}
+		return Packed{script: bytes.Clone(data)}
 	}
 	if p.families == nil {
 		p.seed, p.families = maphash.MakeSeed(), map[uint16]family{}
@@ -106,7 +107,7 @@ func (p *Packer) Pack(familyName string, data []byte) Packed {
 		p.families[slot] = family{hash: hash}
 	}
 	if script, ok := p.withBase.compare(candidate, data, limit); ok {
-		return Packed{base: candidate, script: clone(script)}
+		return Packed{base: candidate, script: bytes.Clone(script)}
 	}
 	if p.recent = p.newBase(data); familyName != "" {
 		p.families[slot] = family{hash: hash, base: weak.Make(p.recent)}
@@ -118,14 +119,12 @@ func (p *Packer) Pack(familyName string, data []byte) Packed {
 func (p *Packer) newBase(data []byte) *Packed {
 	if p.bases++; p.bases < basesPerRoot {
 		if script, ok := p.withRoot.compare(p.root, data, len(data)*7/8); ok {
-			return &Packed{base: p.root, script: clone(script)}
+			return &Packed{base: p.root, script: bytes.Clone(script)}
 		}
 	}
-	p.root, p.bases = &Packed{script: clone(data)}, 0
+	p.root, p.bases = &Packed{script: bytes.Clone(data)}, 0
 	return p.root
 }
-
-func clone(data []byte) []byte { return append(make([]byte, 0, len(data)), data...) }
 
 func slotOf(data []byte) uint64 {
 	return binary.LittleEndian.Uint64(data) * 0x9E3779B185EBCA87 >> (64 - indexBits)

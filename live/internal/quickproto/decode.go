@@ -152,7 +152,8 @@ func (d *decoder) content(want uint64, start, end int) (from, to int, ok bool) {
 
 // count returns how many fields in a row have this tag.
 func (d *decoder) count(tag uint64, next, end int) (n int) {
-	for ok := true; ; n++ {
+	for ; ; n++ {
+		var ok bool
 		if _, next, ok = d.content(tag, next, end); !ok {
 			return n
 		}
