@@ -17,6 +17,10 @@ func setMembers(ctx context.Context, c *thole.Client, name string) ([]*unstructu
 	if err != nil {
 		return nil, err
 	}
+	return membersOf(ctx, c, set)
+}
+
+func membersOf(ctx context.Context, c *thole.Client, set *apply.Set) ([]*unstructured.Unstructured, error) {
 	members, err := set.Members(ctx, c)
 	if err != nil {
 		return nil, err

@@ -118,15 +118,25 @@ func (q *waitQuery) targets(ctx context.Context, a *app, args []string) (*thole.
 }
 
 func (q *waitQuery) setTargets(ctx context.Context, c *thole.Client) ([]status.Target, error) {
-	members, err := setMembers(ctx, c, q.set)
+	set, err := apply.ReadSet(ctx, c, c.Namespace(), q.set)
 	if errors.Is(err, apply.ErrNoSet) && q.goal == status.Deleted() {
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
+	members, err := membersOf(ctx, c, set)
 	selector, _ := labels.Parse(q.in.selector)
 	var targets []status.Target
 	for _, m := range members {
 		if selector.Matches(labels.Set(m.GetLabels())) {
 			targets = append(targets, status.TargetOf(m))
+		}
+	}
+	// A Job that has deleted itself is no member any more, but may have failed.
+	for _, job := range set.UnfinishedJobs {
+		listed := slices.ContainsFunc(targets, func(t status.Target) bool { return t.UID == job.UID })
+		if !listed && selector.Empty() && q.goal == (status.Goal{}) {
+			targets = append(targets, job)
 		}
 	}
 	return targets, err
