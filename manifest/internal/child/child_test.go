@@ -24,7 +24,7 @@ func init() {
 		}
 		switch task {
 		case "overflow":
-			recurse(0)
+			return c.Encode(recurse(0))
 		case "allocate":
 			for all := [][]byte{}; len(all) < 4096; {
 				all = append(all, make([]byte, 1<<20))
