@@ -18,15 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"pgregory.net/rapid"
 
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/property"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func sample(text string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{
@@ -42,7 +36,7 @@ func sample(text string) *corev1.ConfigMap {
 }
 
 func enveloped(kind string, data []byte) []byte {
-	return append([]byte(Magic), must((&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind}, Raw: data}).Marshal())...)
+	return append([]byte(Magic), testkit.Must((&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind}, Raw: data}).Marshal())...)
 }
 
 func TestBothEncodingsAreReadAndTrimmedAsTheDecodersWould(t *testing.T) {
@@ -54,25 +48,25 @@ func TestBothEncodingsAreReadAndTrimmedAsTheDecodersWould(t *testing.T) {
 			Terminating: true, Finalizers: true, GraceOver: true, EndsInitialEvents: true,
 		}
 		object.ManagedFields = nil
-		for _, body := range [][]byte{must(json.Marshal(list)), must(json.MarshalIndent(list, "", " ")), enveloped("ConfigMapList", must(list.Marshal()))} {
-			page := must(ParseList(body))
+		for _, body := range [][]byte{testkit.Must(json.Marshal(list)), testkit.Must(json.MarshalIndent(list, "", " ")), enveloped("ConfigMapList", testkit.Must(list.Marshal()))} {
+			page := testkit.Must(ParseList(body))
 			if page.ResourceVersion != "9" || page.Continue != "more" || len(page.Items) != 2 || page.Items[1].Meta != want {
 				t.Fatalf("got %+v", page)
 			}
-			trimmed, got := must(Trim(nil, page.Items[1], nil, false)), corev1.ConfigMap{TypeMeta: object.TypeMeta}
+			trimmed, got := testkit.Must(Trim(nil, page.Items[1], nil, false)), corev1.ConfigMap{TypeMeta: object.TypeMeta}
 			if page.Items[1].Protobuf {
-				must(0, got.Unmarshal(trimmed))
+				testkit.Must(0, got.Unmarshal(trimmed))
 				if got.Name+got.Namespace+string(got.UID)+got.ResourceVersion != "" || got.Labels != nil {
 					t.Fatalf("what Meta has was kept too: %+v", got.ObjectMeta)
 				}
 				got.Name, got.Namespace, got.UID, got.ResourceVersion, got.Labels = want.Name, "ns", "u", "7", LabelSet(want.Labels)
 			} else {
-				must(0, json.Unmarshal(trimmed, &got))
+				testkit.Must(0, json.Unmarshal(trimmed, &got))
 			}
-			if !bytes.Equal(must(json.Marshal(got)), must(json.Marshal(object))) {
+			if !bytes.Equal(testkit.Must(json.Marshal(got)), testkit.Must(json.Marshal(object))) {
 				t.Fatalf("trimmed to %q", trimmed)
 			}
-			if bytes.Contains(must(Trim(nil, page.Items[0], MetadataOnly, true)), []byte("decoy")) {
+			if bytes.Contains(testkit.Must(Trim(nil, page.Items[0], MetadataOnly, true)), []byte("decoy")) {
 				t.Fatal("more than the metadata was kept")
 			}
 		}
@@ -80,11 +74,11 @@ func TestBothEncodingsAreReadAndTrimmedAsTheDecodersWould(t *testing.T) {
 }
 
 func TestLabelsComeBackWhateverTextTheyHold(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		text := rapid.StringOf(rapid.RuneFrom([]rune("a,= \x00ÿ\"")))
 		object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Labels: rapid.MapOf(text, text).Draw(t, "labels")}}
-		for _, body := range [][]byte{must(json.Marshal(object)), enveloped("ConfigMap", must(object.Marshal()))} {
-			if got := LabelSet(must(ParseObject(body)).Labels); !maps.Equal(got, object.Labels) {
+		for _, body := range [][]byte{testkit.Must(json.Marshal(object)), enveloped("ConfigMap", testkit.Must(object.Marshal()))} {
+			if got := LabelSet(testkit.Must(ParseObject(body)).Labels); !maps.Equal(got, object.Labels) {
 				t.Fatalf("got %q", got)
 			}
 		}
@@ -107,9 +101,9 @@ func TestAShapeKeepsWhatItsTypeReadsAndNoMore(t *testing.T) {
 	}
 	const whole = `{"Promoted":1,"items":[{"Keep":"a","drop":1},null],"byName":{"x":{"drop":[],"Keep":2}},"r\u0061w":{"any":["thing"]},` +
 		`"time":"2020-01-01T00:00:00Z","tree":{"drop":1,"children":[{"children":[]}]},"Ignored":"drop","drop":{"a":"}"}}`
-	trimmed := must(Trim(nil, Object{Data: []byte(whole)}, ShapeOf(reflect.TypeFor[shaped]()), false))
+	trimmed := testkit.Must(Trim(nil, Object{Data: []byte(whole)}, ShapeOf(reflect.TypeFor[shaped]()), false))
 	var got, want shaped
-	must(0, errors.Join(json.Unmarshal(trimmed, &got), json.Unmarshal([]byte(whole), &want)))
+	testkit.Must(0, errors.Join(json.Unmarshal(trimmed, &got), json.Unmarshal([]byte(whole), &want)))
 	if !reflect.DeepEqual(got, want) || bytes.Contains(trimmed, []byte("drop")) {
 		t.Errorf("trimmed to %s", trimmed)
 	}
@@ -117,9 +111,9 @@ func TestAShapeKeepsWhatItsTypeReadsAndNoMore(t *testing.T) {
 
 func TestAStreamCutInsideAnEventIsAnError(t *testing.T) {
 	object := sample(strings.Repeat("x", 20))
-	frame := must((&metav1.WatchEvent{Type: "ADDED", Object: runtime.RawExtension{Raw: enveloped("ConfigMap", must(object.Marshal()))}}).Marshal())
+	frame := testkit.Must((&metav1.WatchEvent{Type: "ADDED", Object: runtime.RawExtension{Raw: enveloped("ConfigMap", testkit.Must(object.Marshal()))}}).Marshal())
 	for contentType, stream := range map[string][]byte{
-		"application/json":          must(json.Marshal(map[string]any{"type": "ADDED", "object": object})),
+		"application/json":          testkit.Must(json.Marshal(map[string]any{"type": "ADDED", "object": object})),
 		runtime.ContentTypeProtobuf: append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...),
 	} {
 		events := NewEvents(bytes.NewReader(stream), contentType)
@@ -138,8 +132,8 @@ func TestAStreamCutInsideAnEventIsAnError(t *testing.T) {
 }
 
 func FuzzTrimmingValidJSONGivesValidJSON(f *testing.F) {
-	f.Add(must(json.Marshal(sample(`"`))))
-	f.Add(enveloped("ConfigMap", must(sample("").Marshal())))
+	f.Add(testkit.Must(json.Marshal(sample(`"`))))
+	f.Add(enveloped("ConfigMap", testkit.Must(sample("").Marshal())))
 	f.Add([]byte(`{"metadata":null,"items":[{}],"rows":[{"object":null}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_, _ = ParseList(data)
