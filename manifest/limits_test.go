@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -15,6 +16,7 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestInputPastALimitIsRefusedCheaply(t *testing.T) {
+	testkit.Slow(t)
 	laughs := configMap("a") + "l0: &l0 [x, x]\n"
 	for i := range 80 {
 		laughs += fmt.Sprintf("l%d: &l%[1]d [*l%d, *l%[2]d]\n", i+1, i)

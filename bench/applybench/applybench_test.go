@@ -15,7 +15,6 @@ import (
 )
 
 func TestEveryToolDoesTheWorkAndIsCounted(t *testing.T) {
-	testkit.Slow(t)
 	s := settings{
 		rows: []string{"changed"}, tools: []string{thole, kubectl, flux, helm}, repeats: 2, apps: changedApps + 1,
 		out: t.TempDir(), programs: t.TempDir(), peers: filepath.Dir(testkit.Peer(t, kubectl)),

@@ -39,9 +39,10 @@ func Corpus(t testing.TB) string {
 	return variable(t, "THOLE_CORPUS")
 }
 
-// Peer returns the path of kubectl or helm, or skips the test.
+// Peer returns the path of kubectl or helm. It skips the test if there is none, and under -short.
 func Peer(t testing.TB, program string) string {
 	t.Helper()
+	Slow(t)
 	return filepath.Join(variable(t, "THOLE_PEERS"), program)
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 func TestTheTableAgreesWithTheServer(t *testing.T) {
-	c := sandboxtest.Client(t, sandboxtest.APIServerOnly())
+	c := sandboxtest.Client(t, sandboxtest.APIServerOnly(), sandboxtest.SkipIfShort())
 	served := 0
 	for kind := range builtin.Table {
 		if builtin.Custom(kind.WithVersion("v1")) {
