@@ -181,6 +181,7 @@ func (r results) print() error {
 		{"view-unstructured: load s", "download-json: load s", 0},
 		{"view: get µs", "informer: get µs", 1.5},
 		{"view: get CPU µs", "informer: get CPU µs", 1.5},
+		{"view: get CPU µs, no GC", "informer: get CPU µs, no GC", 1.5},
 		{"view: list ms", "informer: list ms", 1},
 		{"view: iterate ms", "informer: list ms", 1},
 		{"view: changes ms", "informer: list ms", 1. / 1000},

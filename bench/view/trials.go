@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"runtime"
+	"runtime/debug"
 	"runtime/metrics"
 	"syscall"
 	"time"
@@ -120,26 +121,33 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// getEach measures the mean cost of one copy of one pod. It takes the pods in
-// random order, and often enough for many garbage collections, which count.
-func (f figures) getEach(get func(namespace, name string) (*corev1.Pod, error)) error {
-	const passes = 20
+// getEach measures the cost of one copy of one pod, taking the pods in random order. It does so
+// with garbage collections, which cost more in a larger heap, and then without them.
+func (f figures) getEach(get func(namespace, name string) (*corev1.Pod, error)) (err error) {
 	var names []types.NamespacedName
 	for _, n := range newDice(6, 0).Perm(*podCount) {
 		names = append(names, client.ObjectKeyFromObject(newPod(n)))
 	}
-	runtime.GC()
-	started, cpu := time.Now(), cpuTime()
-	for range passes {
-		for _, name := range names {
-			if pod, err := get(name.Namespace, name.Name); err != nil || pod.Name != name.Name {
-				return errors.Join(err, fmt.Errorf("did not get %s", name))
+	measure := func(passes int) (wall, cpu float64) {
+		runtime.GC()
+		gets, started, cpuBefore := passes*len(names), time.Now(), cpuTime()
+		for i := 0; i < gets && err == nil; i++ {
+			name := names[i%len(names)]
+			if pod, failure := get(name.Namespace, name.Name); failure != nil || pod.Name != name.Name {
+				err = errors.Join(failure, fmt.Errorf("did not get %s", name))
 			}
 		}
+		return float64(time.Since(started)) / 1e3 / float64(gets), float64(cpuTime()-cpuBefore) / 1e3 / float64(gets)
 	}
-	gets := float64(passes * len(names))
-	f["get µs"], f["get CPU µs"] = float64(time.Since(started))/1e3/gets, float64(cpuTime()-cpu)/1e3/gets
-	return nil
+	f["get µs"], f["get CPU µs"] = measure(12)
+
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	times := make([]float64, 7)
+	for i := range times {
+		_, times[i] = measure(1)
+	}
+	f["get CPU µs, no GC"] = median(times)
+	return err
 }
 
 // download is the floor: one plain list, thrown away.
