@@ -84,7 +84,7 @@ func TestEveryChangeEndsAsAFreshCreateWould(t *testing.T) {
 					options := strings.Split(strings.Trim(text, "«»"), "|")
 					return options[random.IntN(len(options))]
 				})
-				story += "\napply " + strings.Join(strings.Fields(document), " ")
+				story = story[max(0, strings.LastIndex(story, "\napply ")):] + "\napply " + strings.Join(strings.Fields(document), " ")
 				options := asSet(forcing, recreating)
 				if _, err := s.try(options, document); err != nil {
 					t.Fatalf("%v, after:%s", err, story)

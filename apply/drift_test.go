@@ -152,13 +152,13 @@ func TestMessagesDoNotDependOnASecretsValues(t *testing.T) {
 		message := ""
 		for _, document := range []string{
 			secretDoc("db, labels: {deny: always}", data), secretDoc("db, labels: {deny: update}", data), secretDoc("db", "type: other, "+data),
-			secretDoc("db", strings.Replace(data, "other:", "'not a key':", 1)), secretDoc("db", "stringdata: {}, "+data),
+			secretDoc("db, labels: {a: not valid}", data), secretDoc("db", "stringdata: {}, "+data),
 		} {
 			message += s.refusal(asSet(), nil, document).Error() + "\n"
 		}
 		s.patch("painter", "secret/db", `{"data":{"password":"eHh4"}}`)
 		message += s.refusal(asSet(), []string{`data.password is owned by "painter"`}, secretDoc("db", data)).Error()
-		s.says(message, "rule 1: the password (hidden) is weak", "its message is hidden", "type is immutable", "not a key", "stringdata")
+		s.says(message, "rule 1: the password (hidden) is weak", "its message is hidden", "type is immutable", "metadata.labels", "stringdata")
 		if first = cmp.Or(first, message); message != first {
 			t.Errorf("with the value %q:\n%s\nbut at first:\n%s", value, message, first)
 		}

@@ -108,10 +108,12 @@ func (c cluster) overwrite(ctx context.Context, t *task, w *plan.Write) (*object
 		return after, err
 	}
 	// If this fails we own less than we might, and the next run sees that.
-	if applied, err := c.writer.Apply(ctx, t.Address, w.Body, false); err == nil {
-		return applied, nil
+	w.See(after)
+	applied, err := c.writer.Apply(ctx, t.Address, w.ToApply(), w.Force)
+	if w.DropNulls(err) {
+		applied, _ = c.writer.Apply(ctx, t.Address, w.ToApply(), w.Force)
 	}
-	return after, nil
+	return cmp.Or(applied, after), nil
 }
 
 // absorb moves the fields that a create or an update has set into our entry for applies.

@@ -68,7 +68,15 @@ func (g merger) mergeLists(live, wanted []any, keyNames []string, mine, theirs T
 	next := 0
 	keepOthersBefore := func(end int) {
 		for ; next < end; next++ {
-			if !isWanted[next] && (myKeys[next] == "" || theirKeys[next] != "") {
+			switch item, isMap := live[next].(map[string]any); {
+			case isWanted[next] || myKeys[next] != "" && theirKeys[next] == "":
+			case isMap: // What is ours goes from a shared item, but for its key.
+				key := map[string]any{}
+				for _, name := range keyNames {
+					key[name] = item[name]
+				}
+				out = append(out, g.mergeMaps(item, key, mine[myKeys[next]], theirs[theirKeys[next]]))
+			default:
 				out = append(out, live[next])
 			}
 		}

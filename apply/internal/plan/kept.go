@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -18,10 +19,24 @@ func (w *Write) resetKeptFields() error {
 	} else if !w.Object.Custom() {
 		w.resetAccount()
 	}
-	if w.Seen.Owners.Mine().Empties(w.Body) {
+	if w.Seen.Owners.Mine().Empties(w.Body) || len(w.droppedEmptyLists(w.Seen.Live.Fields())) > 0 {
 		return w.overwrite()
 	}
 	return nil
+}
+
+// droppedEmptyLists finds the empty lists that an earlier manifest may have left in a custom resource.
+// An apply does not come to own an empty keyed list, so no later apply removes it.
+func (w *Write) droppedEmptyLists(object map[string]any) []fields.Location {
+	if !w.Object.Custom() || w.Seen.Live.Meta.Annotations[w.Input.DigestKey] == w.Object.Digest || w.Seen.Owners.Applied() == nil {
+		return nil
+	}
+	known := w.Seen.Owners.Mine().Union(w.Seen.Owners.Theirs())
+	return slices.DeleteFunc(known.Extras(object, w.Manifest, nil), func(l fields.Location) bool {
+		value, _ := l.Get(object)
+		list, isList := value.([]any)
+		return !isList || len(list) > 0 || l[0].Key == "status" || known.At(object, l) != nil
+	})
 }
 
 // resetAccount sets both names of a pod's account, since the server fills in either one from the other.

@@ -42,7 +42,7 @@ func TestWhatIsDoneAboutOneObject(t *testing.T) {
 		"absent":                {then: func(_ *world, seen *observe.Object) { seen.Live = nil }, want: "write a: created"},
 		"as applied":            {want: "nothing a: unchanged"},
 		"from another input":    {change: annotate("thole.dev/digest", "other"), want: "write a: updated"},
-		"edited and taken":      {change: func(u live) { edit(u); disown(u) }, want: "write a: updated"},
+		"edited and taken":      {change: func(u live) { edit(u); disown(u) }, want: "verify a: updated"},
 		"edited but still ours": {change: edit, want: "verify a: updated"},
 		"equal but not ours":    {change: disown, want: "verify a: unchanged"},
 		"out of the set":        {change: func(u live) { u.SetLabels(nil) }, want: "write a: updated"},

@@ -23,7 +23,7 @@ func (w *Write) Revise(err error, schema fields.Schema) error {
 	switch {
 	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
 		return w.settleConflict(err)
-	case invalid && w.dropNulls(err):
+	case w.DropNulls(err):
 		return nil
 	case w.Method == Apply && refusal.Says(err, "duplicate entries for key") && refusal.Says(err, "typed patch object"):
 		w.Repeats = true
@@ -55,8 +55,8 @@ func (w *Write) immutable(names string, cause error) error {
 	return w.Recreate(names + " cannot be changed in place")
 }
 
-// dropNulls takes the keys without a value, of which the server complains, out of the body. A create would do the same.
-func (w *Write) dropNulls(err error) (dropped bool) {
+// DropNulls takes the keys without a value, of which the server complains, out of the body. A create would do the same.
+func (w *Write) DropNulls(err error) (dropped bool) {
 	for _, cause := range refusal.Causes(err) {
 		for _, l := range find(w.Body, cause.Field) {
 			if value, _ := l.Get(w.Body); value == nil && l[len(l)-1].Index < 0 && w.Object.Custom() {

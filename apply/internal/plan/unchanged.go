@@ -26,16 +26,14 @@ func (w *Write) compare() (Operation, Outcome) {
 		return DoNothing, Outcome{Action: Unchanged, Verified: true}
 	}
 	entry := seen.Owners.Applied()
-	holds := entry.Holds(w.entered(w.Body))
 	switch {
-	case holds && w.contains(seen.Live, w.Body, entry, seen.Verified):
+	case w.contains(seen.Live, w.Body, entry, seen.Verified) && entry.Holds(w.entered(w.Body)):
 		return DoNothing, Outcome{Action: Unchanged, Verified: !w.Pinned}
 	case w.contains(seen.Live, w.Body, entry, true):
 		return DoVerify, Outcome{Action: Unchanged}
-	case holds: // A webhook may have changed a value, and may do so again.
-		return DoVerify, Outcome{Action: Updated}
 	}
-	return DoWrite, Outcome{Action: Updated}
+	// It may have drifted. Or a webhook has changed a value, and would do so again.
+	return DoVerify, Outcome{Action: Updated}
 }
 
 // entered returns the part of a body that the server enters into the managed fields.
@@ -83,8 +81,9 @@ func (w *Write) Outcome(after *object.Stored) Outcome {
 }
 
 // Settles reports whether the reply to a dry run shows that the write is of no use:
-// it changes neither the content nor, where the server could say, what we own.
+// it would change no content, and give us no field of the manifest that we lack.
 func (w *Write) Settles(after *object.Stored) bool {
+	entry := w.Seen.Owners.Applied()
 	return w.Before != nil && w.Method != Recreate && object.SameContent(w.Object.Kind, w.Before, after) &&
-		(w.Repeats || after.Meta != nil && reflect.DeepEqual(w.Seen.Owners.Applied(), w.Input.Owners(w.Object, after).Applied()))
+		(w.Repeats || entry.Holds(w.entered(w.Body)) || reflect.DeepEqual(entry, w.Input.Owners(w.Object, after).Applied()))
 }

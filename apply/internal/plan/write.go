@@ -136,7 +136,7 @@ func (w *Write) marked() map[string]any {
 
 // ToApply returns the body of the server-side apply.
 func (w *Write) ToApply() map[string]any {
-	if w.Force && w.Pinned && w.Method == Apply {
+	if w.Force && w.Pinned {
 		return fields.At("metadata", "resourceVersion").With(w.Body, w.Seen.Live.Meta.ResourceVersion)
 	}
 	return w.Body
@@ -144,5 +144,9 @@ func (w *Write) ToApply() map[string]any {
 
 // Merged works out what a forced apply of the body would make of the live object, before defaults.
 func (w *Write) Merged(forServer bool) map[string]any {
-	return fields.Merge(w.Seen.Live.Fields(), w.Body, w.Seen.Owners.Mine(), w.Seen.Owners.Theirs(), forServer)
+	merged := fields.Merge(w.Seen.Live.Fields(), w.Body, w.Seen.Owners.Mine(), w.Seen.Owners.Theirs(), forServer)
+	for _, l := range w.droppedEmptyLists(merged) {
+		merged = l.Delete(merged)
+	}
+	return merged
 }
