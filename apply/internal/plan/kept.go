@@ -19,10 +19,21 @@ func (w *Write) resetKeptFields() error {
 	} else if !w.Object.Custom() {
 		w.resetAccount()
 	}
-	if w.Seen.Owners.Mine().Empties(w.Body) || len(w.droppedEmptyLists(w.Seen.Live.Fields())) > 0 {
+	if w.Seen.Owners.Mine().Empties(w.Body) || w.Object.Custom() && nullsMap(w.Seen.Live.Fields(), w.Body) || len(w.droppedEmptyLists(w.Seen.Live.Fields())) > 0 {
 		return w.overwrite()
 	}
 	return nil
+}
+
+// nullsMap reports whether the body has a null where the live object has a map. An apply leaves the defaults in it.
+func nullsMap(live, body map[string]any) bool {
+	for key, value := range body {
+		have, wanted := fields.Map(live, key), fields.Map(body, key)
+		if value == nil && have != nil && key != "status" || wanted != nil && nullsMap(have, wanted) {
+			return true
+		}
+	}
+	return false
 }
 
 // droppedEmptyLists finds the empty lists that an earlier manifest may have left in a custom resource.

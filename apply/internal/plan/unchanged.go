@@ -81,9 +81,9 @@ func (w *Write) Outcome(after *object.Stored) Outcome {
 }
 
 // Settles reports whether the reply to a dry run shows that the write is of no use:
-// it would change no content, and give us no field of the manifest that we lack.
+// it would change no content, and is not known to give us a field of the manifest that we lack.
 func (w *Write) Settles(after *object.Stored) bool {
 	entry := w.Seen.Owners.Applied()
 	return w.Before != nil && w.Method != Recreate && object.SameContent(w.Object.Kind, w.Before, after) &&
-		(w.Repeats || entry.Holds(w.entered(w.Body)) || reflect.DeepEqual(entry, w.Input.Owners(w.Object, after).Applied()))
+		(w.Method != Apply || entry.Holds(w.entered(w.Body)) || reflect.DeepEqual(entry, w.Input.Owners(w.Object, after).Applied()))
 }
