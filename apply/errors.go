@@ -2,12 +2,16 @@ package apply
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/thole-dev/thole/apply/internal/execute"
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/set"
+	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/status"
 )
 
 // Errors to test for with [errors.Is]. The server's own errors answer
@@ -36,21 +40,84 @@ var (
 	ErrNoSet = errors.New("no such set")
 )
 
-type (
-	// ObjectError is a failure of one object, with its ID, its Source and the cause, Err. A run's error joins one for each.
-	ObjectError = object.Error
+// ObjectError is a failure of one object. A run's error joins one for each.
+type ObjectError struct {
+	ID     ID
+	Source manifest.Source
+	Err    error
+}
 
-	// ConflictError lists in Conflicts the fields that kept an object from being applied.
-	ConflictError = plan.ConflictError
+func (e *ObjectError) Error() string {
+	return (&object.Error{ID: object.ID(e.ID), Source: e.Source, Err: e.Err}).Error()
+}
+func (e *ObjectError) Unwrap() error { return e.Err }
 
-	// Conflict is a Field that another Manager owns with another value. The annotation thole.dev/yield accepts the field's path.
-	Conflict = plan.Conflict
+// Conflict is a field that another manager owns with another value.
+type Conflict struct {
+	Manager string `json:"manager"`
+	// Field is a path that the annotation thole.dev/yield accepts.
+	Field string `json:"field"`
+}
 
-	// ClaimedError says that an object belongs to another set or tool. By is, for instance, `Helm release "shop/web"`. Managers
-	// are those to name in [Options.TakeOver]. There are none for one of thole's own sets, from which [ForceAlways] moves the object.
-	ClaimedError = plan.OwnerError
+// ConflictError lists the fields that kept an object from being applied.
+type ConflictError struct {
+	Conflicts []Conflict
+	cause     error
+}
 
-	// NotReadyError gives the State and the Reason of an object that did not become ready.
-	// For a final failure it answers status.ErrFailed.
-	NotReadyError = execute.NotReadyError
-)
+func (e *ConflictError) Error() string {
+	parts := make([]string, len(e.Conflicts))
+	for i, c := range e.Conflicts {
+		parts[i] = fmt.Sprintf("%s is owned by %q", c.Field, c.Manager)
+	}
+	return "conflict: " + strings.Join(parts, ", ")
+}
+
+func (e *ConflictError) Unwrap() error { return e.cause }
+
+// ClaimedError says that an object belongs to another set or tool.
+type ClaimedError struct {
+	// By is, for instance, `Helm release "shop/web"`.
+	By string
+	// Managers are those to name in [Options.TakeOver]. There are none for one
+	// of thole's own sets, from which [ForceAlways] moves the object.
+	Managers []string
+}
+
+func (e *ClaimedError) Error() string { return (*plan.OwnerError)(e).Error() }
+
+// NotReadyError says why an object did not become ready.
+type NotReadyError struct {
+	State  status.State
+	Reason string
+}
+
+func (e *NotReadyError) Error() string { return (*execute.NotReadyError)(e).Error() }
+
+// Is answers [status.ErrFailed] for a final failure.
+func (e *NotReadyError) Is(target error) bool { return (*execute.NotReadyError)(e).Is(target) }
+
+// exported turns the errors of the steps into the types above.
+func exported(err error) error {
+	switch err := err.(type) { //nolint:errorlint // The steps return these unwrapped.
+	case *object.Error:
+		return &ObjectError{ID: ID(err.ID), Source: err.Source, Err: exported(err.Err)}
+	case *plan.OwnerError:
+		return (*ClaimedError)(err)
+	case *execute.NotReadyError:
+		return (*NotReadyError)(err)
+	case *plan.ConflictError:
+		conflict := &ConflictError{cause: err.Cause}
+		for _, c := range err.Conflicts {
+			conflict.Conflicts = append(conflict.Conflicts, Conflict(c))
+		}
+		return conflict
+	case input.Faults:
+		faults := make([]error, len(err))
+		for i, fault := range err {
+			faults[i] = exported(fault)
+		}
+		return errors.Join(faults...)
+	}
+	return err
+}

@@ -3,17 +3,17 @@ package apply
 import "github.com/thole-dev/thole/apply/internal/execute"
 
 // Phase is where an object stands in a run.
-type Phase = execute.Phase
+type Phase string
 
 // The phases. An object is Done once. Waiting may come before that, and after
 // it while the run waits for readiness, which ends in Ready or NotReady.
 const (
-	PhaseApplying = execute.Applying
-	PhaseDeleting = execute.Deleting
-	PhaseWaiting  = execute.Waiting
-	PhaseDone     = execute.Done
-	PhaseReady    = execute.Ready
-	PhaseNotReady = execute.NotReady
+	PhaseApplying = Phase(execute.Applying)
+	PhaseDeleting = Phase(execute.Deleting)
+	PhaseWaiting  = Phase(execute.Waiting)
+	PhaseDone     = Phase(execute.Done)
+	PhaseReady    = Phase(execute.Ready)
+	PhaseNotReady = Phase(execute.NotReady)
 )
 
 // Event reports progress on one object. While a run waits for a set's lease,

@@ -24,10 +24,10 @@ func (r *run) readRecord(ctx context.Context) (record *set.Record, err error) {
 		waited := false
 		record, err = r.store().AwaitFree(ctx, func(holder string) {
 			waited = true
-			r.env.Progress(r.settings.Set.Record(), PhaseWaiting, "the set is being written by "+holder, nil)
+			r.env.Progress(r.settings.Set.Record(), execute.Waiting, "the set is being written by "+holder, nil)
 		})
 		if waited && err == nil {
-			r.env.Progress(r.settings.Set.Record(), PhaseReady, "", nil)
+			r.env.Progress(r.settings.Set.Record(), execute.Ready, "", nil)
 		}
 	}
 	return record, err

@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/thole-dev/thole/apply/internal/execute"
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/plan"
@@ -29,13 +30,13 @@ func report(steps []*plan.Step) (result *Result, faults []error) {
 
 func changeOf(s *plan.Step) Change {
 	c := Change{
-		ID: s.ID, Source: s.Source, UID: s.Live().UID(), Action: s.Action, Note: s.Note, HoldsData: s.HoldsData,
-		Err: object.Fail(s.ID, s.Source, s.Err), Ready: s.Ready, Log: s.Log, Local: s.Local,
+		ID: ID(s.ID), Source: s.Source, UID: s.Live().UID(), Action: Action(s.Action), Note: s.Note, HoldsData: s.HoldsData,
+		Err: exported(object.Fail(s.ID, s.Source, s.Err)), Ready: s.Ready, Log: s.Log, Local: s.Local,
 	}
 	if s.Object != nil || c.UID != "" {
 		c.APIVersion = s.Kind.APIVersion()
 	}
-	if s.Object != nil && s.Action != Failed && s.After == nil {
+	if s.Object != nil && s.Action != plan.Failed && s.After == nil {
 		c.stored = seal(s.Live(), s.Stored != nil)
 	}
 	before, after := object.Content(s.Kind, s.Before), object.Content(s.Kind, s.After)
@@ -55,13 +56,13 @@ func detached(object map[string]any) *unstructured.Unstructured {
 }
 
 // progress returns the function that tells the caller of events, one at a time.
-func (r *run) progress() func(ID, Phase, string, *plan.Step) {
+func (r *run) progress() func(object.ID, execute.Phase, string, *plan.Step) {
 	var mu sync.Mutex
-	return func(id ID, phase Phase, reason string, s *plan.Step) {
+	return func(id object.ID, phase execute.Phase, reason string, s *plan.Step) {
 		if r.opts.Progress == nil {
 			return
 		}
-		e := Event{ID: id, Phase: phase, Reason: reason}
+		e := Event{ID: ID(id), Phase: Phase(phase), Reason: reason}
 		if s != nil {
 			e.Change = new(changeOf(s))
 		}

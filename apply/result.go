@@ -4,6 +4,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole/apply/internal/object"
@@ -13,26 +14,43 @@ import (
 	"github.com/thole-dev/thole/manifest"
 )
 
-// ID is an object's identity: its Group, Kind, Namespace and Name. The API version is no part of it, and Namespace
-// is empty for a cluster-scoped object. KindName gives the form "deployment.apps/web", and String adds " in shop".
-type ID = object.ID
+// ID is an object's identity. The API version is no part of it, and Namespace
+// is empty for a cluster-scoped object.
+type ID struct {
+	Group     string `json:"group"`
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
 
-// Action is what a run did to an object, or what a plan would do. Its method Modifies reports whether it changes the cluster's content.
-type Action = plan.Action
+// GroupKind returns the group and kind.
+func (id ID) GroupKind() schema.GroupKind { return object.ID(id).GroupKind() }
+
+// KindName returns the form that commands accept, such as "deployment.apps/web".
+func (id ID) KindName() string { return object.ID(id).KindName() }
+
+// String returns the form "deployment.apps/web in shop".
+func (id ID) String() string { return object.ID(id).String() }
+
+// Action is what a run did to an object, or what a plan would do.
+type Action string
+
+// Modifies reports whether the action changes the cluster's content.
+func (a Action) Modifies() bool { return plan.Action(a).Modifies() }
 
 // The actions. Their text is what the command prints.
 const (
-	Created   = plan.Created
-	Updated   = plan.Updated
-	Unchanged = plan.Unchanged // in content; its owner or marks may have changed
-	Recreated = plan.Recreated
-	Pruned    = plan.Pruned
-	Deleted   = plan.Deleted
-	Absent    = plan.Absent  // was to be deleted, and did not exist
-	Kept      = plan.Kept    // left the input, and stays in the cluster and the set
-	Ignored   = plan.Ignored // picked by Options.Ignore, or marked to be left alone
-	Skipped   = plan.Skipped // not tried: what it needs failed, the run ended, or it is a hook for another event
-	Failed    = plan.Failed
+	Created   = Action(plan.Created)
+	Updated   = Action(plan.Updated)
+	Unchanged = Action(plan.Unchanged) // in content; its owner or marks may have changed
+	Recreated = Action(plan.Recreated)
+	Pruned    = Action(plan.Pruned)
+	Deleted   = Action(plan.Deleted)
+	Absent    = Action(plan.Absent)  // was to be deleted, and did not exist
+	Kept      = Action(plan.Kept)    // left the input, and stays in the cluster and the set
+	Ignored   = Action(plan.Ignored) // picked by Options.Ignore, or marked to be left alone
+	Skipped   = Action(plan.Skipped) // not tried: what it needs failed, the run ended, or it is a hook for another event
+	Failed    = Action(plan.Failed)
 )
 
 // Change is the outcome for one object. It holds no value of a Secret.

@@ -72,7 +72,7 @@ func (r *run) bounded(ctx context.Context, name string, objects []manifest.Objec
 		if ctx.Err() != nil && errors.Is(err, ctx.Err()) && !errors.Is(err, context.Cause(ctx)) {
 			err = fmt.Errorf("%w, before anything was changed", context.Cause(ctx))
 		}
-		return nil, err
+		return nil, exported(err)
 	}
 	steps, err := r.carryOut(ctx, p)
 	result, faults := report(steps)
@@ -145,10 +145,10 @@ func (r *run) carryOut(ctx context.Context, p *plan.Plan) ([]*plan.Step, error) 
 }
 
 func (r *run) readBack(ctx context.Context, s *plan.Step) (err error) {
-	if s.Stored == nil && s.Live() != nil && s.Action != Failed {
+	if s.Stored == nil && s.Live() != nil && s.Action != plan.Failed {
 		s.Stored, err = r.env.API.Get(ctx, s.Address)
 	}
-	return s.Object.Fail(err)
+	return exported(s.Object.Fail(err))
 }
 
 // endSpan puts no error's text into the span, since that may quote an object.

@@ -38,7 +38,7 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 		OnlyNamespace: opts.Namespace != "" && opts.Set == "", CreateNamespace: opts.CreateNamespace,
 		Prune: opts.Prune, AllowDataLoss: opts.AllowDataLoss, Wait: opts.Wait, Owner: opts.Owner,
 		ForceMembers: opts.Force == ForceMembers, ForceAll: opts.Force == ForceAlways, TakeOver: opts.TakeOver,
-		RerunFailed: opts.Recreate == RecreateOnChange, Yield: opts.Yield, Ignore: opts.Ignore,
+		RerunFailed: opts.Recreate == RecreateOnChange, Yield: opts.Yield,
 		Recreate: func(u *unstructured.Unstructured) (onChange, always bool) {
 			when := opts.Recreate
 			if opts.RecreateIf != nil {
@@ -46,13 +46,14 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 			}
 			return when == RecreateOnChange, when == RecreateAlways
 		},
-		Verify: func(id ID, live metav1.Object) bool {
-			return opts.Verify || opts.VerifyIf != nil && opts.VerifyIf(id, live)
+		Ignore: func(id object.ID, o metav1.Object) bool { return opts.Ignore != nil && opts.Ignore(ID(id), o) },
+		Verify: func(id object.ID, live metav1.Object) bool {
+			return opts.Verify || opts.VerifyIf != nil && opts.VerifyIf(ID(id), live)
 		},
 	}}
 	r.env = execute.Env{Client: c, API: api.New(link, opts.Concurrency), Mode: execute.Mode(opts.DryRun), Progress: r.progress()}
 	for _, id := range opts.Delete {
-		r.settings.Delete = append(r.settings.Delete, input.Deletion{Address: object.Address{ID: id}})
+		r.settings.Delete = append(r.settings.Delete, input.Deletion{Address: object.Address{ID: object.ID(id)}})
 	}
 	if opts.Set == "" {
 		return r, nil

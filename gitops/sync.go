@@ -143,6 +143,7 @@ func (s *Syncer) Run(ctx context.Context) error {
 		return s.lead(ctx)
 	}
 	lease := election.Options{Namespace: s.opts.Namespace, Name: leaseName(s.opts.Set), Duration: s.opts.LeaseDuration}
+	lease.OnError = func(err error) { s.log.Warn("cannot reach the lease", "error", err.Error()) }
 	for failures := 0; ctx.Err() == nil; {
 		s.log.Info("waiting to lead", "lease", lease.Name)
 		switch err := election.Run(ctx, s.client, lease, s.lead); {

@@ -10,11 +10,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/parallel"
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // deleteAll takes the tasks to their outcomes. A stage is gone before the next begins.
@@ -130,9 +130,9 @@ func (x *Executor) awaitGone(ctx context.Context, at object.Address, uid types.U
 
 func heldUpBy(at object.Address, live *object.Stored) string {
 	var reasons []string
-	for _, condition := range fields.Items(live.Fields(), "status", "conditions") {
+	for _, condition := range nested.Maps(live.Fields(), "status", "conditions") {
 		if at.Is(builtin.Namespace) && condition["status"] == "True" {
-			reasons = append(reasons, fields.Text(condition, "type")+": "+fields.Text(condition, "message"))
+			reasons = append(reasons, nested.Text(condition, "type")+": "+nested.Text(condition, "message"))
 		}
 	}
 	if len(live.Meta.Finalizers) > 0 {

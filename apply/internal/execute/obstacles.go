@@ -11,12 +11,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/refusal"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/crd"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 const (
@@ -76,9 +76,9 @@ func (c cluster) awaitServed(ctx context.Context, t *task) error {
 			return fmt.Errorf("it was written, but is not served: %w", err)
 		}
 		live, _ := c.API.Get(ctx, t.Address) // Without it, go on waiting.
-		for _, condition := range fields.Items(live.Fields(), "status", "conditions") {
+		for _, condition := range nested.Maps(live.Fields(), "status", "conditions") {
 			if condition["type"] == "NamesAccepted" && condition["status"] == "False" {
-				return fmt.Errorf("it was written, but its names were not accepted: %s", fields.Text(condition, "message"))
+				return fmt.Errorf("it was written, but its names were not accepted: %s", nested.Text(condition, "message"))
 			}
 		}
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/refusal"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // recreate deletes the object and creates it anew, once it is sure that it can.
@@ -93,7 +94,7 @@ func (x *Executor) withoutAddressesOf(ctx context.Context, service map[string]an
 		switch {
 		case freed[address] != nil && notIP == nil:
 			service = fields.At("spec", "clusterIP").Without(fields.At("spec", "clusterIPs").Without(service))
-		case freed[address] != nil && fields.Text(service, "spec", "type") != string(corev1.ServiceTypeClusterIP):
+		case freed[address] != nil && nested.Text(service, "spec", "type") != string(corev1.ServiceTypeClusterIP):
 			for _, l := range places {
 				service = l.Without(service)
 			}
@@ -171,8 +172,8 @@ func plainShare(object map[string]any, name string) (total resource.Quantity) {
 	if !qualified {
 		section, key = "requests", name
 	}
-	for _, holder := range append(fields.Items(object, "spec", "containers"), fields.Map(object, "spec")) {
-		if amount, err := resource.ParseQuantity(fields.Text(holder, "resources", section, key)); err == nil {
+	for _, holder := range append(nested.Maps(object, "spec", "containers"), nested.Map(object, "spec")) {
+		if amount, err := resource.ParseQuantity(nested.Text(holder, "resources", section, key)); err == nil {
 			total.Add(amount)
 		}
 	}

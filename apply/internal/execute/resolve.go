@@ -2,6 +2,7 @@ package execute
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/thole-dev/thole/apply/internal/observe"
@@ -19,7 +20,11 @@ func Resolve(ctx context.Context, env Env, p *plan.Plan) {
 		x := New(env, p)
 		parallel.Each(env.API.Concurrency, doubted, func(s *plan.Step) {
 			s.Do, s.Outcome = plan.DoWrite, plan.Outcome{Action: plan.Updated}
-			if w, after, err := x.attempt(ctx, x.byID[s.ID], true); err == nil && w.Settles(after) {
+			w, after, err := x.attempt(ctx, x.byID[s.ID], true)
+			for tries := 1; errors.Is(err, plan.ErrStale) && tries < staleTries; tries++ {
+				w, after, err = x.attempt(ctx, x.byID[s.ID], true)
+			}
+			if err == nil && w.Settles(after) {
 				s.Settle(w.Outcome(after))
 				s.Stored = w.Before.Compact()
 			}

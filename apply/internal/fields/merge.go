@@ -48,8 +48,8 @@ func (g merger) mergeMaps(live, wanted map[string]any, mine, theirs Tree) map[st
 		}
 	}
 	for key, value := range wanted {
-		if value != nil {
-			out[key] = g.mergeValues(live[key], value, mine.Field(key), theirs.Field(key))
+		if value != nil || g.forServer { // The server knows whether a null is a value.
+			out[key] = g.mergeValues(out[key], value, mine.Field(key), theirs.Field(key))
 		}
 	}
 	return out

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/thole-dev/thole/apply/internal/fields"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // Hook says at which events an object is meant to be applied. It is zero for an ordinary object.
@@ -19,8 +19,8 @@ func (h Hook) Never() bool { return h.Events != "" && !h.Install && !h.Upgrade }
 
 // hookOf reads Argo CD's annotation, or else Helm's. As in Helm, an unknown event never happens.
 func hookOf(manifest map[string]any) Hook {
-	annotations := fields.Map(manifest, "metadata", "annotations")
-	h := Hook{Events: strings.TrimSpace(cmp.Or(fields.Text(annotations, "argocd.argoproj.io/hook"), fields.Text(annotations, "helm.sh/hook")))}
+	annotations := nested.Map(manifest, "metadata", "annotations")
+	h := Hook{Events: strings.TrimSpace(cmp.Or(nested.Text(annotations, "argocd.argoproj.io/hook"), nested.Text(annotations, "helm.sh/hook")))}
 	for event := range strings.SplitSeq(h.Events, ",") {
 		switch strings.ToLower(strings.TrimSpace(event)) {
 		case "pre-install", "post-install":

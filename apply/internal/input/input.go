@@ -16,15 +16,28 @@ import (
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/crd"
 	"github.com/thole-dev/thole/internal/wire/discovery"
+	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 )
 
-// Faults of the input as a whole.
+// Errors that package apply documents.
 var (
 	ErrDuplicate      = errors.New("duplicate object")
 	ErrCycle          = errors.New("dependency cycle")
 	ErrOtherNamespace = errors.New("its namespace is not the one that was asked for")
 )
+
+// Faults lists what is wrong with the input's objects.
+type Faults []error
+
+func (f Faults) Error() string { return errors.Join(f...).Error() }
+
+func (f Faults) orNil() error {
+	if errors.Join(f...) == nil {
+		return nil
+	}
+	return f
+}
 
 // Settings is what the caller asked for, with defaults filled in. The names are those of apply.Options.
 type Settings struct {
@@ -101,7 +114,7 @@ func (o *Object) Fail(err error) error { return object.Fail(o.ID, o.Source, err)
 
 // JobKey is the key under which a set remembers a Job that deletes itself. It is empty for other objects.
 func (o *Object) JobKey() string {
-	if !o.Is(builtin.Job) || fields.Value(o.Manifest, "spec", "ttlSecondsAfterFinished") == nil {
+	if !o.Is(builtin.Job) || nested.At[any](o.Manifest, "spec", "ttlSecondsAfterFinished") == nil {
 		return ""
 	}
 	return o.ID.Namespace + "/" + o.ID.Name

@@ -16,6 +16,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/secret"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/codec"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // Annotations with which a manifest steers its own apply.
@@ -29,12 +30,12 @@ const (
 func (in *Input) normalize(o *Object) (err error) {
 	given := &unstructured.Unstructured{Object: o.Manifest}
 	for _, key := range []string{"labels", "annotations"} {
-		if fields.Value(given.Object, "metadata", key) != nil && fields.Map(given.Object, "metadata", key) == nil {
+		if nested.At[any](given.Object, "metadata", key) != nil && nested.Map(given.Object, "metadata", key) == nil {
 			return fmt.Errorf("metadata.%s must be a map of strings", key)
 		}
 	}
 	o.Manifest = object.WithoutBookkeeping(given.Object)
-	metadata := fields.Map(o.Manifest, "metadata")
+	metadata := nested.Map(o.Manifest, "metadata")
 	if metadata["namespace"] = o.ID.Namespace; o.ID.Namespace == "" {
 		delete(metadata, "namespace")
 	}
@@ -54,8 +55,8 @@ func (in *Input) normalize(o *Object) (err error) {
 }
 
 func (in *Input) readYields(o *Object, given *unstructured.Unstructured) (err error) {
-	annotations := fields.Map(o.Manifest, "metadata", "annotations")
-	if o.Yields, err = fields.ParsePaths(fields.Text(annotations, YieldAnnotation)); err != nil {
+	annotations := nested.Map(o.Manifest, "metadata", "annotations")
+	if o.Yields, err = fields.ParsePaths(nested.Text(annotations, YieldAnnotation)); err != nil {
 		return fmt.Errorf("annotation %s: %w", YieldAnnotation, err)
 	}
 	var paths []string
@@ -64,7 +65,7 @@ func (in *Input) readYields(o *Object, given *unstructured.Unstructured) (err er
 	}
 	// Some manifests hand a field to a controller by other means.
 	if o.Is(builtin.ClusterRole) && o.Manifest["aggregationRule"] != nil {
-		if paths = append(paths, "rules"); len(fields.Items(o.Manifest, "rules")) == 0 {
+		if paths = append(paths, "rules"); len(nested.Maps(o.Manifest, "rules")) == 0 {
 			delete(o.Manifest, "rules")
 		}
 	}
@@ -85,11 +86,11 @@ func (in *Input) readYields(o *Object, given *unstructured.Unstructured) (err er
 }
 
 func (in *Input) readDeleting(o *Object, given *unstructured.Unstructured) error {
-	annotations := fields.Map(o.Manifest, "metadata", "annotations")
+	annotations := nested.Map(o.Manifest, "metadata", "annotations")
 	if in.Recreate != nil {
 		o.RecreateOnChange, o.RecreateAlways = in.Recreate(given)
 	}
-	switch mark := fields.Text(annotations, RecreateAnnotation); mark {
+	switch mark := nested.Text(annotations, RecreateAnnotation); mark {
 	case "":
 	case "on-change":
 		o.RecreateOnChange = true
@@ -99,7 +100,7 @@ func (in *Input) readDeleting(o *Object, given *unstructured.Unstructured) error
 		return fmt.Errorf("annotation %s is %q, and must be on-change or always", RecreateAnnotation, mark)
 	}
 	// A misspelt mark would protect nothing.
-	if mark := fields.Text(annotations, PruneAnnotation); mark != "" && mark != "disabled" {
+	if mark := nested.Text(annotations, PruneAnnotation); mark != "" && mark != "disabled" {
 		return fmt.Errorf("annotation %s is %q, and can only be disabled", PruneAnnotation, mark)
 	}
 	return nil
@@ -132,7 +133,7 @@ func (in *Input) addOwner(metadata map[string]any, namespace string) error {
 	}
 	reference, err := kruntime.DefaultUnstructuredConverter.ToUnstructured(owner)
 	var references []any
-	for _, other := range fields.Items(metadata, "ownerReferences") {
+	for _, other := range nested.Maps(metadata, "ownerReferences") {
 		if other["uid"] != reference["uid"] {
 			references = append(references, other)
 		}
@@ -144,8 +145,8 @@ func (in *Input) addOwner(metadata map[string]any, namespace string) error {
 func (in *Input) markAutoscaled() {
 	for _, o := range in.Objects {
 		if o.Is(builtin.HorizontalPodAutoscaler, schema.GroupKind{Group: "keda.sh", Kind: "ScaledObject"}) {
-			ref := fields.Map(o.Manifest, "spec", "scaleTargetRef")
-			if target := in.ByID[ScaleTarget(o.ID.Namespace, fields.Text(ref, "apiVersion"), fields.Text(ref, "kind"), fields.Text(ref, "name"))]; target != nil {
+			ref := nested.Map(o.Manifest, "spec", "scaleTargetRef")
+			if target := in.ByID[ScaleTarget(o.ID.Namespace, nested.Text(ref, "apiVersion"), nested.Text(ref, "kind"), nested.Text(ref, "name"))]; target != nil {
 				target.Autoscaled = true
 			}
 		}

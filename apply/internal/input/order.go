@@ -2,7 +2,6 @@ package input
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,9 +9,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // DependsOnAnnotation lists the objects that must be ready first.
@@ -50,7 +49,7 @@ func Dependencies(annotation string) ([]object.ID, error) {
 func (r *reader) findNeeds(o *Object) error {
 	implied := o.Containers()
 	if o.ID.Group == builtin.RBACGroup {
-		role := object.ID{Group: builtin.RBACGroup, Kind: fields.Text(o.Manifest, "roleRef", "kind"), Name: fields.Text(o.Manifest, "roleRef", "name")}
+		role := object.ID{Group: builtin.RBACGroup, Kind: nested.Text(o.Manifest, "roleRef", "kind"), Name: nested.Text(o.Manifest, "roleRef", "name")}
 		if role.GroupKind() == builtin.Role {
 			role.Namespace = o.ID.Namespace
 		}
@@ -61,7 +60,7 @@ func (r *reader) findNeeds(o *Object) error {
 			o.Needs = append(o.Needs, Need{Address: other.Address})
 		}
 	}
-	declared, err := Dependencies(fields.Text(o.Manifest, "metadata", "annotations", DependsOnAnnotation))
+	declared, err := Dependencies(nested.Text(o.Manifest, "metadata", "annotations", DependsOnAnnotation))
 	for _, id := range declared {
 		// A namespace that is left out is the dependant's own.
 		at := object.Address{ID: object.IDOf(id.GroupKind(), cmp.Or(id.Namespace, o.ID.Namespace, r.Namespace), id.Name)}
@@ -80,11 +79,11 @@ func (r *reader) findNeeds(o *Object) error {
 // order gives each object a stage no earlier than its kind's or that of anything
 // it needs, and sorts by stage, with needs first and otherwise as given.
 func (r *reader) order() error {
-	var faults []error
+	var faults Faults
 	for _, o := range r.Objects {
 		faults = append(faults, o.Fail(r.findNeeds(o)))
 	}
-	if err := errors.Join(faults...); err != nil {
+	if err := faults.orNil(); err != nil {
 		return err
 	}
 	sorted, placed := make([]*Object, 0, len(r.Objects)), make(map[*Object]bool, len(r.Objects))
@@ -134,11 +133,11 @@ func (o *Object) PodReferences() []object.ID {
 	walk = func(value any) {
 		list, _ := value.([]any)
 		m, _ := value.(map[string]any)
-		name := func(key string) string { return fields.Text(m, key, "name") }
-		add(builtin.ServiceAccount, fields.Text(m, "serviceAccountName"))
-		add(builtin.PersistentVolumeClaim, fields.Text(m, "persistentVolumeClaim", "claimName"))
+		name := func(key string) string { return nested.Text(m, key, "name") }
+		add(builtin.ServiceAccount, nested.Text(m, "serviceAccountName"))
+		add(builtin.PersistentVolumeClaim, nested.Text(m, "persistentVolumeClaim", "claimName"))
 		add(builtin.ConfigMap, name("configMap"), name("configMapRef"), name("configMapKeyRef"))
-		add(builtin.Secret, fields.Text(m, "secret", "secretName"), name("secret"), name("secretRef"), name("secretKeyRef"))
+		add(builtin.Secret, nested.Text(m, "secret", "secretName"), name("secret"), name("secretRef"), name("secretKeyRef"))
 		for _, child := range slices.AppendSeq(list, maps.Values(m)) {
 			walk(child)
 		}

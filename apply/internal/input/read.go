@@ -14,17 +14,17 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/parallel"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/crd"
 	"github.com/thole-dev/thole/internal/wire/discovery"
+	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 )
 
-// Read returns the input, or an error that joins all that is wrong with it.
+// Read returns the input, or all that is wrong with it.
 func Read(ctx context.Context, c *conn.Conn, objects []manifest.Object, settings Settings) (_ *Input, err error) {
 	r := reader{Input: &Input{Settings: settings, ByID: map[object.ID]*Object{}, DigestKey: object.DigestKey(settings.Manager)}, conn: c}
 	if r.Set != nil {
@@ -36,7 +36,7 @@ func Read(ctx context.Context, c *conn.Conn, objects []manifest.Object, settings
 	if r.OwnerReference, err = ownerReference(r.Owner); err != nil {
 		return nil, err
 	}
-	var faults []error
+	var faults Faults
 	for _, given := range objects {
 		o := &Object{Source: given.Source, Manifest: given.Object}
 		err := r.add(o, given.Unstructured)
@@ -48,7 +48,7 @@ func Read(ctx context.Context, c *conn.Conn, objects []manifest.Object, settings
 		err := r.addDeletion(&d, named)
 		faults = append(faults, object.Fail(d.ID, d.Source, err))
 	}
-	if err := errors.Join(faults...); err != nil {
+	if err := faults.orNil(); err != nil {
 		return nil, err
 	}
 	r.implyNamespace()
@@ -79,7 +79,7 @@ func (r *reader) loadKinds(ctx context.Context, objects []manifest.Object) (err 
 			}
 			r.Defined = append(r.Defined, crd.Defines(o.Object))
 		}
-		needed, _ := Dependencies(fields.Text(o.Object, "metadata", "annotations", DependsOnAnnotation)) // Ordering reports the error.
+		needed, _ := Dependencies(nested.Text(o.Object, "metadata", "annotations", DependsOnAnnotation)) // Ordering reports the error.
 		for _, id := range needed {
 			kinds.Insert(id.GroupKind().WithVersion(""))
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/internal/wire/discovery"
+	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
@@ -65,7 +66,7 @@ func (s *Stored) UID() types.UID {
 
 // WithoutAnnotations returns the object without the annotations that drop picks. The object is not changed.
 func WithoutAnnotations(object map[string]any, drop func(key string) bool) map[string]any {
-	for key := range fields.Map(object, "metadata", "annotations") {
+	for key := range nested.Map(object, "metadata", "annotations") {
 		if drop(key) {
 			object = fields.At("metadata", "annotations", key).Without(object)
 		}
@@ -81,7 +82,7 @@ func WithoutBookkeeping(object map[string]any) map[string]any {
 	})
 	object = fields.At("metadata", "labels", MemberLabel).Without(object)
 	metadata := map[string]any{}
-	maps.Copy(metadata, fields.Map(object, "metadata"))
+	maps.Copy(metadata, nested.Map(object, "metadata"))
 	maps.DeleteFunc(metadata, serverset.Field)
 	return fields.At("metadata").With(object, metadata)
 }

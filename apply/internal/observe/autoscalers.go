@@ -12,6 +12,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 type autoscalers struct {
@@ -35,7 +36,7 @@ func (r *Observer) findAutoscaler(ctx context.Context, o *input.Object, seen *Ob
 			}
 		}
 	}
-	wanted, taken := fields.Value(o.Manifest, seen.Replicas...) != nil, len(seen.Owners.Holders(seen.Replicas...)) > 0
+	wanted, taken := nested.At[any](o.Manifest, seen.Replicas...) != nil, len(seen.Owners.Holders(seen.Replicas...)) > 0
 	dropped := !wanted && !taken && seen.Owners.Mine().Field(seen.Replicas...) != nil
 	if matters := dropped || wanted && taken || !wanted && (o.RecreateOnChange || o.RecreateAlways); !matters || o.Autoscaled {
 		return nil
@@ -62,8 +63,8 @@ func (r *Observer) listAutoscalers(ctx context.Context) autoscalers {
 	listed, err := listIn(ctx, r.API, api.Listing{Kind: builtin.V1(builtin.HorizontalPodAutoscaler), Whole: true}, namespaces)
 	targets := map[object.ID]bool{}
 	for _, a := range listed {
-		ref := fields.Map(a.Fields(), "spec", "scaleTargetRef")
-		targets[input.ScaleTarget(a.Meta.Namespace, fields.Text(ref, "apiVersion"), fields.Text(ref, "kind"), fields.Text(ref, "name"))] = true
+		ref := nested.Map(a.Fields(), "spec", "scaleTargetRef")
+		targets[input.ScaleTarget(a.Meta.Namespace, nested.Text(ref, "apiVersion"), nested.Text(ref, "kind"), nested.Text(ref, "name"))] = true
 	}
 	return autoscalers{targets, err}
 }

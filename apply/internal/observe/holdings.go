@@ -14,13 +14,13 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/api"
-	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/parallel"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/crd"
 	"github.com/thole-dev/thole/internal/wire/discovery"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // Holdings is what would be deleted along with an object.
@@ -51,7 +51,7 @@ func (r *Observer) Holdings(ctx context.Context, o *Object, leaving map[object.I
 	h := &Holdings{Claim: owners.claims[o.Live.UID()], Err: owners.err}
 	if owners.hidden && o.Is(builtin.StatefulSet) {
 		live, err := r.API.Get(ctx, o.Address)
-		h.MayOwnClaims = err != nil || strings.EqualFold(fields.Text(live.Fields(), "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted"), "Delete")
+		h.MayOwnClaims = err != nil || strings.EqualFold(nested.Text(live.Fields(), "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted"), "Delete")
 	}
 	return h
 }

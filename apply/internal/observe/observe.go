@@ -18,6 +18,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/parallel"
 	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // Cluster is what was seen of the cluster.
@@ -213,9 +214,9 @@ func (r *Observer) Schema(ctx context.Context, o *input.Object) fields.Schema {
 		}
 		byKind := map[string]fields.Schema{}
 		for _, s := range document.Components.Schemas {
-			for _, gvk := range fields.Items(s, "x-kubernetes-group-version-kind") {
+			for _, gvk := range nested.Maps(s, "x-kubernetes-group-version-kind") {
 				if gvk["group"] == gv.Group && gvk["version"] == gv.Version {
-					byKind[fields.Text(gvk, "kind")] = s
+					byKind[nested.Text(gvk, "kind")] = s
 				}
 			}
 		}

@@ -3,7 +3,6 @@ package plan
 import (
 	"errors"
 	"fmt"
-	"strings"
 )
 
 // Errors that package apply documents.
@@ -17,27 +16,16 @@ var (
 var ErrStale = errors.New("the object keeps changing under the write")
 
 // Conflict is a field that another manager owns with another value.
-type Conflict struct {
-	Manager string `json:"manager"`
-	// Field is a path that the annotation thole.dev/yield accepts.
-	Field string `json:"field"`
-}
+type Conflict struct{ Manager, Field string }
 
 // ConflictError lists the fields that kept an object from being applied.
 type ConflictError struct {
 	Conflicts []Conflict
-	cause     error
+	Cause     error
 }
 
-func (e *ConflictError) Error() string {
-	parts := make([]string, len(e.Conflicts))
-	for i, c := range e.Conflicts {
-		parts[i] = fmt.Sprintf("%s is owned by %q", c.Field, c.Manager)
-	}
-	return "conflict: " + strings.Join(parts, ", ")
-}
-
-func (e *ConflictError) Unwrap() error { return e.cause }
+func (e *ConflictError) Error() string { return fmt.Sprint("conflicts: ", e.Conflicts) }
+func (e *ConflictError) Unwrap() error { return e.Cause }
 
 // OwnerError says that an object belongs to another set or tool.
 type OwnerError struct {

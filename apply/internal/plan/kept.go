@@ -8,6 +8,7 @@ import (
 
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // resetKeptFields deals with the fields that the server keeps when an apply drops them.
@@ -28,7 +29,7 @@ func (w *Write) resetKeptFields() error {
 // nullsMap reports whether the body has a null where the live object has a map. An apply leaves the defaults in it.
 func nullsMap(live, body map[string]any) bool {
 	for key, value := range body {
-		have, wanted := fields.Map(live, key), fields.Map(body, key)
+		have, wanted := nested.Map(live, key), nested.Map(body, key)
 		if value == nil && have != nil && key != "status" || wanted != nil && nullsMap(have, wanted) {
 			return true
 		}
@@ -54,10 +55,10 @@ func (w *Write) droppedEmptyLists(object map[string]any) []fields.Location {
 func (w *Write) resetAccount() {
 	kind := w.Object.ID.GroupKind()
 	name, alias := builtin.PodSpec(kind, "serviceAccountName"), builtin.PodSpec(kind, "serviceAccount")
-	wanted, live := cmp.Or(fields.Text(w.Body, name...), fields.Text(w.Body, alias...)), fields.Text(w.Seen.Live.Fields(), name...)
+	wanted, live := cmp.Or(nested.Text(w.Body, name...), nested.Text(w.Body, alias...)), nested.Text(w.Seen.Live.Fields(), name...)
 	theirs := len(w.Seen.Owners.Holders(name...))+len(w.Seen.Owners.Holders(alias...)) > 0
 	// A bare pod gets its account from admission. A manifest may also be a part of an object, and not have the pod.
-	if live == "" || live == wanted || wanted == "" && (theirs || kind == builtin.Pod && live == "default") || fields.Map(w.Body, builtin.PodSpec(kind)...) == nil {
+	if live == "" || live == wanted || wanted == "" && (theirs || kind == builtin.Pod && live == "default") || nested.Map(w.Body, builtin.PodSpec(kind)...) == nil {
 		return
 	}
 	w.Body = fields.At(name...).With(fields.At(alias...).With(w.Body, wanted), wanted)
@@ -65,15 +66,15 @@ func (w *Write) resetAccount() {
 
 // resetService handles what the server carries over from the old Service: that it is headless, and its IP families.
 func (w *Write) resetService() error {
-	spec, live, owners := fields.Map(w.Body, "spec"), fields.Map(w.Seen.Live.Fields(), "spec"), w.Seen.Owners
-	kind := fields.Text(spec, "type")
+	spec, live, owners := nested.Map(w.Body, "spec"), nested.Map(w.Seen.Live.Fields(), "spec"), w.Seen.Owners
+	kind := nested.Text(spec, "type")
 	if spec == nil || kind == string(corev1.ServiceTypeExternalName) {
 		return nil
 	}
 	ips, _ := spec["clusterIPs"].([]any)
 	theirs := len(owners.Holders("spec", "clusterIP"))+len(owners.Holders("spec", "clusterIPs")) > 0
 	needsAddress := kind == string(corev1.ServiceTypeNodePort) || kind == string(corev1.ServiceTypeLoadBalancer)
-	if live["clusterIP"] == corev1.ClusterIPNone && fields.Text(spec, "clusterIP") == "" && len(ips) == 0 && (!theirs || needsAddress) {
+	if live["clusterIP"] == corev1.ClusterIPNone && nested.Text(spec, "clusterIP") == "" && len(ips) == 0 && (!theirs || needsAddress) {
 		return w.immutable("spec.clusterIP", nil)
 	}
 	policy := []string{"spec", "ipFamilyPolicy"}

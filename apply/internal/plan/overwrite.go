@@ -46,8 +46,8 @@ func (w *Write) WithOwners(whole map[string]any) map[string]any {
 }
 
 // Leftovers returns what the merged object has beyond the manifest, and may lose: defaults, which
-// nobody owns, and under force the fields of other managers. The first group is what lies nearest
-// to the server's complaints, and each later one adds what is a step further from them.
+// nobody owns, and under force the fields of other managers. The first group is empty, since the fault may be
+// in the server's merge alone. Each later one adds what is a step further from the server's complaints.
 func (w *Write) Leftovers(merged map[string]any) (groups [][]fields.Location) {
 	theirs := w.Seen.Owners.Theirs()
 	extras := slices.DeleteFunc(w.Seen.Owners.Mine().Union(theirs).Extras(merged, w.Manifest, nil), func(l fields.Location) bool {
@@ -63,6 +63,7 @@ func (w *Write) Leftovers(merged map[string]any) (groups [][]fields.Location) {
 			}
 		}
 	}
+	groups = append(groups, nil)
 	for _, reach := range sets.List(sets.New(distances...).Delete(math.MaxInt)) {
 		var group []fields.Location
 		for i, extra := range extras {

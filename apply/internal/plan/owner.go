@@ -9,8 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // toolMarks are how other tools say that an object is theirs. The section is "labels" or "annotations".
@@ -32,7 +32,7 @@ func (w *Write) checkOwner() error {
 		}
 		name := values[mark.key]
 		// A mark that the manifest has itself is there on purpose.
-		if name == "" || name == fields.Text(w.Object.Manifest, "metadata", mark.section, mark.key) {
+		if name == "" || name == nested.Text(w.Object.Manifest, "metadata", mark.section, mark.key) {
 			continue
 		}
 		name, _, _ = strings.Cut(name, ":")

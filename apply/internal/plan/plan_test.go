@@ -115,7 +115,7 @@ func TestWhatFollowsARefusal(t *testing.T) {
 		force    bool
 		says     string
 	}{
-		"a conflict":            {refusal: conflict(".data.k"), says: `data.k is owned by "other"`},
+		"a conflict":            {refusal: conflict(".data.k"), says: "{other data.k}"},
 		"one over our own mark": {refusal: conflict(".metadata.annotations.thole.dev/digest"), force: true},
 		"a lost race":           {refusal: apierrors.NewConflict(schema.GroupResource{}, "a", errors.New("modified")), says: "keeps changing"},
 		"an immutable field":    {refusal: invalid("field is immutable"), says: "data is immutable"},

@@ -24,6 +24,9 @@ func (w *Write) Revise(err error, schema fields.Schema) error {
 	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err):
 		return w.settleConflict(err)
 	case w.DropNulls(err):
+		if exists && w.Method == Apply && w.Seen.Owners.Mine().Empties(w.Body) {
+			return w.overwrite()
+		}
 		return nil
 	case w.Method == Apply && refusal.Says(err, "duplicate entries for key") && refusal.Says(err, "typed patch object"):
 		w.Repeats = true
@@ -113,5 +116,5 @@ func (w *Write) conflictError(conflicts []Conflict, cause error) error {
 	slices.SortFunc(conflicts, func(a, b Conflict) int {
 		return cmp.Or(cmp.Compare(a.Field, b.Field), cmp.Compare(a.Manager, b.Manager))
 	})
-	return &ConflictError{Conflicts: slices.Compact(conflicts), cause: cause}
+	return &ConflictError{Conflicts: slices.Compact(conflicts), Cause: cause}
 }

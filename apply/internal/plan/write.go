@@ -9,6 +9,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // Method is how an object is written.
@@ -87,8 +88,8 @@ func (w *Write) Note(format string, args ...any) {
 }
 
 func hasFailed(o *input.Object, live *object.Stored) bool {
-	return o.Is(builtin.Pod) && fields.Text(live.Fields(), "status", "phase") == "Failed" ||
-		o.Is(builtin.Job) && slices.ContainsFunc(fields.Items(live.Fields(), "status", "conditions"), func(c map[string]any) bool {
+	return o.Is(builtin.Pod) && nested.Text(live.Fields(), "status", "phase") == "Failed" ||
+		o.Is(builtin.Job) && slices.ContainsFunc(nested.Maps(live.Fields(), "status", "conditions"), func(c map[string]any) bool {
 			return c["status"] == "True" && (c["type"] == "Failed" || c["type"] == "FailureTarget")
 		})
 }
@@ -106,7 +107,7 @@ func (w *Write) Recreate(why string) error {
 	w.Method, w.Why, w.notes = Recreate, why, []string{why}
 	// Yielded fields have no owner on a new object. It starts at the size to which an autoscaler had brought the old one.
 	w.Body = w.Manifest
-	if path := w.Seen.Replicas; w.Seen.Autoscaled && (fields.Value(w.Body, path...) == nil || len(w.Seen.Owners.Holders(path...)) > 0) {
+	if path := w.Seen.Replicas; w.Seen.Autoscaled && (nested.At[any](w.Body, path...) == nil || len(w.Seen.Owners.Holders(path...)) > 0) {
 		w.keepReplicas()
 	}
 	return nil
@@ -126,7 +127,7 @@ func (w *Write) marked() map[string]any {
 		id, name = live.Meta.Labels[object.MemberLabel], live.Meta.Annotations[object.MemberAnnotation]
 	}
 	if name != "" {
-		fields.Map(body, "metadata", "annotations")[object.MemberAnnotation] = name
+		nested.Map(body, "metadata", "annotations")[object.MemberAnnotation] = name
 	}
 	if id == "" {
 		return body

@@ -4,13 +4,14 @@ import (
 	"slices"
 
 	"github.com/thole-dev/thole/apply/internal/fields"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // yield takes out of the body what other managers are to keep.
 func (w *Write) yield() {
 	seen, paths := w.Seen, w.Object.Yields
 	if seen.Autoscaled {
-		wanted, taken := fields.Value(w.Body, seen.Replicas...) != nil, len(seen.Owners.Holders(seen.Replicas...)) > 0
+		wanted, taken := nested.At[any](w.Body, seen.Replicas...) != nil, len(seen.Owners.Holders(seen.Replicas...)) > 0
 		switch {
 		case wanted: // The autoscaler has taken them, or may at any moment.
 			paths = append(slices.Clip(paths), fields.PathOf(seen.Replicas...))
@@ -25,7 +26,7 @@ func (w *Write) yield() {
 }
 
 func (w *Write) keepReplicas() {
-	if size := fields.Value(w.Seen.Live.Fields(), w.Seen.Replicas...); size != nil {
+	if size := nested.At[any](w.Seen.Live.Fields(), w.Seen.Replicas...); size != nil {
 		w.Body, w.Pinned = fields.At(w.Seen.Replicas...).With(w.Body, size), true
 	}
 }

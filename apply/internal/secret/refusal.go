@@ -12,8 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/refusal"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 var encodedHidden = base64.StdEncoding.EncodeToString([]byte(Hidden))
@@ -22,8 +22,8 @@ var encodedHidden = base64.StdEncoding.EncodeToString([]byte(Hidden))
 // value. Whatever the server then says about it cannot depend on the real values.
 func Blank(object map[string]any) map[string]any {
 	out, _ := Redact(object, nil)
-	for key := range fields.Map(out, "data") {
-		fields.Map(out, "data")[key] = encodedHidden
+	for key := range nested.Map(out, "data") {
+		nested.Map(out, "data")[key] = encodedHidden
 	}
 	return out
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/thole-dev/thole/apply/internal/fields"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // Placeholders are not base64, so the server refuses a Secret that is written back with them.
@@ -75,7 +76,7 @@ func redact(object, other map[string]any, changed string, values []string) map[s
 	}
 	// Tools keep copies of the manifest in annotations, with values that may be long gone.
 	signs := append([]string{`data"`, "data:", "stringData"}, values...)
-	for key, value := range fields.Map(object, "metadata", "annotations") {
+	for key, value := range nested.Map(object, "metadata", "annotations") {
 		if text, _ := value.(string); slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(text, sign) }) {
 			out = fields.At("metadata", "annotations", key).With(out, Hidden)
 		}
@@ -100,7 +101,7 @@ func mask(value, other any, changed string) any {
 
 // longValues returns the values, plain and encoded, that are too long to be in an annotation by chance.
 func longValues(object map[string]any) (values []string) {
-	for _, value := range fields.Map(object, "data") {
+	for _, value := range nested.Map(object, "data") {
 		encoded, _ := value.(string)
 		if plain, _ := base64.StdEncoding.DecodeString(encoded); len(bytes.TrimSpace(plain)) >= 6 {
 			values = append(values, encoded, string(bytes.TrimSpace(plain)))
