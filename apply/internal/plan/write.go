@@ -145,6 +145,9 @@ func (w *Write) ToApply() map[string]any {
 
 // Merged works out what a forced apply of the body would make of the live object, before defaults.
 func (w *Write) Merged(forServer bool) map[string]any {
+	if w.Seen.Live == nil {
+		return w.Body
+	}
 	merged := fields.Merge(w.Seen.Live.Fields(), w.Body, w.Seen.Owners.Mine(), w.Seen.Owners.Theirs(), forServer)
 	for _, l := range w.droppedEmptyLists(merged) {
 		merged = l.Delete(merged)
