@@ -25,8 +25,7 @@ import (
 
 // Other writers meddle at random. Whenever apply then says "unchanged" without
 // asking, the server's own dry run of what apply last sent must change nothing.
-// The meddlers neither reorder lists nor write managed fields, which the proof
-// cannot see. THOLE_MEDDLINGS sets the number of steps for each seed.
+// THOLE_MEDDLINGS sets the number of steps for each seed.
 func TestTheShortcutAgreesWithTheServer(t *testing.T) {
 	t.Parallel()
 	steps, err := strconv.Atoi(cmp.Or(os.Getenv("THOLE_MEDDLINGS"), "50"))
