@@ -40,7 +40,7 @@ func (d dice) uid() types.UID {
 	return types.UID(fmt.Sprintf("%s-%s-%s-%s-%s", d.hex(8), d.hex(4), d.hex(4), d.hex(4), d.hex(12)))
 }
 
-// workloads make the nth pod of a cluster. Real clusters lie between the two.
+// workloads make the nth pod of a cluster.
 var workloads = map[string]func(n int) *corev1.Pod{
 	"alike":  func(n int) *corev1.Pod { return podOf(n%templates, n) },
 	"random": randomPod,
