@@ -351,5 +351,5 @@ func TestStuckNamespaceIsReportedWithItsCondition(t *testing.T) {
 			stop()
 		}
 	}})
-	s.says(fmt.Sprint(err), "namespace/$NS-b: still being deleted", "NamespaceFinalizersRemaining")
+	s.says(fmt.Sprint(err), "namespace/$NS-b: still being deleted", "NamespaceFinalizersRemaining", "configmap/a")
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole/apply/internal/object"
@@ -15,6 +16,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/status"
 )
 
 // deleteAll takes the tasks to their outcomes. A stage is gone before the next begins.
@@ -112,14 +114,19 @@ var errLingers = errors.New("still being deleted")
 
 // awaitGone waits until the object with that UID no longer exists. It polls, so as to need no right to watch.
 func (x *Executor) awaitGone(ctx context.Context, at object.Address, uid types.UID) error {
-	why := "terminating"
+	why, said := "terminating", ""
 	for tries := 1; ; tries++ {
 		live, err := x.API.Get(ctx, at)
 		if err == nil && live.UID() != uid || err != nil && ctx.Err() == nil {
 			return err
 		}
-		if err == nil && (tries == 1 || why != heldUpBy(at, live)) {
-			why = heldUpBy(at, live)
+		if err == nil && said != heldUpBy(at, live) {
+			said = heldUpBy(at, live)
+			// A Namespace's conditions count the objects that are left, and do not name them.
+			if why = said; strings.Contains(said, "NamespaceFinalizersRemaining") {
+				left := status.Explain(ctx, x.Client, []*unstructured.Unstructured{{Object: live.Fields()}})[0].Cause
+				why = strings.TrimSuffix(said+"; "+left, "; ")
+			}
 			x.waiting(at.ID, why)
 		}
 		if err := pause(ctx, tries); err != nil {

@@ -88,7 +88,7 @@ func (w *Write) yields(merged map[string]any, l fields.Location) bool {
 // distance counts the steps up from the field of a complaint to a value that has the place in it.
 func distance(object map[string]any, field string, place fields.Location) int {
 	path, _ := fields.ParsePath(field) // The root has no path.
-	for missing := range len(path) {
+	for missing := range path {
 		if found := path[:len(path)-missing].Find(object); len(found) > 0 {
 			return missing + len(found[0]) - sharedSteps(found[0], place)
 		}

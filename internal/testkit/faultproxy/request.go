@@ -119,11 +119,6 @@ func Upgrades(r Request) bool { return r.Header.Get("Upgrade") != "" }
 // Streams matches requests that stay open: watches, followed logs and upgrades.
 func Streams(r Request) bool { return Watches(r) || Upgrades(r) || r.isSet("follow") }
 
-// Method matches any of the HTTP methods.
-func Method(methods ...string) Match {
-	return func(r Request) bool { return slices.Contains(methods, r.Method) }
-}
-
 // Verb matches any of the verbs of [Request.Verb].
 func Verb(verbs ...string) Match {
 	return func(r Request) bool { return slices.Contains(verbs, r.Verb) }
