@@ -2,6 +2,7 @@ package apply_test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 )
 
 // settled checks that the documents are now unchanged, and that finding this out writes nothing.
@@ -186,4 +188,56 @@ func TestInstancesFollowTheirCRD(t *testing.T) {
 		})
 		s.has(theWidget, "spec.mode", "safe")
 	})
+}
+
+const twice = "env: [{name: A, value: a}, {name: A, value: b}],"
+
+func TestListsThatOnlyAPlainWriteTakes(t *testing.T) {
+	s := newScene(t)
+	always := apply.Options{Recreate: apply.RecreateAlways}
+	for _, web := range []string{deploymentDoc("", twice), withPod(deploymentDoc("", ""), "imagePullSecrets: [null]")} {
+		s.planAndRun(asSet(), web)
+		s.settled(asSet(), web)
+		s.did(s.planAndRun(always, web), "deployment/web recreated")
+		s.remove("deployment/web")
+	}
+
+	web := deploymentDoc("", twice)
+	s.run(asSet(), web)
+	scaler, name := s.resource("deployment/web")
+	_, err := scaler.Apply(t.Context(), map[string]any{"metadata": map[string]any{"name": name}, "spec": map[string]any{"replicas": 0}}, thole.FieldManager("x"))
+	s.must(err)
+	s.patch("x", "deployment/web", `[{"op":"add","path":"/spec/template/spec/containers/0/env/-","value":{"name":"A","value":"edited"}}]`)
+	s.did(s.planAndRun(asSet(forcing), web), "deployment/web updated")
+	s.has("deployment/web", "spec.template.spec.containers.0.env", "[map[name:A value:a] map[name:A value:b]]")
+}
+
+func TestCreateThatDiesHalfwayLeavesNoOrphan(t *testing.T) {
+	s := newScene(t)
+	rule := s.proxy.Inject(faultproxy.Refuse(http.StatusForbidden, 0), faultproxy.Verb("patch"))
+	if _, err := s.try(asSet(), deploymentDoc("", twice)); err == nil {
+		t.Fatal("the managed fields were put right")
+	}
+	rule.Remove()
+	s.did(s.run(asSet(), accountDoc), "serviceaccount/new created", "deployment/web pruned")
+}
+
+func TestForceClearsNoMoreThanItTakes(t *testing.T) {
+	s := newScene(t)
+	web := func(cpu string) string {
+		return deploymentDoc("replicas: 0,", "resources: {requests: {cpu: "+cpu+"}},")
+	}
+	s.run(asSet(), withPod(web("1"), "volumes: [{name: v}]"))
+	s.patch("x", "deployment/web", `[{"op":"add","path":"/spec/template/spec/containers/0/resources/limits","value":{"cpu":2,"memory":"1Gi"}},
+		{"op":"add","path":"/spec/template/spec/containers/-","value":{"name":"sidecar","image":"a","volumeMounts":[{"name":"v","mountPath":"/v"}]}}]`)
+	s.says(s.planAndRun(asSet(forcing), web("3")).Changes[0].Note, "limits.cpu", "volumeMounts")
+	s.has("deployment/web", "spec.template.spec.containers.0.resources.limits", "map[memory:1Gi]")
+	s.has("deployment/web", "spec.template.spec.containers.1.name", "sidecar")
+}
+
+func TestInvalidManifestTakesNothingOver(t *testing.T) {
+	s := newScene(t)
+	s.create("helm", workloadDoc("Deployment", "web, annotations: {meta.helm.sh/release-name: web}", "", ""))
+	s.refused(apply.Options{TakeOver: []string{"helm"}}, []string{"spec.replicas"}, deploymentDoc("replicas: -1,", ""))
+	s.wroteNothing()
 }

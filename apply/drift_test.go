@@ -158,9 +158,33 @@ func TestMessagesDoNotDependOnASecretsValues(t *testing.T) {
 		}
 		s.patch("painter", "secret/db", `{"data":{"password":"eHh4"}}`)
 		message += s.refusal(asSet(), []string{`data.password is owned by "painter"`}, secretDoc("db", data)).Error()
-		s.says(message, "rule 1: the password (hidden) is weak", "its message is hidden", "type is immutable", "metadata.labels", "stringdata")
+		s.says(message, "rule 1: the password (hidden) is weak", "its message is hidden", "type is immutable", "a valid label must", "stringdata")
 		if first = cmp.Or(first, message); message != first {
 			t.Errorf("with the value %q:\n%s\nbut at first:\n%s", value, message, first)
 		}
+	}
+}
+
+func TestWhatAdmissionChangesAtCreationIsNoDrift(t *testing.T) {
+	s := newScene(t)
+	documents := []string{jobDoc("a", "suspend: true,", "a"), withPod(podDoc("a", "image: registry.invalid/a"), "tolerations: [{key: a}]")}
+	remove := s.admit("jobs", func(r *admissionv1.AdmissionRequest) admissionv1.AdmissionResponse {
+		patch := map[admissionv1.Operation]string{admissionv1.Create: `{"op":"replace","path":"/spec/template/spec/containers/0/image","value":"mirror.invalid/a"}`}
+		return admissionv1.AdmissionResponse{Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch), Patch: []byte("[" + patch[r.Operation] + "]")}
+	}, jobDoc("probe", "", "a"))
+	s.run(asSet(), documents...)
+	s.settled(asSet(), documents...)
+	s.settled(asSet(recreating), documents...)
+	s.did(&s.plan(asSet(recreating), documents...).Result, "job/a unchanged", "pod/a unchanged")
+	remove()
+	s.did(s.planAndRun(asSet(recreating), documents...), "job/a recreated", "pod/a unchanged")
+}
+
+func TestValuesIndentedTooFarAreHidden(t *testing.T) {
+	s := newScene(t)
+	document := secretDoc("a, annotations: {note: rotate the password yearly}, stringData: {k: s3cret}", "stringData: {k: password}")
+	diff := s.run(apply.Options{DryRun: apply.DryRunClient}, document).Changes[0].Diff()
+	if s.says(diff, "rotate the password yearly"); strings.Contains(diff, "s3cret") {
+		t.Errorf("got:\n%s", diff)
 	}
 }

@@ -3,6 +3,7 @@ package apply_test
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,7 +16,7 @@ import (
 func TestPruningFollowsASuccessfulWait(t *testing.T) {
 	s := newScene(t)
 	s.run(asSet(), configMapDoc("old", ""))
-	failing := strings.Replace(jobDoc("a", "activeDeadlineSeconds: 1,", "a"), "restartPolicy", "nodeSelector: {absent: node}, restartPolicy", 1)
+	failing := failingJob("a")
 	result, err := s.try(asSet(waiting), failing)
 	s.is(err, status.ErrFailed)
 	s.did(result, "job/a created", "configmap/old skipped")
@@ -193,11 +194,54 @@ func TestJobThatVanishedUnseenIsNotReady(t *testing.T) {
 
 func TestFailedJobRunsAgainWhenRecreating(t *testing.T) {
 	s := newScene(t)
-	job := strings.Replace(jobDoc("a", "activeDeadlineSeconds: 1,", "a"), "restartPolicy", "nodeSelector: {absent: node}, restartPolicy", 1)
+	job := failingJob("a")
 	done := jobDoc("done", "", "a")
 	s.run(asSet(waiting), done)
 	_, err := s.try(asSet(waiting), done, job)
 	s.is(err, status.ErrFailed)
 	s.did(s.run(asSet(), done, job), "job/done unchanged", "job/a unchanged")
 	s.did(s.planAndRun(asSet(recreating), done, job), "job/done unchanged", "job/a recreated")
+}
+
+func TestObjectThatIsOnlyCreatedIsStillAMember(t *testing.T) {
+	s := newScene(t)
+	const once = "a, annotations: {kustomize.toolkit.fluxcd.io/ssa: IfNotPresent"
+	other := func(o *apply.Options) { o.Set = "other" }
+	s.run(asSet(other), secretDoc(once+"}", "stringData: {k: placeholder}"))
+	s.patch("x", "secret/a", `{"data":{"k":"cmVhbA=="}}`)
+	s.refused(asSet(), []string{`the set "$NS/other"`}, secretDoc(once+"}", "stringData: {k: placeholder}"))
+	s.planAndRun(asSet(forcing), secretDoc(once+"}", "stringData: {k: placeholder}"))
+	s.did(s.run(asSet(other), accountDoc), "serviceaccount/new created")
+	s.did(s.planAndRun(asSet(), secretDoc(once+", thole.dev/prune: disabled}", "stringData: {k: placeholder}")), "secret/a updated")
+	s.did(s.run(asSet(), configMapDoc("b", "")), "configmap/b created", "secret/a kept")
+	s.has("secret/a", "data.k", "cmVhbA==")
+
+	failing := failingJob(once + "}")
+	for range 2 {
+		_, err := s.try(asSet(waiting), failing)
+		s.is(err, status.ErrFailed)
+		s.exists(true, "configmap/b")
+	}
+}
+
+// failingJob passes its deadline at once.
+func failingJob(name string) string {
+	return strings.Replace(jobDoc(name, "activeDeadlineSeconds: 1,", "a"), "restartPolicy", "nodeSelector: {absent: node}, restartPolicy", 1)
+}
+
+func TestInstallGoesOnUntilItsHooksHaveSucceeded(t *testing.T) {
+	s := newScene(t)
+	const hook = "a, annotations: {helm.sh/hook: post-install}"
+	app := []string{configMapDoc("app", ""), configMapDoc("kept, annotations: {helm.sh/resource-policy: keep}", "")}
+	with := func(job string) []string { return append(slices.Clone(app), job) }
+	result, _ := s.try(asSet(), with(jobDoc(hook, "parallelism: -1,", "a"))...)
+	s.did(result, "configmap/app created", "configmap/kept created", "job/a failed")
+	result, _ = s.try(asSet(waiting), with(failingJob(hook))...)
+	s.did(result, "configmap/app unchanged", "configmap/kept unchanged", "job/a created")
+	s.did(s.run(asSet(waiting, recreating), with(jobDoc(hook, "", "a"))...), "configmap/app unchanged", "configmap/kept unchanged", "job/a recreated")
+	s.did(s.run(asSet(recreating), with(jobDoc(hook, "", "b"))...), "configmap/app unchanged", "configmap/kept unchanged", "job/a skipped")
+
+	_, err := apply.DeleteSet(t.Context(), s.client, "app", apply.DeleteOptions{})
+	s.must(err)
+	s.did(s.run(asSet(), with(jobDoc(hook, "", "b"))...), "configmap/app created", "configmap/kept unchanged", "job/a created")
 }

@@ -63,7 +63,7 @@ func (c cluster) read(ctx context.Context, t *task) (*object.Stored, error) {
 }
 
 func (c cluster) create(ctx context.Context, t *task, w *plan.Write) (*object.Stored, error) {
-	if !w.Repeats {
+	if !w.NoApply {
 		return c.writer.Apply(ctx, t.Address, w.Body, false)
 	}
 	created, err := c.updater().Create(ctx, t.Address, w.Body)
@@ -84,11 +84,15 @@ func (c cluster) update(ctx context.Context, t *task, w *plan.Write) (*object.St
 	}
 	if takesOver {
 		// Nothing is taken over if the apply would be refused anyway. What is invalid now may be valid once their fields go.
-		if _, err := c.writer.Dry().Apply(ctx, t.Address, w.ToApply(), w.Force); err != nil && !apierrors.IsInvalid(err) {
+		_, err := c.writer.Dry().Apply(ctx, t.Address, w.ToApply(), w.Force)
+		if apierrors.IsInvalid(err) {
+			_, err = c.dryRun().update(ctx, t, w)
+		}
+		if err != nil {
 			return nil, err
 		}
 		// Without the digest, the object does not look done if the run dies here.
-		entries := w.Seen.Owners.Rewrite(t.Kind.APIVersion(), fields.Leaf("metadata", "annotations", c.plan.Input.DigestKey))
+		entries := w.Seen.Owners.Rewrite(t.Kind.APIVersion(), w.Seen.Owners.Mine().Minus(fields.Leaf("metadata", "annotations", c.plan.Input.DigestKey)))
 		live, err := c.writer.SetOwners(ctx, t.Address, w.Seen.Live.Meta.ResourceVersion, entries)
 		if err != nil {
 			return nil, err
@@ -104,7 +108,7 @@ func (c cluster) overwrite(ctx context.Context, t *task, w *plan.Write) (*object
 	if err == nil {
 		after, err = c.absorb(ctx, w, after)
 	}
-	if err != nil || w.Repeats {
+	if err != nil || w.NoApply {
 		return after, err
 	}
 	// If this fails we own less than we might, and the next run sees that.
@@ -116,7 +120,7 @@ func (c cluster) overwrite(ctx context.Context, t *task, w *plan.Write) (*object
 	return cmp.Or(applied, after), nil
 }
 
-// absorb moves the fields that a create or an update has set into our entry for applies.
+// absorb moves the fields that a create or an update has set into our entry for applies, all but the defaults.
 func (c cluster) absorb(ctx context.Context, w *plan.Write, live *object.Stored) (*object.Stored, error) {
 	at := w.Object.Address
 	for range staleTries {
@@ -124,7 +128,7 @@ func (c cluster) absorb(ctx context.Context, w *plan.Write, live *object.Stored)
 		if len(owners.Absorbed()) == 0 {
 			return live, nil
 		}
-		after, err := c.writer.SetOwners(ctx, at, live.Meta.ResourceVersion, owners.Rewrite(at.Kind.APIVersion(), nil))
+		after, err := c.writer.SetOwners(ctx, at, live.Meta.ResourceVersion, owners.Rewrite(at.Kind.APIVersion(), owners.Mine().Within(w.Body)))
 		if !apierrors.IsConflict(err) {
 			return after, err
 		}

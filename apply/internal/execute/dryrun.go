@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/thole-dev/thole/apply/internal/api"
-	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/plan"
@@ -92,7 +91,7 @@ func (d serverDryRun) create(ctx context.Context, t *task, w *plan.Write) (*obje
 	switch {
 	case d.awaitsContainer(t):
 		return d.clientDryRun.create(ctx, t, w)
-	case w.Repeats:
+	case w.NoApply:
 		return d.writer.Create(ctx, t.Address, w.Body)
 	}
 	return d.writer.Apply(ctx, t.Address, w.Body, false)
@@ -137,17 +136,11 @@ func (d serverDryRun) checkCreate(ctx context.Context, t *task, w *plan.Write, o
 	return nil
 }
 
-// replace has the server fill in the body under another name, so that a diff does not show every default as removed.
+// replace has the server fill in the defaults, so that a diff does not show them all as removed.
 func (d serverDryRun) replace(ctx context.Context, t *task, w *plan.Write) (*object.Stored, error) {
-	alias := t.Address
-	alias.ID.Name = "preview-" + t.Object.Digest[len(t.Object.Digest)-8:]
-	filled, err := d.writer.Create(ctx, alias, fields.At("metadata", "name").With(w.Body, alias.ID.Name))
-	if err != nil {
-		return d.clientDryRun.replace(ctx, t, w)
-	}
-	t.replaced.Store(true)
-	names := map[any]any{alias.ID.Name: t.ID.Name, string(filled.UID()): string(w.Before.UID())}
-	return object.Computed(fields.Copy(filled.Fields(), func(value any) any { return cmp.Or(names[value], value) })), nil
+	plain, err := d.clientDryRun.replace(ctx, t, w)
+	filled, _ := d.preview(ctx, w) // A quota may leave no room for it.
+	return cmp.Or(filled, plain), err
 }
 
 func (d serverDryRun) remove(ctx context.Context, guard *plan.Guard, t *task) (plan.Outcome, error) {

@@ -45,6 +45,18 @@ func (x *Executor) repair(ctx context.Context, w *plan.Write) error {
 				return nextErr
 			}
 		}
+		// Of what belongs to another manager, a part may be enough.
+		for i, tries := 0, 0; err == nil && w.Force && i < len(removed); i++ {
+			for parts := removed[i].Children(merged); len(parts) > 0 && tries < mostLeftovers; tries++ {
+				less := slices.Concat(removed[:i], parts[:1], removed[i+1:])
+				next, _, nextErr := try(less)
+				if parts = parts[1:]; nextErr == nil {
+					removed, whole, parts = less, next, less[i].Children(merged)
+				} else if apierrors.IsConflict(nextErr) || refusal.Fatal(nextErr) {
+					return nextErr
+				}
+			}
+		}
 		if err == nil {
 			w.Clear(whole, removed)
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
-	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/status"
@@ -39,7 +38,7 @@ func (e *NotReadyError) Is(target error) bool {
 func (t *task) readiness() (*status.Target, error) {
 	live := t.Live()
 	switch {
-	case t.Action == plan.Ignored || t.Action == plan.Skipped || t.JobEnd == observe.JobCompleted:
+	case t.Unawaited || t.JobEnd == observe.JobCompleted:
 		return nil, nil //nolint:nilnil // There is nothing to wait for.
 	case live == nil && t.Seen.JobEnd == observe.JobCompleted:
 		return nil, nil //nolint:nilnil // As above.
@@ -98,7 +97,7 @@ func (c cluster) awaitAll(ctx context.Context, tasks []*task) error {
 		} else if target != nil {
 			awaited, targets = append(awaited, t), append(targets, *target)
 		} else {
-			t.Ready = t.Action != plan.Ignored && t.Action != plan.Skipped
+			t.Ready = !t.Unawaited
 		}
 	}
 	if blamed {

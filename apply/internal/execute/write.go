@@ -1,6 +1,7 @@
 package execute
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/plan"
+	"github.com/thole-dev/thole/apply/internal/refusal"
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
@@ -76,6 +78,9 @@ func (x *Executor) attempt(ctx context.Context, t *task, look bool) (w *plan.Wri
 		if apierrors.IsInvalid(err) && seen.Live != nil {
 			schema = x.observer.Schema(ctx, t.Object)
 		}
+		if refusal.Immutable(err, t.ID.GroupKind(), schema) && x.changedAtCreation(ctx, w) {
+			return w, w.Seen.Live, nil
+		}
 		if err = w.Revise(err, schema); err != nil && x.target.overlooks(t, err) {
 			return w, object.Computed(w.Merged(false)), nil
 		}
@@ -105,6 +110,28 @@ func (x *Executor) send(ctx context.Context, t *task, w *plan.Write) (*object.St
 		return x.recreate(ctx, t, w)
 	}
 	return x.target.update(ctx, t, w)
+}
+
+// changedAtCreation reports that an immutable field differs from the manifest only because
+// admission changed it when the object was created, and that a new object is not known to fare better.
+func (x *Executor) changedAtCreation(ctx context.Context, w *plan.Write) bool {
+	if !w.Untouched() {
+		return false
+	}
+	fresh, err := x.preview(ctx, w)
+	return err != nil || !w.HasBody(fresh)
+}
+
+// preview returns what a create would make of the body. The server is asked under another name, since this one is taken.
+func (x *Executor) preview(ctx context.Context, w *plan.Write) (*object.Stored, error) {
+	alias := w.Object.Address
+	alias.ID.Name = "preview-" + w.Object.Digest[len(w.Object.Digest)-8:]
+	filled, err := x.dryWriter().Create(ctx, alias, fields.At("metadata", "name").With(w.Body, alias.ID.Name))
+	if err != nil {
+		return nil, err
+	}
+	names := map[any]any{alias.ID.Name: w.Object.ID.Name, string(filled.UID()): string(w.Before.UID())}
+	return object.Computed(fields.Copy(filled.Fields(), func(value any) any { return cmp.Or(names[value], value) })), nil
 }
 
 // dryWriter returns the writer for requests that only ask.

@@ -69,8 +69,14 @@ func (c Comparison) contains(live, manifest any, entry Tree, in atomic) bool {
 			in = atomicList
 		}
 		have, ok := live.([]any)
-		ok = ok && (in == notAtomic || len(have) == len(wanted))
-		for i, key := range entry.itemKeys(wanted) {
+		keys := entry.itemKeys(wanted)
+		if in == notAtomic { // Others may add items, but none that repeats a key of ours.
+			ours := slices.DeleteFunc(entry.itemKeys(have), func(key string) bool { return key == "" || !slices.Contains(keys, key) })
+			ok = ok && len(ours) <= len(wanted)
+		} else {
+			ok = ok && len(have) == len(wanted)
+		}
+		for i, key := range keys {
 			next := slices.IndexFunc(have, func(item any) bool { return c.contains(item, wanted[i], entry[key], in) })
 			ok, have = ok && next >= 0, have[next+1:]
 		}

@@ -32,6 +32,27 @@ func (t Tree) Empties(manifest any) bool {
 	return false
 }
 
+// Within returns the part of the tree that the manifest has.
+func (t Tree) Within(manifest any) Tree {
+	out := Tree{}
+	m, _ := manifest.(map[string]any)
+	for name, value := range m {
+		if node := t["f:"+name]; node != nil {
+			out["f:"+name] = node.Within(value)
+		}
+	}
+	list, _ := manifest.([]any)
+	for i, key := range t.itemKeys(list) {
+		if key != "" {
+			out[key] = t[key].Within(list[i])
+		}
+	}
+	if len(out) > 0 && t["."] != nil {
+		out["."] = Tree{}
+	}
+	return out
+}
+
 // Extras returns the outermost places of the object that the manifest does not
 // have, in the object's order. The tree tells which lists are keyed.
 func (t Tree) Extras(object, manifest any, at Location) (found []Location) {

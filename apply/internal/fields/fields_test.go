@@ -116,6 +116,7 @@ func TestContains(t *testing.T) {
 		strictly, withDefaults      bool
 	}{
 		{"others' items and defaults", `{l: [{k: a, d: 1}, {k: x}, {k: b}]}`, `{l: [{k: a}, {k: b}]}`, keyed, true, true},
+		{"a key once more", `{l: [{k: a}, {k: b}, {k: a}]}`, `{l: [{k: a}, {k: b}]}`, keyed, false, false},
 		{"reordered", `{l: [{k: b}, {k: a}]}`, `{l: [{k: a}, {k: b}]}`, keyed, false, false},
 		{"another value", `{m: {a: 1}}`, `{m: {a: 2}}`, `{}`, false, false},
 		{"text is not a number", `{m: {a: "1"}}`, `{m: {a: 1}}`, `{}`, false, false},
@@ -163,7 +164,7 @@ func TestRewrite(t *testing.T) {
 		entry("old", "", `{f:a: {}, f:mark: {}}`), entry("old", "status", `{f:status: {}}`), entry("other", "", `{f:m: {}}`),
 	}}
 	var got []string
-	for _, e := range owners.Rewrite("a/v2", Leaf("mark")) {
+	for _, e := range owners.Rewrite("a/v2", owners.Mine().Minus(Leaf("mark"))) {
 		fields, _ := json.Marshal(e.FieldsV1)
 		got = append(got, fmt.Sprint(e.Manager, " ", e.Operation, " ", e.APIVersion, " ", string(fields)))
 	}

@@ -114,6 +114,20 @@ func (l Location) Delete(object map[string]any) map[string]any {
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
+// Children returns the places directly inside the value at the location.
+func (l Location) Children(object map[string]any) (children []Location) {
+	value, _ := l.Get(object)
+	m, _ := value.(map[string]any)
+	for _, key := range sortedKeys(m) {
+		children = append(children, l.Key(key))
+	}
+	list, _ := value.([]any)
+	for i := range list {
+		children = append(children, l.Index(i))
+	}
+	return children
+}
+
 // String spells the location as the server does in a complaint.
 func (l Location) String() (text string) {
 	for _, step := range l {

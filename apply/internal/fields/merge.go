@@ -1,6 +1,10 @@
 package fields
 
-import "maps"
+import (
+	"maps"
+	"reflect"
+	"slices"
+)
 
 // Merge works out what a forced apply of the manifest would make of the live
 // object, before defaults: fields in mine that the manifest lacks go, unless
@@ -58,11 +62,10 @@ func (g merger) mergeMaps(live, wanted map[string]any, mine, theirs Tree) map[st
 func (g merger) mergeLists(live, wanted []any, keyNames []string, mine, theirs Tree) []any {
 	myKeys, theirKeys := mine.itemKeys(live), theirs.itemKeys(live)
 	pairs := counterparts(wanted, live, keyNames)
+	// The manifest's items stand for all that have their key.
 	isWanted := make([]bool, len(live))
-	for _, j := range pairs {
-		if j >= 0 {
-			isWanted[j] = true
-		}
+	for i, item := range live {
+		isWanted[i] = slices.ContainsFunc(pairs, func(j int) bool { return j == i || j >= 0 && sameKey(item, live[j], keyNames) })
 	}
 	out := make([]any, 0, len(live)+len(wanted))
 	next := 0
@@ -91,4 +94,12 @@ func (g merger) mergeLists(live, wanted []any, keyNames []string, mine, theirs T
 	}
 	keepOthersBefore(len(live))
 	return out
+}
+
+func sameKey(a, b any, keyNames []string) bool {
+	return len(keyNames) > 0 && !slices.ContainsFunc(keyNames, func(name string) bool {
+		one, _ := Step{name, -1}.of(a)
+		other, _ := Step{name, -1}.of(b)
+		return !reflect.DeepEqual(one, other)
+	})
 }

@@ -99,9 +99,9 @@ func (o *Owners) Holders(keys ...string) []string {
 	return names
 }
 
-// Rewrite returns the entries after the absorption, in which the manager gives up the fields in release.
+// Rewrite returns the entries after the absorption, in which the manager has the fields given.
 // The API version is for the case that the manager has no entry yet.
-func (o *Owners) Rewrite(apiVersion string, release Tree) []metav1.ManagedFieldsEntry {
+func (o *Owners) Rewrite(apiVersion string, held Tree) []metav1.ManagedFieldsEntry {
 	var entries []metav1.ManagedFieldsEntry
 	mine := metav1.ManagedFieldsEntry{Manager: o.Manager, Operation: metav1.ManagedFieldsOperationApply, FieldsType: "FieldsV1"}
 	for _, e := range o.Entries {
@@ -112,7 +112,6 @@ func (o *Owners) Rewrite(apiVersion string, release Tree) []metav1.ManagedFields
 			mine.APIVersion, mine.Time = e.APIVersion, e.Time
 		}
 	}
-	held := o.Mine().Minus(release)
 	if held == nil {
 		held = Tree{}
 	}

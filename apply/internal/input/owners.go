@@ -8,11 +8,12 @@ import (
 
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
 // UpdateManager is the field manager of the writes that cannot be server-side applies. Its fields become ours at once.
-func (s *Settings) UpdateManager() string { return s.Manager + "-update" }
+func (s *Settings) UpdateManager() string { return s.Manager + set.UpdateSuffix }
 
 // Owners sorts the managed fields of the live object, which may be nil, into those that are
 // or become ours and the rest. Ours become those of the managers named in TakeOver, and kubectl apply's.

@@ -147,12 +147,12 @@ func (r *Observer) readValues(ctx context.Context, c *Cluster) error {
 	newService := false
 	for _, o := range in.Objects {
 		seen := c.Objects[o.ID]
-		if seen.Live == nil || seen.Live.Meta.Annotations[in.DigestKey] != o.Digest || seen.Live.Meta.Labels[object.MemberLabel] != in.SetID {
-			newService = newService || o.Is(builtin.Service)
-			continue
-		}
-		seen.Verified = c.Record.Verified.Has(set.Version(seen.Live.Meta, in.Manager))
-		if seen.Live.JSON == nil && (!seen.Verified || in.RerunFailed && o.Is(builtin.Job, builtin.Pod)) {
+		member := seen.Live != nil && seen.Live.Meta.Labels[object.MemberLabel] == in.SetID
+		same := member && seen.Live.Meta.Annotations[in.DigestKey] == o.Digest
+		seen.Verified = same && c.Record.Verified.Has(set.Version(seen.Live.Meta, in.Manager))
+		newService = newService || !same && o.Is(builtin.Service)
+		needsStatus := o.Is(builtin.Job, builtin.Pod) && (in.RerunFailed || o.Hook.Install)
+		if member && seen.Live.JSON == nil && (same && !seen.Verified || needsStatus) {
 			wanted = append(wanted, seen)
 		}
 	}

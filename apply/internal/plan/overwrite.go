@@ -14,11 +14,8 @@ import (
 
 // overwrite turns the write into an Overwrite. The server then looks for no conflicts, so they are found here.
 func (w *Write) overwrite() error {
-	if w.Method = Overwrite; w.Seen.Live == nil {
-		return nil
-	}
 	owners := w.Seen.Owners
-	w.Whole = w.Merged(true)
+	w.Method, w.Whole = Overwrite, w.Merged(true)
 	var conflicts []Conflict
 	known := owners.Mine().Union(owners.Theirs())
 	for entry, tree := range owners.Others {
@@ -36,7 +33,7 @@ func (w *Write) overwrite() error {
 // after any take-over, and all in the version that is written, since older ones may be gone or lack fields.
 func (w *Write) WithOwners(whole map[string]any) map[string]any {
 	version := w.Object.Kind.APIVersion()
-	entries := w.Seen.Owners.Rewrite(version, nil)
+	entries := w.Seen.Owners.Rewrite(version, w.Seen.Owners.Mine())
 	for i := range entries {
 		if w.Object.Custom() && outdatedOwners(w.Refusal) {
 			entries[i].APIVersion = version

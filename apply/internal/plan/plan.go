@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -32,9 +31,9 @@ func Make(in *input.Input, c *observe.Cluster) *Plan {
 		return s
 	})}
 	p.Steps = slices.DeleteFunc(p.Steps, func(s *Step) bool { return s.Object.Implied && (s.Seen.Live != nil || s.Seen.Err != nil) })
-	p.skipHooks()
-	p.awaitQuotas()
 	deletions := p.deletions()
+	p.skipHooks(deletions)
+	p.awaitQuotas()
 	p.findDisplaced(deletions)
 	p.Steps = slices.Concat(p.Steps, []*Step{{Do: DoBarrier, AwaitReady: in.Wait}}, deletions)
 	return p
@@ -43,8 +42,9 @@ func Make(in *input.Input, c *observe.Cluster) *Plan {
 // decide finds what to do about an object of the input.
 func (s *Step) decide(in *input.Input) {
 	o, seen := s.Object, s.Seen
-	if outcome, left := leftAlone(in, o, seen); left {
-		s.Settle(outcome)
+	if why, left := handsOff(in, o, seen); left {
+		s.Settle(Outcome{Action: Ignored, Note: why})
+		s.Unawaited = true
 		return
 	}
 	// A Job of unknown end may well have done its work, so it runs again only for a caller who needs to see it complete.
@@ -60,54 +60,39 @@ func (s *Step) decide(in *input.Input) {
 }
 
 func (s *Step) decideExisting(in *input.Input) {
+	meta := s.Seen.Live.Meta
+	if why := object.Marked(s.Object.Metadata(), object.CreateOnly); why != "" && len(missingMarks(in, s.Object, meta)) == 0 {
+		s.Settle(Outcome{Action: Ignored, Note: why})
+		return
+	}
 	w, err := NewWrite(in, s.Object, s.Seen)
 	switch _, foreign := errors.AsType[*OwnerError](err); {
 	case foreign:
 		s.Settle(Failure(err))
-	case err != nil:
+	case err != nil || w.NoApply:
 		s.Action = Updated // The write reports the error, with the object as it is by then.
 	case w.Method == Recreate:
 		s.Action = Recreated
 	default:
-		if s.Do, s.Outcome = w.compare(); s.Do == DoNothing && in.Verify != nil && in.Verify(s.ID, s.Seen.Live.Meta) {
+		if s.Do, s.Outcome = w.compare(); s.Do == DoNothing && in.Verify != nil && in.Verify(s.ID, meta) {
 			s.Do = DoVerify
 		}
+		if s.Do == DoVerify && object.Marked(meta, object.AllowDrift) != "" {
+			s.Settle(Outcome{Action: Ignored, Note: object.Marked(meta, object.AllowDrift)})
+		}
 	}
 }
 
-// leftAlone returns the outcome of an object that the caller or a mark tells us not to write.
-func leftAlone(in *input.Input, o *input.Object, seen *observe.Object) (_ Outcome, left bool) {
+// handsOff reports whether the caller or a mark tells us to leave the object alone, and why in the latter case.
+func handsOff(in *input.Input, o *input.Object, seen *observe.Object) (why string, left bool) {
 	given := o.Metadata()
 	if in.Ignore != nil && (in.Ignore(o.ID, given) || seen.Live != nil && in.Ignore(o.ID, seen.Live.Meta)) {
-		return Outcome{Action: Ignored}, true
+		return "", true
 	}
-	why := object.Marked(given, object.HandsOff)
-	if seen.Live != nil {
-		why = cmp.Or(why, object.Marked(seen.Live.Meta, object.HandsOff), object.Marked(given, object.CreateOnly))
-		if why == "" && seen.Live.Meta.Annotations[in.DigestKey] == o.Digest && !seen.Verified {
-			why = object.Marked(seen.Live.Meta, object.AllowDrift)
-		}
+	if why = object.Marked(given, object.HandsOff); why == "" && seen.Live != nil {
+		why = object.Marked(seen.Live.Meta, object.HandsOff)
 	}
-	return Outcome{Action: Ignored, Note: why}, why != ""
-}
-
-// skipHooks leaves out the hooks for events that are not happening. A run is an install if
-// nothing of the input or the set exists yet, and an upgrade if it changes what does.
-func (p *Plan) skipHooks() {
-	exists, changes := len(p.Cluster.Leaving) > 0, len(p.Cluster.Leaving) > 0
-	for _, s := range p.Steps {
-		if s.Object.Hook.Events == "" {
-			exists = exists || s.Seen.Live != nil && !s.Is(builtin.Namespace, builtin.CRD)
-			changes = changes || s.Do == DoWrite
-		}
-	}
-	for _, s := range p.Steps {
-		hook := s.Object.Hook
-		happens := hook.Install && (hook.Upgrade || !exists) || hook.Upgrade && exists && (changes || s.Seen.Live != nil)
-		if hook.Events != "" && !happens && (s.Action != Unchanged || hook.Never()) {
-			s.Settle(Skip("it is a hook for " + hook.Events + ", which is not happening"))
-		}
-	}
+	return why, why != ""
 }
 
 // awaitQuotas makes what a quota counts wait for it, since admission ignores a quota until its controller has seen it.

@@ -34,7 +34,7 @@ func (p *Plan) Idle() bool {
 	default:
 		next := stored.Clone()
 		p.UpdateRecord(next, p.Steps)
-		return stored.Holder == nil && !p.Cluster.Adopting && next.Scope.Equal(stored.Scope) && next.Adopted == stored.Adopted &&
+		return stored.Holder == nil && !p.Cluster.Adopting && next.Scope.Equal(stored.Scope) && next.Adopted == stored.Adopted && !stored.Installing &&
 			maps.EqualFunc(next.Jobs, stored.Jobs, func(a, b set.Job) bool { return a.UID == b.UID && a.Digest == b.Digest })
 	}
 }
@@ -42,6 +42,7 @@ func (p *Plan) Idle() bool {
 // WidenedRecord is the record to store before the first write, so that a run that is killed leaves no orphan.
 func (p *Plan) WidenedRecord() *set.Record {
 	r := p.Cluster.Record.Clone()
+	r.Installing = p.installing
 	for _, s := range p.Steps {
 		if s.tracked() {
 			r.Scope.Add(s.ID.GroupKind(), s.ID.Namespace)
@@ -74,8 +75,8 @@ func (p *Plan) UpdateRecord(r *set.Record, steps []*Step) {
 			r.Scope, r.Adopted = set.NewScope(r.Ref), ""
 		}
 	}
-	jobs := map[string]set.Job{}
-	if !in.Prune || slices.ContainsFunc(steps, (*Step).WentWrong) {
+	jobs, failed := map[string]set.Job{}, slices.ContainsFunc(steps, (*Step).WentWrong)
+	if r.Installing = p.installing && failed; !in.Prune || failed {
 		maps.Copy(jobs, r.Jobs)
 	}
 	for _, s := range steps {

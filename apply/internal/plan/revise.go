@@ -28,8 +28,11 @@ func (w *Write) Revise(err error, schema fields.Schema) error {
 			return w.overwrite()
 		}
 		return nil
-	case w.Method == Apply && refusal.Says(err, "duplicate entries for key") && refusal.Says(err, "typed patch object"):
-		w.Repeats = true
+	// A plain create or update takes lists that an apply does not. A recreation has been checked as a plain create.
+	case !w.NoApply && refusal.Says(err, "typed patch object") && (w.Method == Recreate || refusal.Says(err, "duplicate entries for key", "associative list")):
+		if w.NoApply = true; !exists {
+			return nil
+		}
 		return w.overwrite()
 	case !exists || w.Method == Recreate:
 		return err

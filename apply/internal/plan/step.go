@@ -17,6 +17,9 @@ type Plan struct {
 	Cluster *observe.Cluster
 	// Steps has the input's objects in order, a barrier, and then the deletions in order.
 	Steps []*Step
+
+	// installing is set if the run is an install with hooks that only an install runs.
+	installing bool
 }
 
 // Operation is what a step asks of an executor.
@@ -51,7 +54,8 @@ type Step struct {
 	// Pruning puts a deletion under the rules that keep data. What the caller names is not under them.
 	Pruning bool
 	// AwaitReady makes a barrier also wait until the objects before it are ready.
-	AwaitReady bool
+	// It does not wait for those that are Unawaited.
+	AwaitReady, Unawaited bool
 	// Outcome is what is expected, and in an executor's copy of the step, what happened.
 	Outcome
 }

@@ -17,10 +17,9 @@ import (
 // value of the manifest and our entry in its managed fields has every field. The
 // digest shows that no field has been dropped from the manifest since it was applied.
 func (w *Write) compare() (Operation, Outcome) {
-	in, seen, meta := w.Input, w.Seen, w.Seen.Live.Meta
+	seen := w.Seen
 	switch {
-	case meta.Annotations[in.DigestKey] != w.Object.Digest || meta.DeletionTimestamp != nil || len(seen.Owners.Absorbed()) > 0,
-		in.Set != nil && (meta.Labels[object.MemberLabel] != in.SetID || meta.Annotations[object.MemberAnnotation] != in.Set.String()):
+	case !w.current():
 		return DoWrite, Outcome{Action: Updated}
 	case seen.Verified && !w.Object.Custom():
 		return DoNothing, Outcome{Action: Unchanged, Verified: true}
@@ -34,6 +33,23 @@ func (w *Write) compare() (Operation, Outcome) {
 	}
 	// It may have drifted. Or a webhook has changed a value, and would do so again.
 	return DoVerify, Outcome{Action: Updated}
+}
+
+// current reports whether this very manifest was the last that we applied to the object, in this set, and nothing is to be taken over.
+func (w *Write) current() bool {
+	in, meta := w.Input, w.Seen.Live.Meta
+	return meta.Annotations[in.DigestKey] == w.Object.Digest && meta.DeletionTimestamp == nil && len(w.Seen.Owners.Absorbed()) == 0 &&
+		(in.Set == nil || meta.Labels[object.MemberLabel] == in.SetID && meta.Annotations[object.MemberAnnotation] == in.Set.String())
+}
+
+// Untouched reports whether the object is current and we still own all of the manifest. Then any difference is the server's doing.
+func (w *Write) Untouched() bool {
+	return w.Seen.Live != nil && w.current() && w.Seen.Owners.Applied().Holds(w.entered(w.Body))
+}
+
+// HasBody reports whether an object has every value of the body, going by our entry in the live one.
+func (w *Write) HasBody(other *object.Stored) bool {
+	return w.contains(other, w.Body, w.Seen.Owners.Applied(), true)
 }
 
 // entered returns the part of a body that the server enters into the managed fields.

@@ -41,8 +41,8 @@ type Write struct {
 	Force          bool
 	// Pinned is set if the body depends on who owned what, so that it may be forced only on the version seen.
 	Pinned bool
-	// Repeats is set if a list has a key twice, which a server-side apply refuses.
-	Repeats bool
+	// NoApply is set if no server-side apply may be sent, as for a list that has a key twice.
+	NoApply bool
 	// Whole is what an Overwrite sends.
 	Whole map[string]any
 	// Refusal is what the server said to the last try, and Why the reason for recreating.
@@ -68,7 +68,10 @@ func NewWrite(in *input.Input, o *input.Object, seen *observe.Object) (*Write, e
 	label := seen.Live.Meta.Labels[object.MemberLabel]
 	member := in.Set != nil && (label == in.SetID || label == "" && seen.Live.Meta.Annotations[object.MemberAnnotation] == in.Set.String())
 	w.Force = in.ForceAll || in.ForceMembers && member
-	switch {
+	switch createOnly := object.Marked(o.Metadata(), object.CreateOnly); {
+	case createOnly != "":
+		w.onlyMarks(createOnly)
+		return w, nil
 	case o.RecreateAlways:
 		return w, w.Recreate("as asked")
 	case seen.Live.JSON == nil: // The metadata is enough to tell whether to write, and a write reads the rest.
@@ -96,7 +99,7 @@ func hasFailed(o *input.Object, live *object.Stored) bool {
 
 // RunsOnce reports whether the object does its work only when it is created, so that any change recreates it.
 func (w *Write) RunsOnce() bool {
-	return w.Object.RecreateOnChange && w.Object.Is(builtin.Job, builtin.Pod)
+	return w.Object.RecreateOnChange && w.Object.Is(builtin.Job, builtin.Pod) && !w.Untouched()
 }
 
 // Recreate turns the write into a recreation, if the run may delete the object.

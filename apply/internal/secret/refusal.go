@@ -11,6 +11,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/thole-dev/thole/apply/internal/refusal"
 	"github.com/thole-dev/thole/internal/wire/nested"
@@ -37,7 +38,7 @@ var valueFree = regexp.MustCompile(`^secrets "[^"]*" (not found$|already exists$
 // server has refused the [Blank] Secret in the same way, that refusal is used instead.
 func Refusal(err, ofBlank error) error {
 	status, causes := refusal.Of(err), refusal.Causes(err)
-	sameCauses := slices.EqualFunc(causes, refusal.Causes(ofBlank), func(a, b metav1.StatusCause) bool { return a.Type == b.Type && a.Field == b.Field })
+	sameCauses := places(causes).Equal(places(refusal.Causes(ofBlank)))
 	phrase := valueFree.FindString(strings.TrimPrefix(status.Message, "Internal error occurred: "))
 	if blank := refusal.Of(ofBlank); phrase == "" && blank.Code == status.Code && blank.Reason == status.Reason && sameCauses {
 		blank.Message = strings.ReplaceAll(blank.Message, encodedHidden, Hidden)
@@ -57,9 +58,18 @@ func Refusal(err, ofBlank error) error {
 		}
 		details.Causes, parts = append(details.Causes, cause), append(parts, cause.Field+": "+cause.Message)
 	}
-	message := cmp.Or(phrase, strings.Join(parts, ", "),
+	message := cmp.Or(phrase, strings.Join(slices.Compact(parts), ", "),
 		fmt.Sprintf("the server refused it (%s); its message is hidden, since it may quote the Secret's values", http.StatusText(int(status.Code))))
 	return &apierrors.StatusError{ErrStatus: metav1.Status{Status: status.Status, Code: status.Code, Reason: status.Reason, Message: message, Details: details}}
+}
+
+// places leaves out the messages, and that an update may list a cause several times.
+func places(causes []metav1.StatusCause) sets.Set[metav1.StatusCause] {
+	found := sets.New[metav1.StatusCause]()
+	for _, cause := range causes {
+		found.Insert(metav1.StatusCause{Type: cause.Type, Field: cause.Field})
+	}
+	return found
 }
 
 // Warning returns what may be shown of a warning about a Secret, given the warnings about the [Blank] Secret.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
 // Placeholders are not base64, so the server refuses a Secret that is written back with them.
@@ -74,10 +75,16 @@ func redact(object, other map[string]any, changed string, values []string) map[s
 			out[field] = mask(value, other[field], changed)
 		}
 	}
+	for key, value := range nested.Map(object, "metadata") {
+		if !serverset.Field(key, nil) && !slices.Contains([]string{"name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences"}, key) {
+			out = fields.At("metadata", key).With(out, mask(value, nil, changed))
+		}
+	}
 	// Tools keep copies of the manifest in annotations, with values that may be long gone.
 	signs := append([]string{`data"`, "data:", "stringData"}, values...)
 	for key, value := range nested.Map(object, "metadata", "annotations") {
-		if text, _ := value.(string); slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(text, sign) }) {
+		// Values that were indented too far land here, as a map.
+		if text, isText := value.(string); !isText || slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(text, sign) }) {
 			out = fields.At("metadata", "annotations", key).With(out, Hidden)
 		}
 	}
@@ -99,11 +106,11 @@ func mask(value, other any, changed string) any {
 	return changed
 }
 
-// longValues returns the values, plain and encoded, that are too long to be in an annotation by chance.
+// longValues returns the values, plain and encoded, that are too long to be a word of an annotation by chance.
 func longValues(object map[string]any) (values []string) {
 	for _, value := range nested.Map(object, "data") {
 		encoded, _ := value.(string)
-		if plain, _ := base64.StdEncoding.DecodeString(encoded); len(bytes.TrimSpace(plain)) >= 6 {
+		if plain, _ := base64.StdEncoding.DecodeString(encoded); len(bytes.TrimSpace(plain)) >= 12 {
 			values = append(values, encoded, string(bytes.TrimSpace(plain)))
 		}
 	}

@@ -10,6 +10,9 @@ import (
 	"github.com/thole-dev/thole/apply/internal/object"
 )
 
+// UpdateSuffix makes of a field manager's name that of its writes which cannot be server-side applies.
+const UpdateSuffix = "-update"
+
 // Selector selects the members, and whatever has copied their labels.
 func (r *Record) Selector() string {
 	if r.Adopted != "" {
@@ -28,16 +31,19 @@ func (r *Record) Applier(id object.ID, live *metav1.ObjectMeta, ours string) str
 	}
 	other := ""
 	for _, e := range live.ManagedFields {
-		applied := e.Operation == metav1.ManagedFieldsOperationApply
+		manager, applied := e.Manager, e.Operation == metav1.ManagedFieldsOperationApply
+		if manager == ours+UpdateSuffix { // A run has died before it could make this entry an apply.
+			manager, applied = ours, true
+		}
 		if !applied && !adopted || fields.TreeOf(e).Field("metadata", "labels", object.MemberLabel) == nil {
 			continue
 		}
-		digest, marked := live.Annotations[object.DigestKey(e.Manager)]
+		digest, marked := live.Annotations[object.DigestKey(manager)]
 		switch genuine := strings.HasPrefix(digest, object.DigestPrefix(id)); {
-		case adopted && appliedByKubectl(e, live), !adopted && e.Manager == ours && (genuine || !marked):
+		case adopted && appliedByKubectl(e, live), !adopted && manager == ours && (genuine || !marked):
 			return ours
 		case genuine:
-			other = e.Manager
+			other = manager
 		}
 	}
 	return other

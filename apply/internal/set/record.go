@@ -32,6 +32,7 @@ const (
 	namespacesAnnotation = "applyset.kubernetes.io/additional-namespaces"
 	leaseAnnotation      = "thole.dev/lease"
 	adoptedAnnotation    = "thole.dev/adopted"
+	installingAnnotation = "thole.dev/installing"
 	verifiedKey          = "verified"
 	jobsKey              = "jobs"
 	statusKey            = "status"
@@ -136,6 +137,8 @@ type Record struct {
 	Verified sets.Set[uint64]
 	// Adopted is the ID of a kubectl ApplySet whose members count as this set's.
 	Adopted string
+	// Installing is set from the start of an install that has hooks of its own until a run has written all of it.
+	Installing bool
 	// Holder is nil while no run has the lease.
 	Holder *Holder
 	// Owner, if set, is added to the ConfigMap's owners.
@@ -168,7 +171,7 @@ func Decode(ref Ref, stored *corev1.ConfigMap) (*Record, error) {
 	}
 	r := New(ref)
 	r.stored, r.Status, r.Adopted = stored, stored.Data[statusKey], stored.Annotations[adoptedAnnotation]
-	r.Verified = decodeVersions(stored.BinaryData[verifiedKey])
+	r.Verified, r.Installing = decodeVersions(stored.BinaryData[verifiedKey]), stored.Annotations[installingAnnotation] == "true"
 	r.Scope.read(stored.Annotations)
 	if text := stored.Annotations[leaseAnnotation]; text != "" {
 		if err := json.Unmarshal([]byte(text), &r.Holder); err != nil {
@@ -217,6 +220,7 @@ func (r *Record) Encode() *corev1.ConfigMap {
 	put(&out.Annotations, namespacesAnnotation, strings.Join(sets.List(r.Scope.Namespaces.Clone().Delete(r.Ref.Namespace)), ","))
 	put(&out.Annotations, leaseAnnotation, jsonIf(r.Holder != nil, r.Holder))
 	put(&out.Annotations, adoptedAnnotation, r.Adopted)
+	put(&out.Annotations, installingAnnotation, jsonIf(r.Installing, true))
 	put(&out.BinaryData, verifiedKey, encodeVersions(r.Verified))
 	put(&out.Data, jobsKey, jsonIf(len(r.Jobs) > 0, r.Jobs))
 	put(&out.Data, statusKey, r.Status)
@@ -236,11 +240,11 @@ func put[V string | []byte](m *map[string]V, key string, value V) {
 	}
 }
 
-func jsonIf[T *Holder | map[string]Job](present bool, value T) string {
+func jsonIf[T *Holder | map[string]Job | bool](present bool, value T) string {
 	if !present {
 		return ""
 	}
-	text, _ := json.Marshal(value) // both types always encode
+	text, _ := json.Marshal(value) // these types always encode
 	return string(text)
 }
 
