@@ -95,7 +95,7 @@ func TestEveryChangeEndsAsAFreshCreateWould(t *testing.T) {
 				s.must(err)
 				live := s.get(subject.object)
 				if place := differs(live.Object, created.Object, fresh.Object, fieldsOf(live, "other")); place != "" {
-					t.Fatalf("%s differs after:%s\nlive:  %s\nfresh: %s", place, story, asJSONText(live), asJSONText(created))
+					t.Fatalf("%s differs after:%s\nlive:  %s\nfresh: %s", place, story, asJSONText(live.Object["spec"]), asJSONText(created.Object["spec"]))
 				}
 				if result, err := s.try(options, document); err != nil || result.Modified() || s.proxy.Count(faultproxy.Writes) > 0 {
 					t.Fatalf("a second run did %q with %d writes, %v, after:%s\nlive: %s", actionsOf(result), s.proxy.Count(faultproxy.Writes), err, story, asJSONText(live))

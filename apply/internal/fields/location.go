@@ -114,12 +114,14 @@ func (l Location) Delete(object map[string]any) map[string]any {
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
-// Children returns the places directly inside the value at the location.
+// Children returns the places directly inside the value at the location, but for the name, without which it is something else.
 func (l Location) Children(object map[string]any) (children []Location) {
 	value, _ := l.Get(object)
 	m, _ := value.(map[string]any)
 	for _, key := range sortedKeys(m) {
-		children = append(children, l.Key(key))
+		if key != "name" {
+			children = append(children, l.Key(key))
+		}
 	}
 	list, _ := value.([]any)
 	for i := range list {
