@@ -39,6 +39,10 @@ func NeedsMask(r rune) bool { return standIn(r) != r }
 
 // Mask replaces the characters that YAML libraries change or refuse. [Unmask] brings them back.
 func Mask(text string) (string, error) {
+	// Each of them starts with one of these bytes, which are far quicker to look for.
+	if strings.IndexByte(text, 0x7f) < 0 && strings.IndexByte(text, 0xc2) < 0 && strings.IndexByte(text, 0xef) < 0 {
+		return text, nil
+	}
 	masked := strings.Map(standIn, text)
 	if masked != text && Unmask(text) != text {
 		return "", errors.New("the text has both control characters and Unicode noncharacters; save the file as UTF-8")
