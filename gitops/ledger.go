@@ -16,12 +16,12 @@ import (
 )
 
 // A member that needs fightRepairs repairs within fightWindow is left to its other writer
-// for firstHold. If it drifts again within fightWindow of that, the hold doubles, up to longestHold.
+// for firstPause. If it drifts again within fightWindow of that, the pause doubles, up to longestPause.
 const (
 	fightRepairs = 5
 	fightWindow  = time.Minute
-	firstHold    = 30 * time.Second
-	longestHold  = 16 * time.Minute
+	firstPause   = 30 * time.Second
+	longestPause = 16 * time.Minute
 )
 
 // ledger compares what the watches see with what the rounds left, to say which members may have drifted.
@@ -51,10 +51,10 @@ type member struct {
 	// verifyAt is when the server is next asked about it, even if it shows no sign of change.
 	verifyAt time.Time
 
-	repairs   []time.Time
-	hold      time.Duration
-	heldUntil time.Time
-	rival     string
+	repairs     []time.Time
+	pause       time.Duration
+	pausedUntil time.Time
+	rival       string
 }
 
 // sighting is a digest of an object's metadata, and of the part of it that tells of status.
@@ -178,8 +178,8 @@ func (l *ledger) nextRepair() (due time.Time, ok bool) {
 		case !m.suspect(change):
 			// No round is under way, so the object is not about to become a member.
 			delete(l.marks, id)
-		case !change.tried && (!ok || m.heldUntil.Before(due)):
-			due, ok = m.heldUntil, true
+		case !change.tried && (!ok || m.pausedUntil.Before(due)):
+			due, ok = m.pausedUntil, true
 		}
 	}
 	return due, ok
@@ -187,18 +187,18 @@ func (l *ledger) nextRepair() (due time.Time, ok bool) {
 
 // begin returns the members that a round must verify, and those that it must leave to their rivals.
 // A revision that is not known yet is applied to them all.
-func (l *ledger) begin(known bool, now time.Time) (suspects map[apply.ID]*mark, held map[apply.ID]bool) {
+func (l *ledger) begin(known bool, now time.Time) (suspects map[apply.ID]*mark, paused map[apply.ID]bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	suspects, held = map[apply.ID]*mark{}, map[apply.ID]bool{}
+	suspects, paused = map[apply.ID]*mark{}, map[apply.ID]bool{}
 	for id, m := range l.members {
-		if known && m.heldUntil.After(now) {
-			held[id] = true
+		if known && m.pausedUntil.After(now) {
+			paused[id] = true
 		} else if change := l.marks[id]; change != nil && m.suspect(change) {
 			suspects[id] = change
 		}
 	}
-	return suspects, held
+	return suspects, paused
 }
 
 // settled reports whether the last round dealt with the object.
@@ -253,15 +253,15 @@ func (l *ledger) end(result *apply.Result, suspects map[apply.ID]*mark, known bo
 func (m *member) repaired(now time.Time, writer string) {
 	m.repairs = append(slices.DeleteFunc(m.repairs, func(at time.Time) bool { return now.Sub(at) > fightWindow }), now)
 	switch {
-	case m.hold > 0 && now.Sub(m.heldUntil) < fightWindow:
-		m.hold = min(2*m.hold, longestHold)
+	case m.pause > 0 && now.Sub(m.pausedUntil) < fightWindow:
+		m.pause = min(2*m.pause, longestPause)
 	case len(m.repairs) >= fightRepairs:
-		m.hold = firstHold
+		m.pause = firstPause
 	default:
-		m.hold = 0
+		m.pause = 0
 		return
 	}
-	m.heldUntil, m.repairs, m.rival = now.Add(m.hold), nil, writer
+	m.pausedUntil, m.repairs, m.rival = now.Add(m.pause), nil, writer
 }
 
 // fights returns the members that are being left alone, each with its rival's name if that is known.
@@ -270,7 +270,7 @@ func (l *ledger) fights(now time.Time) map[apply.ID]string {
 	defer l.mu.Unlock()
 	fights := map[apply.ID]string{}
 	for id, m := range l.members {
-		if m.heldUntil.After(now) {
+		if m.pausedUntil.After(now) {
 			fights[id] = m.rival
 		}
 	}

@@ -61,11 +61,11 @@ func TestHoldsDoubleAndLapse(t *testing.T) {
 	l.members[web] = &member{uid: "u"}
 	var holds []time.Duration
 	drift := func(after time.Duration) {
-		now, version = latest(now, l.members[web].heldUntil).Add(after), version+1
+		now, version = latest(now, l.members[web].pausedUntil).Add(after), version+1
 		l.saw(web, &metav1.ObjectMeta{UID: "u", ResourceVersion: strconv.Itoa(version)})
 		suspects, _ := l.begin(true, now)
 		l.end(&apply.Result{Changes: []apply.Change{{ID: web, UID: "u", Action: apply.Updated}}}, suspects, true, now)
-		holds = append(holds, max(0, l.members[web].heldUntil.Sub(now))/time.Second)
+		holds = append(holds, max(0, l.members[web].pausedUntil.Sub(now))/time.Second)
 	}
 	for range 11 {
 		drift(time.Second)

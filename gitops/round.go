@@ -94,7 +94,7 @@ func (t *term) recall(ctx context.Context) error {
 func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*apply.Result, error) {
 	known := revision.ID == t.current.ID
 	applied := revision.ID == t.complete
-	suspects, held := t.ledger.begin(known, time.Now())
+	suspects, paused := t.ledger.begin(known, time.Now())
 	due := t.ledger.dueForVerifying(time.Now())
 	wait := t.opts.Wait && !repair && (!applied || !known)
 	opts := apply.Options{
@@ -126,7 +126,7 @@ func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*appl
 		// Only what is on the server has a UID, so a missing object is still created.
 		recreatedAlready := object.GetUID() != "" && object.GetAnnotations()["thole.dev/recreate"] == "always" &&
 			(applied || known && t.ledger.settled(id))
-		return held[id] || recreatedAlready
+		return paused[id] || recreatedAlready
 	}
 	result, err := apply.Run(ctx, t.client, revision.Objects, opts)
 	t.ledger.end(result, suspects, known, time.Now())

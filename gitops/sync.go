@@ -68,8 +68,8 @@ type Syncer struct {
 	log     *slog.Logger
 	metrics *metrics
 
-	// turn is held by the one call of Run or Once that is at work.
-	turn chan struct{}
+	// working has a value while a call of Run or Once is at work.
+	working chan struct{}
 	// deadline is when the round in progress must have ended, in Unix nanoseconds, or 0.
 	deadline atomic.Int64
 	running  atomic.Bool
@@ -100,16 +100,16 @@ func New(c *thole.Client, source Source, opts Options) (*Syncer, error) {
 		client: c, source: source, opts: opts,
 		log:     cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("set", opts.Namespace+"/"+opts.Set),
 		metrics: newMetrics(opts.Namespace, opts.Set),
-		turn:    make(chan struct{}, 1),
+		working: make(chan struct{}, 1),
 	}, nil
 }
 
 func leaseName(set string) string { return "thole-sync-" + path.Base(set) }
 
-func (s *Syncer) takeTurn(ctx context.Context) (release func(), ok bool) {
+func (s *Syncer) begin(ctx context.Context) (release func(), ok bool) {
 	select {
-	case s.turn <- struct{}{}:
-		return func() { <-s.turn }, true
+	case s.working <- struct{}{}:
+		return func() { <-s.working }, true
 	case <-ctx.Done():
 		return nil, false
 	}
@@ -117,7 +117,7 @@ func (s *Syncer) takeTurn(ctx context.Context) (release func(), ok bool) {
 
 // Once fetches and applies one time, with no election and no watch. The error is the round's.
 func (s *Syncer) Once(ctx context.Context) (Round, error) {
-	release, ok := s.takeTurn(ctx)
+	release, ok := s.begin(ctx)
 	if !ok {
 		return Round{Err: ctx.Err()}, ctx.Err()
 	}
@@ -130,7 +130,7 @@ func (s *Syncer) Once(ctx context.Context) (Round, error) {
 // Run syncs until ctx ends, and then returns nil. Among several replicas, only the holder of the Lease
 // works. A round that fails is reported and tried again; Run itself fails only if it may not use the Lease.
 func (s *Syncer) Run(ctx context.Context) error {
-	release, ok := s.takeTurn(ctx)
+	release, ok := s.begin(ctx)
 	if !ok {
 		return nil
 	}

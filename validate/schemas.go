@@ -112,7 +112,7 @@ func (s *schemas) of(ctx context.Context, gvk schema.GroupVersionKind) (kindSche
 			named, err := s.document(ctx, builtin.CRD.WithVersion("v1").GroupVersion()) // For the schema of metadata.
 			return kindSchema{version.root, named, version.namespaced}, err
 		}
-		return kindSchema{}, unserved(fmt.Sprintf("the CRD of %s in the input does not serve version %s", gvk.Kind, gvk.Version))
+		return kindSchema{}, unserved(fmt.Sprintf("the definition of %s in the input does not serve version %s", gvk.Kind, gvk.Version))
 	}
 	if err := s.misses[gvk]; err != nil {
 		return kindSchema{}, err

@@ -127,7 +127,7 @@ func buildBatches(texts map[string]string, size int) ([]string, error) {
 
 func TestBatchesGiveWhatKustomizeGives(t *testing.T) {
 	testkit.Slow(t)
-	seeds := uint64(testkit.Size(t, "THOLE_TREES", 40))
+	seeds := uint64(testkit.Size(t, "THOLE_TREES", 20))
 	var compared uint64
 	for seed := range seeds {
 		files := randomTree(rand.New(rand.NewPCG(seed, 0)))

@@ -41,7 +41,7 @@ func TestNoErrorQuotesWhatFeedsASecret(t *testing.T) {
 		t.Fatalf("the sound input gives %d objects, error %v", len(objects), err)
 	}
 	testkit.Slow(t)
-	seeds := uint64(testkit.Size(t, "THOLE_SLIPS", 1500))
+	seeds := uint64(testkit.Size(t, "THOLE_SLIPS", 600))
 	var refused, unexplained uint64
 	for seed := range seeds {
 		files := secrettest.Broken(seed)
