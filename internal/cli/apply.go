@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"runtime"
+
 	"github.com/spf13/cobra"
 
 	"github.com/thole-dev/thole/apply"
@@ -23,6 +25,7 @@ that hold other objects, are kept unless --allow-data-loss is given.`,
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{changesCluster: "yes"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			defer runtime.KeepAlive(collectLess())
 			c, objects, err := f.prepare(cmd.Context(), a)
 			if err != nil {
 				return err

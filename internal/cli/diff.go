@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,6 +31,7 @@ The exit code is 0 without differences, 1 with them, and 2 for any error.`,
   thole diff -R -f deploy --applyset shop --prune --recreate`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			defer runtime.KeepAlive(collectLess())
 			c, objects, err := f.prepare(cmd.Context(), a)
 			if err != nil {
 				return err
