@@ -130,5 +130,5 @@ func (f *applyFlags) prepare(ctx context.Context, a *app) (*thole.Client, []mani
 }
 
 // collectLess returns memory that is never used. While it is kept, the garbage collector counts it and so does not
-// run over and over on a small heap. That saves a fifth of a run with nothing to do, and lets the heap grow by up to this size.
+// run over and over on a small heap. That saves about a sixth of a run with nothing to do, and lets the heap grow by up to this size.
 func collectLess() []byte { return make([]byte, 24<<20) }
