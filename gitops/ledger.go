@@ -226,7 +226,7 @@ func (l *ledger) end(result *apply.Result, suspects map[apply.ID]*mark, known bo
 		}
 		m, suspected := l.members[change.ID], suspects[change.ID]
 		if m == nil {
-			m = &member{verifyAt: now.Add(rand.N(verifyEvery))}
+			m = &member{verifyAt: now.Add(verifyEvery - rand.N(verifySpread))}
 		}
 		members[change.ID] = m
 		m.apiVersion = change.APIVersion

@@ -11,6 +11,7 @@ import (
 const (
 	verifyEvery  = 45 * time.Minute
 	verifyWithin = 55 * time.Minute
+	verifySpread = 35 * time.Minute
 )
 
 // dueForVerifying returns the members that a round must ask the server about, and sets their next time.
