@@ -24,7 +24,10 @@ func TestPackagesImportOnlyWhatIsBelowThem(t *testing.T) {
 	for _, layer := range layers {
 		args = append(args, module+layer)
 	}
-	heavy := []string{"kustomize", "go-git", "charm", "cobra", "prometheus", "k8s.io/apiserver", module + "/sandbox"}
+	heavy := []string{
+		"helm.sh", "oras.land", "sops", "cel-go", "cel.dev", "kustomize", "go-git", "controller-runtime",
+		"charm", "cobra", "prometheus", "k8s.io/apiserver", module + "/sandbox",
+	}
 	lines := strings.Split(strings.TrimSpace(string(testkit.Must(exec.CommandContext(ctx, "go", args...).Output()))), "\n")
 	testkit.Equal(t, "packages", len(lines), len(layers))
 	for _, line := range lines {
@@ -44,7 +47,7 @@ func TestPackagesImportOnlyWhatIsBelowThem(t *testing.T) {
 
 func TestTheModuleCanBeImportedAsItIs(t *testing.T) {
 	t.Parallel()
-	for _, text := range []string{"=>", "k8s.io/kubernetes ", "controller-runtime", "helm.sh"} {
+	for _, text := range []string{"=>", "k8s.io/kubernetes "} {
 		testkit.Equal(t, "go.mod holds "+text, strings.Contains(string(testkit.Must(os.ReadFile("go.mod"))), text), false)
 	}
 }
