@@ -16,8 +16,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/thole-dev/thole/gitops/internal/gitfetch"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/gitfetch"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/kustomize"
 )

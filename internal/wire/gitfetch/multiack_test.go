@@ -15,8 +15,8 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp/capability"
 	"github.com/go-git/go-git/v5/plumbing/transport"
 
-	"github.com/thole-dev/thole/gitops/internal/gitfetch"
 	"github.com/thole-dev/thole/internal/testkit/gittest"
+	"github.com/thole-dev/thole/internal/wire/gitfetch"
 )
 
 // behindFront puts a server in front of real git. It answers 400 to a request for a pack unless accepts says otherwise.

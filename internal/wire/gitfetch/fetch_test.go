@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/thole-dev/thole/gitops/internal/gitfetch"
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/gittest"
+	"github.com/thole-dev/thole/internal/wire/gitfetch"
 )
 
 const token = "tok-hunter2"

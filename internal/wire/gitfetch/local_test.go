@@ -9,8 +9,8 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/thole-dev/thole/gitops/internal/gitfetch"
 	"github.com/thole-dev/thole/internal/testkit/gittest"
+	"github.com/thole-dev/thole/internal/wire/gitfetch"
 )
 
 // checkout makes a repository with two commits, runs commands of git separated by
