@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/kustomize/api/krusty"
 	kresource "sigs.k8s.io/kustomize/api/resource"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
+	"sigs.k8s.io/kustomize/kyaml/openapi"
 
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/internal/child"
@@ -40,7 +41,9 @@ func serve(c child.Conn) error {
 	})
 	jsonpatch.AccumulatedCopySizeLimit = maxCopied
 	// Kustomize has no switch for remote inputs. It fetches files with the default transport, and bases with the git on the PATH.
-	r.client, http.DefaultTransport = download.Client(http.DefaultTransport), r
+	transport := http.DefaultTransport
+	r.client, http.DefaultTransport = download.Client(transport), r
+	defer func() { http.DefaultTransport = transport }()
 	var err error
 	if j.Confined {
 		err = os.Setenv("PATH", "")
@@ -69,6 +72,11 @@ func (r *reader) build() (docs []manifest.Rendered, err error) {
 		top, err := r.load(r.job.Dir, 0)
 		if err != nil {
 			return nil, err
+		}
+		// Kustomize keeps its schema in a global, which must not pass from one build to another.
+		if r.ownSchema {
+			openapi.ResetOpenAPI()
+			defer openapi.ResetOpenAPI()
 		}
 		if docs, err := r.buildInBatches(top); !errors.Is(err, errNotInBatches) {
 			return docs, err

@@ -37,6 +37,11 @@ func BuildFS(ctx context.Context, fsys fs.FS, dir string) ([]manifest.Object, er
 	return manifest.Loader{}.Load(ctx, Folder{Path: dir, FS: fsys})
 }
 
+// KeepProcesses returns a context under which the builds of a [Folder] with an FS use each other's processes, one
+// build at a time. Starting a process costs many times what a small build does. A process that has
+// had nothing to do for two seconds ends, and stop ends them all.
+func KeepProcesses(ctx context.Context) (_ context.Context, stop func()) { return child.WithPool(ctx) }
+
 // Render builds the kustomization. If ctx ends, the build is killed.
 func (f Folder) Render(ctx context.Context) (manifest.Rendering, error) {
 	source := manifest.Source{File: withoutCredentials(f.Path)}
@@ -50,7 +55,12 @@ func (f Folder) Render(ctx context.Context) (manifest.Rendering, error) {
 		defer os.RemoveAll(job.TempDir)
 	}
 	var done result
-	err = child.Run(ctx, workName, func(c child.Conn) error {
+	run := child.Run
+	// Only a confined build leaves nothing behind in its process.
+	if job.Confined {
+		run = child.RunInPool
+	}
+	err = run(ctx, workName, func(c child.Conn) error {
 		for err := c.Encode(job); ; {
 			var m message
 			if err == nil {

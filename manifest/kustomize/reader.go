@@ -41,6 +41,8 @@ type reader struct {
 	empty  []string
 	// masked is set once a text has needed [document.Mask], and sawSecret once one has mentioned a Secret.
 	masked, sawSecret bool
+	// ownSchema is set once a kustomization has the field openapi.
+	ownSchema bool
 
 	// Kustomize hides the errors of its file system behind its own guesses, so they are kept here.
 	// A refusal ends the build. A failed download does not, since the URL may be a git repository's.

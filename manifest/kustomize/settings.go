@@ -25,6 +25,7 @@ func (r *reader) prepareOthers(k *kustomization) error {
 	for _, e := range slices.Concat(entries(k.Configurations, "configurations"), entries(k.Crds, "crds")) {
 		check(r.prepareFile(k, e, r.prepareSettings))
 	}
+	r.ownSchema = r.ownSchema || len(k.OpenAPI) > 0
 	if path, ok := k.OpenAPI["path"]; ok {
 		check(r.prepareFile(k, entry{path: path, at: []string{"openapi", "path"}}, nil))
 	}

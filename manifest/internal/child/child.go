@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/gob"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -45,59 +44,94 @@ type Conn struct {
 // Run starts a child for the work of that name, and calls talk. The child is killed when talk returns,
 // when ctx ends, and at the limits of time and memory. Nothing that it prints is passed on, as that may quote its input.
 func Run(ctx context.Context, name string, talk func(Conn) error) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, maxTime, fmt.Errorf("%w: the build takes more than %.0f minutes", document.ErrLimit, maxTime.Minutes()))
-	defer cancel()
-	program, err := executable()
+	p, err := start(ctx, name)
 	if err != nil {
 		return err
 	}
-	var stderr head
-	cmd := exec.CommandContext(ctx, program)
+	if err = p.run(ctx, talk); err == nil {
+		p.end()
+	}
+	return err
+}
+
+// process is a child that does one piece of work at a time.
+type process struct {
+	cmd     *exec.Cmd
+	kill    func()
+	stderr  head
+	replies *bufio.Reader
+	conn    Conn
+	greeted bool
+}
+
+func start(ctx context.Context, name string) (*process, error) {
+	program, err := executable()
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		return nil, err
+	}
+	alive, kill := context.WithCancel(context.WithoutCancel(ctx))
+	cmd := exec.CommandContext(alive, program)
+	p := &process{cmd: cmd, kill: kill}
 	cmd.Args = []string{"thole-" + name}
-	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), variable+"="+name), &stderr, time.Second
+	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), variable+"="+name), &p.stderr, time.Second
 	killDescendantsToo(cmd)
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
-	if err := cmp.Or(inErr, outErr); err != nil {
-		return err
+	if err = cmp.Or(inErr, outErr); err == nil {
+		err = cmd.Start()
 	}
-	if err := cmd.Start(); err != nil {
-		return cmp.Or(context.Cause(ctx), fmt.Errorf("cannot start a process for the build: %w", err))
+	if err != nil {
+		kill()
+		return nil, fmt.Errorf("cannot start a process for the build: %w", err)
 	}
+	p.replies = bufio.NewReader(out)
+	p.conn = Conn{gob.NewEncoder(in), gob.NewDecoder(p.replies)}
+	return p, nil
+}
+
+func (p *process) end() {
+	p.kill()
+	_ = p.cmd.Wait() // The exit code tells more than this error.
+}
+
+// run calls talk. After an error, the process has ended.
+func (p *process) run(ctx context.Context, talk func(Conn) error) (err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, maxTime, fmt.Errorf("%w: the build takes more than %.0f minutes", document.ErrLimit, maxTime.Minutes()))
+	defer cancel()
 	// Talk may be held up by a file system that does not answer.
 	done := make(chan error, 1)
 	go func() {
-		replies := bufio.NewReader(out)
-		line, err := "", error(nil)
-		for err == nil && !strings.HasSuffix(line, greeting) {
-			line, err = replies.ReadString('\n')
+		for !p.greeted {
+			line, err := p.replies.ReadString('\n')
+			if err != nil {
+				done <- err
+				return
+			}
+			p.greeted = strings.HasSuffix(line, greeting)
 		}
-		if err == nil {
-			err = talk(Conn{gob.NewEncoder(in), gob.NewDecoder(replies)})
-		}
-		done <- err
+		done <- talk(p.conn)
 	}()
 	select {
 	case err = <-done:
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	stopped := context.Cause(ctx)
-	cancel()
-	_ = cmd.Wait() // The exit code tells more than this error.
-	switch printed := string(stderr); {
-	case err == nil:
+	if err == nil {
 		return nil
+	}
+	stopped := context.Cause(ctx)
+	p.end()
+	switch printed := string(p.stderr); {
 	case stopped != nil:
 		return stopped
-	case cmd.ProcessState.ExitCode() == exitMemory:
+	case p.cmd.ProcessState.ExitCode() == exitMemory:
 		return fmt.Errorf("%w: the build needs more than %d MiB of memory", document.ErrLimit, maxMemory>>20)
 	case strings.Contains(printed, "out of memory"), strings.Contains(printed, "cannot allocate memory"):
 		return fmt.Errorf("%w: the build needs more memory than the system allows", document.ErrLimit)
 	case strings.Contains(printed, "stack overflow"):
 		return fmt.Errorf("%w: the build nests without end; does an alias (*) stand inside its own anchor?", document.ErrLimit)
 	}
-	return fmt.Errorf("the process of the build ended early (%s): %w", cmd.ProcessState, err)
+	return fmt.Errorf("the process of the build ended early (%s): %w", p.cmd.ProcessState, err)
 }
 
 func executable() (string, error) {
@@ -124,7 +158,7 @@ func (h *head) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Serve does the work and exits, if this process is a child for the work of that name. In any other process it does nothing.
+// Serve does the work until the parent ends it, if this process is a child for the work of that name. In any other process it does nothing.
 // A package calls it as it is initialized, so that the child never reaches the program's main function.
 func Serve(name string, work func(Conn) error) {
 	if os.Getenv(variable) != name {
@@ -146,10 +180,10 @@ func Serve(name string, work func(Conn) error) {
 	out := os.Stdout
 	os.Stdout = os.Stderr
 	_, err := out.WriteString(greeting)
-	if err := errors.Join(err, work(Conn{gob.NewEncoder(out), gob.NewDecoder(requests)})); err != nil {
-		os.Exit(1)
+	for conn := (Conn{gob.NewEncoder(out), gob.NewDecoder(requests)}); err == nil; {
+		err = work(conn)
 	}
-	os.Exit(0)
+	os.Exit(1)
 }
 
 func watchMemory() {
