@@ -37,7 +37,11 @@ func (f *runFlags) addRunFlags(a *app, cmd *cobra.Command, setUsage string) {
 	flags.Var(choice{&f.dryRun, []string{"none", "server", "client", "true", "false"}}, "dry-run", "Write nothing: ask the server what would happen, or with =client only read")
 	flags.Lookup("dry-run").NoOptDefVal = "server"
 	_ = cmd.RegisterFlagCompletionFunc("dry-run", cobra.FixedCompletions([]string{"none", "server", "client"}, cobra.ShellCompDirectiveNoFileComp))
-	a.addOutputFlag(cmd, "json", "yaml")
+	if cmd.Name() == "diff" {
+		a.addOutputFlag(cmd, "json", "yaml", "markdown")
+	} else {
+		a.addOutputFlag(cmd, "json", "yaml")
+	}
 }
 
 // check refuses bad values, and completes the options.

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/cli/internal/markdown"
 	"github.com/thole-dev/thole/internal/cli/internal/screen"
 )
 
@@ -28,6 +29,7 @@ Values of Secrets are never shown. The counts go to standard error.
 The exit code is 0 without differences, 1 with them, and 2 for any error.`,
 		Example: `  thole diff -f deploy
   thole diff -f deploy --stat
+  thole diff -f deploy -o markdown > comment.md
   thole diff -R -f deploy --applyset shop --prune --recreate`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -69,18 +71,20 @@ func (a *app) printPlan(plan *apply.Plan, stat bool) (err error) {
 			a.notef("%s %s%s", c.ID, c.Action, remarkOn(c))
 		}
 	}
+	summary := fmt.Sprintf("%d to create, %d to update, %d to recreate, %d to prune, %d kept, %d unchanged",
+		plan.Count(apply.Created), plan.Count(apply.Updated), plan.Count(apply.Recreated), plan.Count(apply.Pruned), plan.Count(apply.Kept), plan.Count(apply.Unchanged))
+	if failed := plan.Count(apply.Failed); failed > 0 {
+		summary += fmt.Sprintf(", %d would fail", failed)
+	}
 	switch {
+	case a.output == "markdown":
+		a.document = markdown.Diff{Summary: summary, Entries: markdownEntries("", plan.Changes, stat)}
 	case a.output != "":
 		a.document = planDocument(plan, stat)
 	case stat:
 		err = a.printStat(differing)
 	default:
 		err = a.printDiffs(differing)
-	}
-	summary := fmt.Sprintf("%d to create, %d to update, %d to recreate, %d to prune, %d kept, %d unchanged",
-		plan.Count(apply.Created), plan.Count(apply.Updated), plan.Count(apply.Recreated), plan.Count(apply.Pruned), plan.Count(apply.Kept), plan.Count(apply.Unchanged))
-	if failed := plan.Count(apply.Failed); failed > 0 {
-		summary += fmt.Sprintf(", %d would fail", failed)
 	}
 	a.notef("%s", summary)
 	return err

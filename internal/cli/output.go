@@ -29,6 +29,8 @@ func (a *app) show(document any, rows [][]string) error {
 func (a *app) printDocument(cmd *cobra.Command, args, failure []string) error {
 	format := flagValue(cmd, args, "output")
 	switch {
+	case format == "markdown":
+		return a.printMarkdown(failure)
 	case !isData(format) || len(failure) == 0 && a.document == nil:
 		return nil
 	case len(failure) == 0:
