@@ -53,9 +53,26 @@ func (w *waiter) begin(it *item, kind thole.Kind, err error) {
 	case target.UID == "" || w.options.For.mode == forDeletion:
 	case target.Object != nil && target.Object.GetResourceVersion() != "":
 		w.saw(it, target.Object)
-	case w.options.For.mode == forReady && builtin.Is(kind.GroupKind(), builtin.AlwaysReady):
+	case w.options.For.mode == forReady && builtin.Is(kind.GroupKind(), builtin.AlwaysReady) && !w.mayRule(target.Object):
 		w.record(it, verdict{Status: Status{State: Ready}, met: true})
 	}
+}
+
+// ruled returns the verdict of the caller's rule, if it has one for the object.
+func (w *waiter) ruled(obj *unstructured.Unstructured) (Status, bool) {
+	if w.options.Rule == nil || w.options.For.mode != forReady {
+		return Status{}, false
+	}
+	return w.options.Rule(obj)
+}
+
+// mayRule reports whether the caller's rule may be for a target, of which the manifest may be nil.
+func (w *waiter) mayRule(manifest *unstructured.Unstructured) bool {
+	if manifest == nil {
+		return w.options.Rule != nil
+	}
+	_, ruled := w.ruled(manifest)
+	return ruled
 }
 
 // saw takes in an object of the item's name.
@@ -75,7 +92,9 @@ func (w *waiter) saw(it *item, obj *unstructured.Unstructured) {
 	}
 	it.object = obj
 	v := w.options.For.judge(obj)
-	if w.options.For.mode == forReady {
+	if own, ruled := w.ruled(obj); ruled {
+		v = verdict{Status: own, met: own.State == Ready, hopeless: own.State == Failed}
+	} else if w.options.For.mode == forReady {
 		v.Status = w.refine(it, v.Status)
 		v.met = v.State == Ready
 	}

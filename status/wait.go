@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -25,6 +26,9 @@ var ErrFailed = errors.New("failed")
 type WaitOptions struct {
 	// For is the goal of every target.
 	For Goal
+	// Rule, if set, judges the readiness of the objects for which it returns true, in place of [Of].
+	// It is also asked about a target's Object, which may be a manifest.
+	Rule func(*unstructured.Unstructured) (Status, bool)
 	// KeepGoing waits for the other targets after one has failed for good.
 	KeepGoing bool
 	// Progress is called with a target's index whenever its result changes,
