@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -80,11 +79,6 @@ func Export(ctx context.Context, c *thole.Client, options ExportOptions) ([]*uns
 
 func namedKinds(ctx context.Context, c *thole.Client, options ExportOptions) ([]thole.Kind, error) {
 	var kinds []thole.Kind
-	add := func(kind thole.Kind) {
-		if !slices.ContainsFunc(kinds, func(k thole.Kind) bool { return k.GroupKind() == kind.GroupKind() }) {
-			kinds = append(kinds, kind)
-		}
-	}
 	names := options.Only
 	if len(names) == 0 {
 		names = []string{"namespaces"}
@@ -93,18 +87,14 @@ func namedKinds(ctx context.Context, c *thole.Client, options ExportOptions) ([]
 		names = append(slices.Clip(names), "secrets")
 	}
 	for _, name := range names {
-		kind, err := c.Resolve(ctx, name)
-		if err == nil {
-			add(kind)
-			continue
-		}
-		all, _ := c.PreferredKinds(ctx)
-		all = slices.DeleteFunc(slices.Clone(all), func(k thole.Kind) bool { return !slices.Contains(k.Categories, strings.ToLower(name)) })
-		if len(all) == 0 {
+		named, _, err := (*conn.Conn)(c).Kinds().Expand(ctx, name)
+		if err != nil {
 			return nil, err
 		}
-		for _, kind := range all {
-			add(kind)
+		for _, kind := range named {
+			if !slices.ContainsFunc(kinds, func(k thole.Kind) bool { return k.GroupKind() == kind.GroupKind() }) {
+				kinds = append(kinds, kind)
+			}
 		}
 	}
 	return kinds, nil

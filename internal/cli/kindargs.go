@@ -2,11 +2,11 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
 // kindArg is a kind from the command line, and one object of it unless name is empty.
@@ -52,27 +52,15 @@ func resolveKindArgs(ctx context.Context, c *thole.Client, args []string) ([]kin
 // resolveKindList reads kinds and categories separated by commas, and returns each kind once.
 func resolveKindList(ctx context.Context, c *thole.Client, list string) ([]kindArg, error) {
 	var found []kindArg
-	add := func(arg kindArg) {
-		if !slices.ContainsFunc(found, func(other kindArg) bool { return other.kind.GroupKind() == arg.kind.GroupKind() }) {
-			found = append(found, arg)
-		}
-	}
 	for text := range strings.SplitSeq(list, ",") {
-		kind, err := c.Resolve(ctx, text)
-		if err == nil {
-			add(kindArg{kind: kind})
-			continue
-		}
-		if !errors.Is(err, thole.ErrUnknownKind) {
-			return nil, err
-		}
-		kinds, _ := c.PreferredKinds(ctx) // A broken group must not hide the rest of a category.
-		kinds = slices.DeleteFunc(kinds, func(k thole.Kind) bool { return !slices.Contains(k.Categories, strings.ToLower(text)) })
-		if len(kinds) == 0 {
+		kinds, category, err := (*conn.Conn)(c).Kinds().Expand(ctx, text)
+		if err != nil {
 			return nil, err
 		}
 		for _, kind := range kinds {
-			add(kindArg{kind: kind, byCategory: true})
+			if !slices.ContainsFunc(found, func(other kindArg) bool { return other.kind.GroupKind() == kind.GroupKind() }) {
+				found = append(found, kindArg{kind: kind, byCategory: category})
+			}
 		}
 	}
 	return found, nil

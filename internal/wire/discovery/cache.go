@@ -2,6 +2,9 @@ package discovery
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -60,6 +63,21 @@ func (c *Cache) Find(ctx context.Context, lookUp func(*Catalog) (Kind, error)) (
 		return Kind{}, err
 	}
 	return lookUp(catalog)
+}
+
+// Expand returns the kind of that name, or else the preferred kinds of the category of that name, such as "all".
+func (c *Cache) Expand(ctx context.Context, name string) (kinds []Kind, category bool, err error) {
+	kind, err := c.Find(ctx, func(catalog *Catalog) (Kind, error) {
+		kinds = slices.DeleteFunc(catalog.Preferred(), func(k Kind) bool { return !slices.Contains(k.Categories, strings.ToLower(name)) })
+		return catalog.ByName(name)
+	})
+	switch {
+	case err == nil:
+		return []Kind{kind}, false, nil
+	case errors.Is(err, ErrUnknownKind) && len(kinds) > 0:
+		return kinds, true, nil
+	}
+	return nil, false, err
 }
 
 func (c *Cache) nextLoad() uint64 { return c.begun.Load() + 1 }
