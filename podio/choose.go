@@ -2,6 +2,7 @@ package podio
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -47,6 +48,20 @@ func fittest(pods []*corev1.Pod) *corev1.Pod {
 	return slices.MaxFunc(pods, func(a, b *corev1.Pod) int {
 		return cmp.Or(cmp.Compare(fitnessOf(a), fitnessOf(b)), a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(b.Name, a.Name))
 	})
+}
+
+// choose returns the fittest pod of the set, and its container as [chooseContainer] finds it.
+func (s *podSet) choose(ctx context.Context, container string) (*corev1.Pod, string, error) {
+	pods, err := s.list(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	pod := fittest(pods)
+	if pod == nil {
+		return nil, "", s.errNoPod("exists")
+	}
+	container, err = chooseContainer(pod, container)
+	return pod, container, err
 }
 
 // containerNames lists a pod's containers in the order in which they start.

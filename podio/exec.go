@@ -58,15 +58,8 @@ func Exec(ctx context.Context, c *thole.Client, target Target, opts ExecOptions)
 	if err != nil {
 		return err
 	}
-	pods, err := set.list(ctx)
-	if err != nil {
-		return err
-	}
-	pod := fittest(pods)
-	if pod == nil {
-		return set.errNoPod("exists")
-	}
-	if opts.Container, err = chooseContainer(pod, opts.Container); err != nil {
+	var pod *corev1.Pod
+	if pod, opts.Container, err = set.choose(ctx, opts.Container); err != nil {
 		return err
 	}
 	if err = execIn(ctx, c, pod, opts); err != nil {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/thole-dev/thole"
 )
 
@@ -19,15 +21,8 @@ func OpenLog(ctx context.Context, c *thole.Client, target Target, opts LogOption
 	if err != nil {
 		return nil, err
 	}
-	pods, err := set.list(ctx)
-	if err != nil {
-		return nil, err
-	}
-	pod := fittest(pods)
-	if pod == nil {
-		return nil, set.errNoPod("exists")
-	}
-	if opts.Container, err = chooseContainer(pod, opts.Container); err != nil {
+	var pod *corev1.Pod
+	if pod, opts.Container, err = set.choose(ctx, opts.Container); err != nil {
 		return nil, err
 	}
 	set = &podSet{client: c, target: Pod(pod.Name).In(pod.Namespace), pods: set.pods.In(pod.Namespace), named: pod}

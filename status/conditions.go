@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -76,12 +77,7 @@ func (c condition) olderThan(obj *unstructured.Unstructured) bool {
 	return c.generation != 0 && c.generation < obj.GetGeneration()
 }
 
-func (c condition) text() string {
-	if c.message != "" {
-		return c.message
-	}
-	return c.reason
-}
+func (c condition) text() string { return cmp.Or(c.message, c.reason) }
 
 // timeAt returns the zero time for a field that is missing or is no time.
 func timeAt(fields map[string]any, path ...string) time.Time {

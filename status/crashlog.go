@@ -45,12 +45,8 @@ func (w *waiter) lastLines(it *item, pod *corev1.Pod, t trouble) []string {
 func readLog(ctx context.Context, c *thole.Client, pod *corev1.Pod, of run) []string {
 	ctx, cancel := context.WithTimeout(ctx, traceTime)
 	defer cancel()
-	kind, err := c.ResolveGVK(ctx, builtin.Pod.WithVersion("v1"))
-	if err != nil {
-		return nil
-	}
 	response, err := (*conn.Conn)(c).Do(ctx, conn.Request{
-		Verb: conn.Get, Kind: kind, Namespace: pod.Namespace, Name: pod.Name, Subresource: "log", Accept: "*/*",
+		Verb: conn.Get, Kind: builtin.V1(builtin.Pod), Namespace: pod.Namespace, Name: pod.Name, Subresource: "log", Accept: "*/*",
 		Query: url.Values{"container": {of.container}, "previous": {strconv.FormatBool(of.previous)}, "tailLines": {strconv.Itoa(logLines)}, "limitBytes": {"1048576"}},
 	})
 	// The kubelet reports a log that it has just cleaned up in the body of a success.

@@ -294,13 +294,8 @@ func usesImage(workload *unstructured.Unstructured, image string) bool {
 }
 
 func lastSeen(e *corev1.Event) time.Time {
-	switch {
-	case e.Series != nil:
+	if e.Series != nil {
 		return e.Series.LastObservedTime.Time
-	case !e.LastTimestamp.IsZero():
-		return e.LastTimestamp.Time
-	case !e.EventTime.IsZero():
-		return e.EventTime.Time
 	}
-	return e.CreationTimestamp.Time
+	return cmp.Or(e.LastTimestamp.UTC(), e.EventTime.UTC(), e.CreationTimestamp.UTC())
 }

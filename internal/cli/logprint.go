@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/thole-dev/thole/internal/cli/internal/screen"
+	"github.com/thole-dev/thole/internal/wire/yamltext"
 	"github.com/thole-dev/thole/podio"
 )
 
@@ -162,20 +163,6 @@ func jsonLine(value any) ([]byte, error) {
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return nil, err
-	}
-	allowedControl := func(r rune) bool { return r >= 0x7f && r < 0xa0 }
-	if !bytes.ContainsFunc(encoded.Bytes(), allowedControl) {
-		return encoded.Bytes(), nil
-	}
-	var line []byte
-	for _, r := range encoded.String() {
-		if allowedControl(r) {
-			line = fmt.Appendf(line, `\u%04x`, r)
-		} else {
-			line = utf8.AppendRune(line, r)
-		}
-	}
-	return line, nil
+	err := encoder.Encode(value)
+	return yamltext.Escape(encoded.Bytes()), err
 }
