@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/keyutil"
 )
 
 const (
@@ -77,11 +78,8 @@ func (f folder) writeKey(name string) (*ecdsa.PrivateKey, error) {
 	if err != nil {
 		return nil, err
 	}
-	der, err := x509.MarshalECPrivateKey(key)
-	if err != nil {
-		return nil, err
-	}
-	return key, f.write(name, pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}))
+	text, err := keyutil.MarshalPrivateKeyToPEM(key)
+	return key, errors.Join(err, f.write(name, text))
 }
 
 func issue(subject, issuer *x509.Certificate, subjectKey, issuerKey *ecdsa.PrivateKey) ([]byte, error) {

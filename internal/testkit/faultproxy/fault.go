@@ -57,9 +57,6 @@ func LoseReply() Fault { return Fault{after: cut} }
 // also breaks the other requests on that connection.
 func Reset() Fault { return Fault{before: reset} }
 
-// ResetReply is like [LoseReply], but resets the TCP connection.
-func ResetReply() Fault { return Fault{after: reset} }
-
 // Refuse answers with a status code in the server's place. A retryAfter other
 // than zero is sent as Retry-After, rounded up to whole seconds.
 func Refuse(code int, retryAfter time.Duration) Fault {

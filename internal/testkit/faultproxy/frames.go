@@ -10,10 +10,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 )
-
-// protobufMagic begins every object in Kubernetes' protobuf encoding.
-const protobufMagic = "k8s\x00"
 
 // pieces returns a function that reads whatever has arrived.
 func pieces(r io.Reader) func() ([]byte, error) {
@@ -54,15 +52,10 @@ func writeExpired(w io.Writer, contentType string) error {
 		event.Object.Object = &status
 		return json.NewEncoder(w).Encode(event)
 	}
-	raw, err := status.Marshal()
-	if err != nil {
+	var err error
+	if event.Object.Raw, err = runtime.Encode(protobuf.NewSerializer(nil, nil), &status); err != nil {
 		return err
 	}
-	envelope, err := (&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: status.APIVersion, Kind: status.Kind}, Raw: raw}).Marshal()
-	if err != nil {
-		return err
-	}
-	event.Object.Raw = append([]byte(protobufMagic), envelope...)
 	frame, err := event.Marshal()
 	if err != nil {
 		return err

@@ -110,12 +110,11 @@ func TestFaultsOnAWrite(t *testing.T) {
 		fault       faultproxy.Fault
 		takesEffect bool
 	}{
-		"cut":         {faultproxy.Cut(), false},
-		"reset":       {faultproxy.Reset(), false},
-		"refuse":      {faultproxy.Refuse(http.StatusInternalServerError, 0), false},
-		"lose reply":  {faultproxy.LoseReply(), true},
-		"reset reply": {faultproxy.ResetReply(), true},
-		"cut after":   {faultproxy.CutAfter(10), true},
+		"cut":        {faultproxy.Cut(), false},
+		"reset":      {faultproxy.Reset(), false},
+		"refuse":     {faultproxy.Refuse(http.StatusInternalServerError, 0), false},
+		"lose reply": {faultproxy.LoseReply(), true},
+		"cut after":  {faultproxy.CutAfter(10), true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, runtime.ContentTypeJSON)

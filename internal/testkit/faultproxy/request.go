@@ -1,8 +1,6 @@
 package faultproxy
 
 import (
-	"bytes"
-	"encoding/json"
 	"net/http"
 	"net/url"
 	"slices"
@@ -10,7 +8,7 @@ import (
 	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
 )
 
 // A Request is the record of one request.
@@ -101,12 +99,7 @@ func DryRuns(r Request) bool {
 	}
 	// The server reads a delete's options from its body, if it has one.
 	var options metav1.DeleteOptions
-	var envelope runtime.Unknown
-	if encoded, ok := bytes.CutPrefix(r.Body, []byte(protobufMagic)); !ok {
-		_ = json.Unmarshal(r.Body, &options)
-	} else if envelope.Unmarshal(encoded) == nil {
-		_ = options.Unmarshal(envelope.Raw)
-	}
+	_, _, _ = scheme.Codecs.UniversalDeserializer().Decode(r.Body, nil, &options) // The server refuses what cannot be read.
 	return len(options.DryRun) > 0
 }
 

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -47,11 +48,8 @@ func (n *Node) load(ctx context.Context, image Image) error {
 	}
 	command := `"Cmd": ["sleep", "2147483647"]`
 	if len(image.Entrypoint) > 0 {
-		quoted := make([]string, len(image.Entrypoint))
-		for i, word := range image.Entrypoint {
-			quoted[i] = fmt.Sprintf("%q", word)
-		}
-		command = `"Entrypoint": [` + strings.Join(quoted, ",") + `]`
+		words, _ := json.Marshal(image.Entrypoint) // Strings always encode.
+		command = `"Entrypoint": ` + string(words)
 	}
 	config := fmt.Sprintf(`{"architecture": %q, "os": "linux", "config": {"Env": ["PATH=/bin"], %s},
 		"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}}`, runtime.GOARCH, command, sha256.Sum256(layer))
