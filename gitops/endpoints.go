@@ -12,14 +12,17 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// Handler serves three paths:
+// Handler serves four paths:
 //
 //   - /healthz fails if a round has outlasted its timeout;
 //   - /readyz succeeds while [Syncer.Run] runs and the API server answers, also on a replica that
 //     is not leading, and whatever is wrong with the source;
-//   - /metrics has the sync's and the process's metrics, for Prometheus.
+//   - /metrics has the sync's and the process's metrics, for Prometheus;
+//   - POST /fetch starts a fetch at once, if it is signed with [Options.WebhookSecret] as GitHub or GitLab
+//     sign their webhooks. A replica that is not leading passes it on through the Lease.
 func (s *Syncer) Handler() http.Handler {
 	mux := http.NewServeMux()
+	mux.HandleFunc("POST /fetch", s.serveFetch)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		if deadline := s.deadline.Load(); deadline != 0 && time.Now().UnixNano() > deadline {

@@ -30,8 +30,8 @@ const (
 type ledger struct {
 	manager string
 	seed    maphash.Seed
-	// changed gets a value when nextRepair may have another answer.
-	changed chan struct{}
+	// changed is called when nextRepair may have another answer. It must not block.
+	changed func()
 
 	mu      sync.Mutex
 	members map[apply.ID]*member
@@ -71,7 +71,7 @@ type mark struct {
 
 func newLedger(manager string) *ledger {
 	return &ledger{
-		manager: manager, seed: maphash.MakeSeed(), changed: make(chan struct{}, 1),
+		manager: manager, seed: maphash.MakeSeed(), changed: func() {},
 		members: map[apply.ID]*member{}, seen: map[apply.ID]sighting{}, marks: map[apply.ID]*mark{},
 	}
 }
@@ -150,10 +150,7 @@ func (l *ledger) sawAll(inScope func(apply.ID) bool) {
 
 func (l *ledger) note(id apply.ID, m *mark) {
 	l.marks[id] = m
-	select {
-	case l.changed <- struct{}{}:
-	default:
-	}
+	l.changed()
 }
 
 // suspect reports whether a change is one that no round has made or seen.

@@ -39,7 +39,7 @@ func (t *term) finish(ctx context.Context, round Round) Round {
 	}
 	t.logRound(round, status)
 	t.reported = status
-	t.metrics.record(round, status, len(fights))
+	t.record(round, status, len(fights))
 	if t.opts.Report != nil {
 		t.opts.Report(round)
 	}

@@ -3,14 +3,19 @@ package gitops
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/manifest"
 )
 
 // Round is the outcome of one attempt to match the set to the source.
@@ -25,9 +30,19 @@ type Round struct {
 	Duration time.Duration
 }
 
-// term is what a Syncer knows during one spell as leader.
+// term is what a Syncer knows of one set during one spell as leader.
 type term struct {
-	*Syncer
+	client *thole.Client
+	source fmt.Stringer
+	opts   Options
+	log    *slog.Logger
+	// record takes each round into the metrics, with the number of objects that are fought over.
+	record func(round Round, status Status, fights int)
+	// run is [apply.Run], with whatever is particular to the set.
+	run func(context.Context, []manifest.Object, apply.Options) (*apply.Result, error)
+	// deadline is when the round in progress must have ended, in Unix nanoseconds, or 0.
+	deadline *atomic.Int64
+
 	ledger *ledger
 	// current is the last revision that could be applied, if only in part. Repairs go back to it.
 	current Revision
@@ -40,7 +55,14 @@ type term struct {
 	reported Status
 }
 
-func (s *Syncer) newTerm() *term { return &term{Syncer: s, ledger: newLedger(s.opts.FieldManager)} }
+func (s *Syncer) newTerm() *term {
+	return &term{
+		client: s.client, source: s.source, opts: s.opts, log: s.log, record: s.metrics.record, deadline: &s.deadline, ledger: newLedger(s.opts.FieldManager),
+		run: func(ctx context.Context, objects []manifest.Object, opts apply.Options) (*apply.Result, error) {
+			return apply.Run(ctx, s.client, objects, opts)
+		},
+	}
+}
 
 // update is a round on what a fetch brought.
 func (t *term) update(ctx context.Context, f fetched) Round {
@@ -128,7 +150,7 @@ func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*appl
 			(applied || known && t.ledger.settled(id))
 		return paused[id] || recreatedAlready
 	}
-	result, err := apply.Run(ctx, t.client, revision.Objects, opts)
+	result, err := t.run(ctx, revision.Objects, opts)
 	t.ledger.end(result, suspects, known, time.Now())
 	if result != nil {
 		t.current = revision

@@ -52,6 +52,9 @@ type Options struct {
 	// LeaseDuration is how long the other replicas wait for a leader that has died: 15 s by default.
 	LeaseDuration time.Duration
 
+	// WebhookSecret returns the secret that a git host signs "POST /fetch" with, see [Syncer.Handler]. It is called for each request.
+	WebhookSecret func(context.Context) (string, error)
+
 	// Logger is told what each round changed or failed to. Nothing is logged without one.
 	Logger *slog.Logger
 	// Advise, if set, returns words to add to an error in the log and the status, such as the flag that gets past it.
@@ -73,6 +76,9 @@ type Syncer struct {
 	// deadline is when the round in progress must have ended, in Unix nanoseconds, or 0.
 	deadline atomic.Int64
 	running  atomic.Bool
+	leading  atomic.Bool
+	// called has a value when a fetch is wanted before its time.
+	called chan struct{}
 }
 
 // New returns a Syncer, and sends no request.
@@ -100,7 +106,7 @@ func New(c *thole.Client, source Source, opts Options) (*Syncer, error) {
 		client: c, source: source, opts: opts,
 		log:     cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("set", opts.Namespace+"/"+opts.Set),
 		metrics: newMetrics(opts.Namespace, opts.Set),
-		working: make(chan struct{}, 1),
+		working: make(chan struct{}, 1), called: make(chan struct{}, 1),
 	}, nil
 }
 
@@ -142,8 +148,7 @@ func (s *Syncer) Run(ctx context.Context) error {
 	if s.opts.NoElection {
 		return s.lead(ctx)
 	}
-	lease := election.Options{Namespace: s.opts.Namespace, Name: leaseName(s.opts.Set), Duration: s.opts.LeaseDuration}
-	lease.OnError = func(err error) { s.log.Warn("cannot reach the lease", "error", err.Error()) }
+	lease := s.lease()
 	for failures := 0; ctx.Err() == nil; {
 		s.log.Info("waiting to lead", "lease", lease.Name)
 		switch err := election.Run(ctx, s.client, lease, s.lead); {
@@ -160,6 +165,22 @@ func (s *Syncer) Run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (s *Syncer) lease() election.Options {
+	return election.Options{
+		Namespace: s.opts.Namespace, Name: leaseName(s.opts.Set), Duration: s.opts.LeaseDuration,
+		OnError: func(err error) { s.log.Warn("cannot reach the lease", "error", err.Error()) },
+		OnCall:  func() { signal(s.called) },
+	}
+}
+
+// signal leaves a value in a channel with room for one, unless one is there.
+func signal(to chan<- struct{}) {
+	select {
+	case to <- struct{}{}:
+	default:
+	}
 }
 
 // pause returns the time until the next fetch: after failures a second, doubling up to the interval or 10 s.
@@ -187,19 +208,31 @@ func (s *Syncer) fetch(ctx context.Context, have string) fetched {
 	return fetched{revision, err, time.Since(start)}
 }
 
-// lead runs rounds until ctx ends. Fetches run beside it, so that a slow remote holds up no repair.
+// lead is the work of the replica that holds the Lease.
 func (s *Syncer) lead(ctx context.Context) error {
 	s.log.Info("leading")
 	s.metrics.leader.Set(1)
 	defer s.metrics.leader.Set(0)
+	s.leading.Store(true)
+	defer s.leading.Store(false)
+	s.keepSet(ctx)
+	return nil
+}
+
+// A repair gathers changes for a moment, since an edit is often several writes.
+// A rest follows it, so that a busy rival cannot keep the rounds back to back.
+const repairGather, repairRest = 100 * time.Millisecond, 400 * time.Millisecond
+
+// keepSet runs rounds until ctx ends. Fetches run beside it, so that a slow remote holds up no repair.
+func (s *Syncer) keepSet(ctx context.Context) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	t := s.newTerm()
+	changed := make(chan struct{}, 1)
+	t.ledger.changed = func() { signal(changed) }
 	set := apply.Set{Namespace: s.opts.Namespace, Name: path.Base(s.opts.Set)}
 	watches := &watches{client: s.client, members: set.Selector(), log: s.log, ledger: t.ledger, group: &background, running: map[watchKey]*watch{}}
 
-	// An edit is often several writes, and a busy rival must not keep the rounds back to back.
-	const gather, rest = 100 * time.Millisecond, 400 * time.Millisecond
 	results := make(chan fetched, 1)
 	fetchTimer, repairTimer := time.NewTimer(0), time.NewTimer(0)
 	defer fetchTimer.Stop()
@@ -208,9 +241,16 @@ func (s *Syncer) lead(ctx context.Context) error {
 	var failures int
 	var repairAt, restUntil time.Time
 	for {
+		// A call during a fetch waits for its end, since that fetch may have missed the commit.
+		called := s.called
+		if fetching {
+			called = nil
+		}
 		select {
 		case <-ctx.Done():
-			return nil
+			return
+		case <-called:
+			fetchTimer.Reset(0)
 		case <-fetchTimer.C:
 			fetching = true
 			have := t.current.ID
@@ -222,7 +262,7 @@ func (s *Syncer) lead(ctx context.Context) error {
 			}
 			fetchTimer.Reset(s.pause(failures))
 			watches.follow(ctx, true)
-		case <-t.ledger.changed:
+		case <-changed:
 		case <-repairTimer.C:
 			repairAt = time.Time{}
 			if due, ok := t.ledger.nextRound(); ok && !due.After(time.Now()) {
@@ -231,11 +271,11 @@ func (s *Syncer) lead(ctx context.Context) error {
 					fetchTimer.Reset(s.pause(failures))
 				}
 				watches.follow(ctx, false)
-				restUntil = time.Now().Add(rest)
+				restUntil = time.Now().Add(repairRest)
 			}
 		}
 		if due, ok := t.ledger.nextRound(); ok {
-			due = latest(due, restUntil, time.Now().Add(gather))
+			due = latest(due, restUntil, time.Now().Add(repairGather))
 			if repairAt.IsZero() || due.Before(repairAt) {
 				repairAt = due
 				repairTimer.Reset(time.Until(due))

@@ -52,6 +52,12 @@ spec:
               name: thole-git-token
               key: token
               optional: true
+        - name: THOLE_WEBHOOK_SECRET
+          valueFrom:
+            secretKeyRef:
+              name: thole-webhook
+              key: token
+              optional: true
         ports:
         - name: http
           containerPort: 8080

@@ -19,7 +19,7 @@ type syncFlags struct {
 	source                syncSource
 	options               gitops.Options
 	once, recreate, elect bool
-	listen                string
+	listen, webhookFile   string
 	logFormat, logLevel   string
 }
 
@@ -60,7 +60,8 @@ that cannot be fetched or read changes nothing, and is tried again.`,
 	flags.StringVar(&o.FieldManager, "field-manager", "", "Name under which fields are owned (default thole)")
 	flags.BoolVar(&f.elect, "leader-elect", true, "Work only while holding the set's Lease, so that several replicas can run")
 	flags.DurationVar(&o.LeaseDuration, "lease-duration", 15*time.Second, "How long replicas wait for a leader that has died")
-	flags.StringVar(&f.listen, "listen", "", "Serve /healthz, /readyz and /metrics at this address, such as :8080")
+	flags.StringVar(&f.listen, "listen", "", "Serve /healthz, /readyz, /metrics and /fetch at this address, such as :8080")
+	flags.StringVar(&f.webhookFile, "webhook-secret-file", "", "File with the secret that a git host signs POST /fetch with (default the variable THOLE_WEBHOOK_SECRET)")
 	flags.Var(choice{&f.logFormat, []string{"text", "json"}}, "log-format", "Format of the log: text, json")
 	flags.Var(choice{&f.logLevel, []string{"debug", "info", "warn", "error"}}, "log-level", "Least level to log: debug, info, warn, error")
 	a.addOutputFlag(cmd, "json", "yaml")
@@ -73,6 +74,8 @@ func (f *syncFlags) check(a *app, cmd *cobra.Command) error {
 		return usagef("sync prunes, so it needs --applyset NAME")
 	case a.output != "" && !f.once:
 		return usagef("-o needs --once; a running sync has --log-format json")
+	case f.webhookFile != "" && f.listen == "":
+		return usagef("--webhook-secret-file needs --listen")
 	case f.options.Interval <= 0 || f.options.Timeout <= 0:
 		return usagef("--interval and --timeout must be more than zero")
 	}
@@ -105,7 +108,7 @@ func (f *syncFlags) run(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	f.options.NoElection = !f.elect
+	f.options.NoElection, f.options.WebhookSecret = !f.elect, secretFrom(f.webhookFile, "THOLE_WEBHOOK_SECRET")
 	if f.recreate {
 		f.options.Recreate = apply.RecreateOnChange
 	}

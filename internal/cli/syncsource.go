@@ -65,14 +65,7 @@ func (s *syncSource) open(c *thole.Client) (gitops.Source, error) {
 	}
 	git := s.git
 	git.Key = gitops.NewDeployKey(c, "", s.keySecret)
-	if s.tokenFile != "" {
-		git.Token = func(context.Context) (string, error) {
-			token, err := os.ReadFile(s.tokenFile)
-			return string(token), err
-		}
-	} else if token := os.Getenv("THOLE_GIT_TOKEN"); token != "" {
-		git.Token = func(context.Context) (string, error) { return token, nil }
-	}
+	git.Token = secretFrom(s.tokenFile, "THOLE_GIT_TOKEN")
 	if s.caFile == "" {
 		return git, nil
 	}
@@ -104,4 +97,18 @@ func (s *syncSource) advise(err error) error {
 		return withAdvice(err, "The token comes from --git-token-file or THOLE_GIT_TOKEN")
 	}
 	return err
+}
+
+// secretFrom returns a function that reads the file anew each time, or else gives the variable. It is nil if there is neither.
+func secretFrom(file, variable string) func(context.Context) (string, error) {
+	if file != "" {
+		return func(context.Context) (string, error) {
+			secret, err := os.ReadFile(file)
+			return string(secret), err
+		}
+	}
+	if secret := os.Getenv(variable); secret != "" {
+		return func(context.Context) (string, error) { return secret, nil }
+	}
+	return nil
 }

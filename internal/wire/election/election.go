@@ -35,6 +35,8 @@ type Options struct {
 	Duration time.Duration
 	// OnError, if set, hears of the failed requests that are tried again, in place of the client's logger.
 	OnError func(error)
+	// OnCall, if set, hears of a [Call] by the time that the Lease is next renewed. It must not block.
+	OnCall func()
 }
 
 func (o Options) fail(err error) error {
@@ -68,7 +70,7 @@ func Run(ctx context.Context, c *thole.Client, o Options, lead func(context.Cont
 	}
 	lock := &reportingLock{options: o, refused: make(chan error, 1), Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name},
-		Client:     clientset.CoordinationV1(),
+		Client:     &callListener{LeaseInterface: clientset.CoordinationV1().Leases(o.Namespace), onCall: o.OnCall},
 		LockConfig: resourcelock.ResourceLockConfig{Identity: o.Identity},
 	}}
 	won := make(chan context.Context, 1)

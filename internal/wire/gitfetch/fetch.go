@@ -49,7 +49,7 @@ type Remote struct {
 // Commit is a fetched commit. It must be closed.
 type Commit struct {
 	ID string
-	// Files is nil if the commit is the one that the caller already had. It is for one goroutine at a time.
+	// Files is nil if the commit is the one that the caller already had. It is safe for concurrent use.
 	Files fs.FS
 
 	close func() error

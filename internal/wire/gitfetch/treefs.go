@@ -4,9 +4,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-git/go-git/v5/plumbing"
@@ -32,10 +34,35 @@ var (
 
 // treeFS is the tree of a commit. Links resolve within it.
 type treeFS struct {
-	store  storer.EncodedObjectStorer
-	root   plumbing.Hash
-	trees  map[plumbing.Hash]*object.Tree
-	listed int
+	root plumbing.Hash
+
+	// mu guards the rest. go-git's stores, and the readers that they hand out, are for one goroutine at a time.
+	mu    sync.Mutex
+	store storer.EncodedObjectStorer
+	// trees holds the folders that were read, and inherited those that were read in the commit before.
+	trees, inherited map[plumbing.Hash][]object.TreeEntry
+	listed           int
+}
+
+// Inherit saves reading the folders again that are the same as in another commit.
+func (c *Commit) Inherit(other *Commit) {
+	mine, ok := c.Files.(*treeFS)
+	if theirs, both := other.Files.(*treeFS); ok && both {
+		theirs.mu.Lock()
+		trees := maps.Clone(theirs.trees)
+		theirs.mu.Unlock()
+		mine.mu.Lock()
+		defer mine.mu.Unlock()
+		mine.inherited = trees
+	}
+}
+
+// FileID returns git's ID for the content of a file of a [Commit], or nil for any other file.
+func FileID(file fs.FileInfo) []byte {
+	if i, ok := file.(info); ok {
+		return i.entry.Hash[:]
+	}
+	return nil
 }
 
 var (
@@ -43,7 +70,7 @@ var (
 	_ fs.ReadLinkFS = (*treeFS)(nil)
 )
 
-func (t *treeFS) tree(entry object.TreeEntry) (*object.Tree, error) {
+func (t *treeFS) tree(entry object.TreeEntry) ([]object.TreeEntry, error) {
 	if entry.Mode == filemode.Submodule {
 		// Taking it for an empty folder would prune what it holds.
 		return nil, errSubmodule
@@ -51,19 +78,25 @@ func (t *treeFS) tree(entry object.TreeEntry) (*object.Tree, error) {
 	if entry.Mode != filemode.Dir {
 		return nil, errNotFolder
 	}
-	if tree, ok := t.trees[entry.Hash]; ok {
-		return tree, nil
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if entries, ok := t.trees[entry.Hash]; ok {
+		return entries, nil
 	}
-	tree, err := object.GetTree(t.store, entry.Hash)
-	if err != nil {
-		return nil, err
+	entries, ok := t.inherited[entry.Hash]
+	if !ok {
+		tree, err := object.GetTree(t.store, entry.Hash)
+		if err != nil {
+			return nil, err
+		}
+		entries = tree.Entries
+		slices.SortFunc(entries, func(a, b object.TreeEntry) int { return strings.Compare(a.Name, b.Name) })
 	}
 	if t.trees == nil {
-		t.trees = map[plumbing.Hash]*object.Tree{}
+		t.trees = map[plumbing.Hash][]object.TreeEntry{}
 	}
-	slices.SortFunc(tree.Entries, func(a, b object.TreeEntry) int { return strings.Compare(a.Name, b.Name) })
-	t.trees[entry.Hash] = tree
-	return tree, nil
+	t.trees[entry.Hash] = entries
+	return entries, nil
 }
 
 func (t *treeFS) find(name string, followLast bool) (object.TreeEntry, error) {
@@ -88,11 +121,11 @@ func (t *treeFS) find(name string, followLast bool) (object.TreeEntry, error) {
 		if err != nil {
 			return none, err
 		}
-		i, ok := slices.BinarySearchFunc(tree.Entries, step, func(e object.TreeEntry, name string) int { return strings.Compare(e.Name, name) })
+		i, ok := slices.BinarySearchFunc(tree, step, func(e object.TreeEntry, name string) int { return strings.Compare(e.Name, name) })
 		if !ok {
 			return none, fs.ErrNotExist
 		}
-		entry := tree.Entries[i]
+		entry := tree[i]
 		if entry.Mode != filemode.Symlink || len(rest) == 0 && !followLast {
 			trail = append(trail, entry)
 			continue
@@ -114,11 +147,31 @@ func (t *treeFS) find(name string, followLast bool) (object.TreeEntry, error) {
 }
 
 func (t *treeFS) blob(entry object.TreeEntry) (io.ReadCloser, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	blob, err := t.store.EncodedObject(plumbing.BlobObject, entry.Hash)
 	if err != nil {
 		return nil, err
 	}
-	return blob.Reader()
+	reader, err := blob.Reader()
+	return lockedReader{reader, &t.mu}, err
+}
+
+type lockedReader struct {
+	reader io.ReadCloser
+	mu     *sync.Mutex
+}
+
+func (r lockedReader) Read(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.reader.Read(p)
+}
+
+func (r lockedReader) Close() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.reader.Close()
 }
 
 func (t *treeFS) target(link object.TreeEntry) (string, error) {
@@ -177,10 +230,12 @@ func (t *treeFS) open(name string) (fs.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.listed += len(tree.Entries); t.listed > maxEntries {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.listed += len(tree); t.listed > maxEntries {
 		return nil, errTooMany
 	}
-	return &folder{about: about, unread: tree.Entries}, nil
+	return &folder{about: about, unread: tree}, nil
 }
 
 type info struct {
@@ -197,6 +252,8 @@ func (i info) Size() int64 {
 	if i.IsDir() {
 		return 0
 	}
+	i.files.mu.Lock()
+	defer i.files.mu.Unlock()
 	size, _ := i.files.store.EncodedObjectSize(i.entry.Hash) // Reading the file reports the fault.
 	return size
 }
