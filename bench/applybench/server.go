@@ -3,34 +3,22 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
 
 	client "github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/bench/internal/audit"
 	"github.com/thole-dev/thole/sandbox"
 )
 
 const farDelay = 10 * time.Millisecond
-
-// auditPolicy has the server log a line as each request of ours arrives, which
-// counts requests with no proxy in the way.
-const auditPolicy = `apiVersion: audit.k8s.io/v1
-kind: Policy
-omitStages: [ResponseStarted, ResponseComplete, Panic]
-rules:
-- level: Metadata
-  users: [admin]
-`
 
 // A server is etcd and an API server, near and far.
 type server struct {
@@ -56,12 +44,11 @@ func startServer(ctx context.Context, s settings) (*server, error) {
 func (s *server) path(name string) string { return filepath.Join(s.dir, name) }
 
 func (s *server) start(ctx context.Context) (err error) {
-	if err := os.WriteFile(s.path("policy.yaml"), []byte(auditPolicy), 0o600); err != nil {
+	flags, err := audit.Flags(s.dir)
+	if err != nil {
 		return err
 	}
-	s.cluster, err = sandbox.Start(ctx, sandbox.Options{APIServerOnly: true, APIServerFlags: []string{
-		"--audit-policy-file=" + s.path("policy.yaml"), "--audit-log-path=" + s.path("audit.log"), "--audit-log-maxsize=100000",
-	}})
+	s.cluster, err = sandbox.Start(ctx, sandbox.Options{APIServerOnly: true, APIServerFlags: flags})
 	if err != nil {
 		return err
 	}
@@ -102,15 +89,6 @@ func (s *server) runOn(ctx context.Context, j job, manifests []byte) (_ sample, 
 
 func (s *server) run(ctx context.Context, j job) (sample, error) {
 	var got sample
-	audit, err := os.Open(s.path("audit.log"))
-	if err != nil {
-		return got, err
-	}
-	defer audit.Close()
-	if _, err := audit.Seek(0, io.SeekEnd); err != nil {
-		return got, err
-	}
-
 	kubeconfig := s.cluster.Kubeconfig()
 	if j.far {
 		kubeconfig = s.path("far")
@@ -120,7 +98,11 @@ func (s *server) run(ctx context.Context, j job) (sample, error) {
 	cmd.Env = []string{"KUBECONFIG=" + kubeconfig, "HOME=" + s.dir, "PATH=" + os.Getenv("PATH")}
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
-	out, err := cmd.Output()
+	var out []byte
+	requests, err := audit.During(s.dir, func() (err error) {
+		out, err = cmd.Output()
+		return err
+	})
 	var code, want int
 	if j.step == diff {
 		want = 1
@@ -134,19 +116,10 @@ func (s *server) run(ctx context.Context, j job) (sample, error) {
 	if err != nil {
 		return got, fmt.Errorf("%s: %w\n%s", strings.Join(args, " "), err, stderr.Bytes()[max(0, stderr.Len()-2000):])
 	}
-	got.Requests, got.Writes, err = countRequests(audit)
-	return got, err
-}
-
-func countRequests(audit io.Reader) (requests, writes int, err error) {
-	for events := json.NewDecoder(audit); events.More(); requests++ {
-		var event struct{ Verb, RequestURI string }
-		if err := events.Decode(&event); err != nil {
-			return 0, 0, fmt.Errorf("the audit log: %w", err)
-		}
-		if !slices.Contains([]string{"get", "list", "watch"}, event.Verb) && !strings.Contains(event.RequestURI, "dryRun=") {
-			writes++
+	for _, r := range requests {
+		if got.Requests++; r.Writes() {
+			got.Writes++
 		}
 	}
-	return requests, writes, nil
+	return got, nil
 }
