@@ -5,7 +5,7 @@ GOTEST ?= go test
 TESTFLAGS ?=
 BENCHFLAGS ?=
 
-.PHONY: build install sandbox demo short test lint bench bench-view bench-pods dist api check-api check-install clean
+.PHONY: build install sandbox demo short test lint bench bench-view bench-sync bench-pods dist api check-api check-install clean
 
 build: ## bin/thole
 	go build -ldflags '$(STAMP)' -o bin/thole ./cmd/thole
@@ -40,6 +40,10 @@ bench: build sandbox ## The apply benchmark. BENCHFLAGS=-help lists its options.
 bench-view: sandbox ## The live view beside controller-runtime's cache.
 	cd bench && go build -o ../bin/ ./view
 	bin/view $(BENCHFLAGS)
+
+bench-sync: build sandbox ## A thousand applications in one sync. Needs Linux and git.
+	cd bench && go build -o ../bin/ ./applybench/floor && go build -o ../bin/syncbench ./sync
+	bin/syncbench $(BENCHFLAGS)
 
 bench-pods: build sandbox ## Logs, exec and port-forward beside kubectl. Needs root and a real node's programs.
 	cd bench && go build -o ../bin/ ./pods
