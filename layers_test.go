@@ -14,8 +14,8 @@ const module = "github.com/thole-dev/thole"
 
 // layers lists the public packages from the top. Each imports only later ones.
 var layers = []string{
-	"/gitops", "/apply", "/validate", "/workload", "/podio", "/cluster", "/status", "/reconcile", "/live",
-	"/interop", "/manifest/kustomize", "/manifest", "", "/sandbox",
+	"/gitops", "/apply", "/validate", "/workload", "/podio", "/cluster", "/status/cel", "/status", "/reconcile", "/live",
+	"/interop", "/manifest/sops", "/manifest/kustomize", "/manifest", "", "/sandbox",
 }
 
 func TestPackagesImportOnlyWhatIsBelowThem(t *testing.T) {
@@ -37,7 +37,7 @@ func TestPackagesImportOnlyWhatIsBelowThem(t *testing.T) {
 			if slices.Contains(layers[:slices.Index(layers, layer)], strings.TrimPrefix(dependency, module)) {
 				t.Errorf("%s imports %s, which is above it", name, dependency)
 			}
-			light := layer == "" || layer == "/live" || layer == "/apply"
+			light := layer == "" || layer == "/live" || layer == "/apply" || layer == "/status" || layer == "/manifest"
 			if light && slices.ContainsFunc(heavy, func(part string) bool { return strings.Contains(dependency, part) }) {
 				t.Errorf("%s pulls in %s", name, dependency)
 			}

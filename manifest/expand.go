@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strconv"
@@ -15,7 +16,14 @@ import (
 )
 
 // expand adds the objects of a document. The argument at holds only the document's place.
-func (p *piece) expand(at Object, doc document.Document) {
+func (l *loading) expand(ctx context.Context, p *piece, at Object, doc document.Document) {
+	whole, _ := doc.Value.(map[string]any)
+	inWhole, err := l.decryptObject(ctx, whole)
+	if err != nil {
+		p.errs = append(p.errs, &Error{Source: at.Source, Err: err})
+		return
+	}
+	p.encrypted = inWhole != nil && p.origin == nil
 	for _, item := range doc.Items() {
 		o := at
 		if at.text != nil && item.Path != nil {
@@ -28,7 +36,9 @@ func (p *piece) expand(at Object, doc document.Document) {
 		o.Unstructured = &unstructured.Unstructured{Object: fields}
 		if !isMap {
 			p.errs = append(p.errs, errorAt(o.Source, "expected a Kubernetes object, found %s", describe(item.Value)))
-		} else if err := cmp.Or(checkSecretKeys(o), checkIdentity(o)); err != nil {
+		} else if errs := l.resolve(ctx, p, o, inWhole); errs != nil {
+			p.errs = append(p.errs, errs...)
+		} else if err := cmp.Or(checkSecretKeys(o), checkIdentity(o), checkNotMasked(o)); err != nil {
 			p.errs = append(p.errs, err)
 		} else {
 			dropServerFields(fields)
@@ -36,6 +46,17 @@ func (p *piece) expand(at Object, doc document.Document) {
 			p.objects = append(p.objects, o)
 		}
 	}
+}
+
+// resolve decrypts an object, and then replaces its variables. The fields inWhole have been decrypted with its document.
+func (l *loading) resolve(ctx context.Context, p *piece, o Object, inWhole [][]string) []error {
+	if err := l.decrypt(ctx, o, inWhole); err != nil {
+		return []error{err}
+	}
+	if p.secrets != nil {
+		p.secrets.Note(o.Object)
+	}
+	return l.substitute(o)
 }
 
 // objectLike reports whether value may have been meant as an object, however broken.

@@ -18,6 +18,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/manifest/internal/document"
 	"github.com/thole-dev/thole/manifest/internal/download"
 )
@@ -46,6 +47,11 @@ type Loader struct {
 	// Skipped, if set, is told of files that give no objects though they look like manifests:
 	// empty ones and, in a folder, hidden files and folders and such files as a chart's values.yaml.
 	Skipped func(path, reason string)
+	// Decrypter decrypts the objects that SOPS has encrypted. Without one they are refused, with [ErrEncrypted].
+	Decrypter Decrypter
+	// Variables, if set, turns on Flux's substitution of ${NAME} in keys and values, which follows decryption.
+	// An object keeps its text if it has the label or annotation kustomize.toolkit.fluxcd.io/substitute: disabled.
+	Variables Variables
 }
 
 // Stream is an input that gives a reader a name for sources and errors.
@@ -92,7 +98,7 @@ func (l Loader) Load(ctx context.Context, inputs ...any) ([]Object, error) {
 	if err := run.parse(ctx); err != nil {
 		return nil, err
 	}
-	return run.collect()
+	return run.collect(ctx)
 }
 
 // loading is one call of Load. Inputs are read in turn, and then parsed on all cores.
@@ -117,10 +123,13 @@ type file struct {
 type piece struct {
 	part document.Part
 	// origin is set for rendered text, whose own lines mean nothing to the user.
-	origin     *Source
+	origin *Source
+	// secrets, if set, finds the decrypted values that the text was rendered from.
+	secrets    *decrypted.Search
 	objects    []Object
 	errs       []error
 	objectLike bool
+	encrypted  bool
 }
 
 func (l *loading) add(ctx context.Context, input any) error {
@@ -243,7 +252,7 @@ func (l *loading) parse(ctx context.Context) error {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < int64(len(jobs)) && ctx.Err() == nil; i = next.Add(1) - 1 {
 				p := jobs[i].piece
-				p.parse(jobs[i].file, &l.budget)
+				l.parsePiece(ctx, p, jobs[i].file)
 				if len(p.errs) > 0 && errors.Is(p.errs[0], ErrLimit) {
 					stop(p.errs[0])
 				}
@@ -254,8 +263,8 @@ func (l *loading) parse(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-func (p *piece) parse(file string, budget *document.Budget) {
-	docs, err := p.part.Parse(budget)
+func (l *loading) parsePiece(ctx context.Context, p *piece, file string) {
+	docs, err := p.part.Parse(&l.budget)
 	if err != nil {
 		fault := fileError(file, err)
 		if p.origin != nil {
@@ -274,11 +283,11 @@ func (p *piece) parse(file string, budget *document.Budget) {
 		if p.origin != nil {
 			at = Object{Source: *p.origin}
 		}
-		p.expand(at, doc)
+		l.expand(ctx, p, at, doc)
 	}
 }
 
-func (l *loading) collect() ([]Object, error) {
+func (l *loading) collect(ctx context.Context) ([]Object, error) {
 	var objects []Object
 	var errs []error
 	for _, f := range l.files {
@@ -289,6 +298,9 @@ func (l *loading) collect() ([]Object, error) {
 		for _, p := range f.pieces {
 			objects = append(objects, p.objects...)
 			errs = append(errs, p.errs...)
+		}
+		if err := l.verifyEncrypted(ctx, f); err != nil {
+			errs = append(errs, err)
 		}
 	}
 	if len(errs) > 0 {

@@ -18,11 +18,7 @@ import (
 // the metadata of any other. Their spelling is lost (1.10, 0644, no), so they cannot be mended,
 // and the server's own refusal would name no line and would quote a Secret's value.
 func checkText(o Object) []error {
-	goType, builtIn := scheme.Scheme.AllKnownTypes()[o.GroupVersionKind()]
-	if !builtIn {
-		goType = reflect.TypeFor[metav1.PartialObjectMetadata]()
-	}
-	found := shapeOf(goType).misfits(o.Object)
+	found := shapeOfKind(o).misfits(o.Object)
 	if len(found) == 0 {
 		return nil
 	}
@@ -82,6 +78,22 @@ type shape struct {
 	each   *shape            // of a list or map
 }
 
+func shapeOfKind(o Object) *shape {
+	goType, builtIn := scheme.Scheme.AllKnownTypes()[o.GroupVersionKind()]
+	if !builtIn {
+		goType = reflect.TypeFor[metav1.PartialObjectMetadata]()
+	}
+	return shapeOf(goType)
+}
+
+// inside returns the shape of a map's value, or of a list's items.
+func (s *shape) inside(key string) *shape {
+	if s == nil {
+		return nil
+	}
+	return cmp.Or(s.each, s.fields[key])
+}
+
 // misfits builds each path on the way back, innermost step first, so that a sound object costs no allocation.
 func (s *shape) misfits(value any) []misfit {
 	if s == nil {
@@ -102,7 +114,7 @@ func (s *shape) misfits(value any) []misfit {
 		}
 	case map[string]any:
 		for key, item := range value {
-			for _, m := range cmp.Or(s.each, s.fields[key]).misfits(item) {
+			for _, m := range s.inside(key).misfits(item) {
 				m.path = append(m.path, step{key: key})
 				found = append(found, m)
 			}

@@ -3,6 +3,7 @@ package manifest
 import (
 	"context"
 
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/manifest/internal/document"
 )
 
@@ -17,6 +18,8 @@ type Rendering struct {
 	Documents []Rendered
 	// Empty names the files that should have given objects or values, and had nothing in them. See [EmptyInputs].
 	Empty []string
+	// Decrypted has the secret values that the documents were made from. See [NoteDecrypted].
+	Decrypted []string
 }
 
 // Rendered is the JSON of one object, and the place that it began in.
@@ -33,12 +36,13 @@ func (l *loading) addRendered(ctx context.Context, renderer Renderer) error {
 	for _, name := range rendering.Empty {
 		l.noteEmpty(name)
 	}
+	secrets := decrypted.NewSearch(rendering.Decrypted)
 	for _, doc := range rendering.Documents {
 		if err := l.budget.SpendBytes(len(doc.JSON)); err != nil {
 			return &Error{Source: doc.Source, Err: err}
 		}
 		part := document.Part{Text: doc.JSON, Line: 1}
-		l.files = append(l.files, &file{name: doc.Source.File, pieces: []piece{{part: part, origin: &doc.Source}}})
+		l.files = append(l.files, &file{name: doc.Source.File, pieces: []piece{{part: part, origin: &doc.Source, secrets: &secrets}}})
 	}
 	return nil
 }

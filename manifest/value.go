@@ -54,7 +54,7 @@ func (l *loading) addValue(ctx context.Context, input any) error {
 		return &Error{Source: at.Source, Err: err}
 	}
 	var p piece
-	p.expand(at, document.Document{Value: fields})
+	l.expand(ctx, &p, at, document.Document{Value: fields})
 	l.files = append(l.files, &file{name: at.Source.File, pieces: []piece{p}})
 	return nil
 }

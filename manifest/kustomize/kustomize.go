@@ -25,6 +25,9 @@ type Folder struct {
 	// no network and runs no program. So it refuses remote files and bases, and folders (though not files) as
 	// generators, transformers or validators. To keep links inside a folder on disk, take FS from [os.Root].
 	FS fs.FS
+	// Decrypter decrypts the SOPS files that kustomize must see in the clear: patches, and the files of a
+	// secretGenerator. Encrypted resources go through the build as they are, and are left to the loader's own Decrypter.
+	Decrypter manifest.Decrypter
 }
 
 // Build loads the [Folder] dir on disk.
@@ -55,6 +58,7 @@ func (f Folder) Render(ctx context.Context) (manifest.Rendering, error) {
 		defer os.RemoveAll(job.TempDir)
 	}
 	var done result
+	secrets := decryptions{with: f.Decrypter}
 	run := child.Run
 	// Only a confined build leaves nothing behind in its process.
 	if job.Confined {
@@ -73,15 +77,20 @@ func (f Folder) Render(ctx context.Context) (manifest.Rendering, error) {
 				done = *m.Result
 				return nil
 			}
-			err = c.Encode(files.answer(m))
+			if m.Decrypt != "" {
+				err = c.Encode(secrets.answer(ctx, m))
+			} else {
+				err = c.Encode(files.answer(m))
+			}
 		}
 	})
 	if err != nil {
 		return manifest.Rendering{}, &manifest.Error{Source: source, Err: err}
 	}
 	if done.Fault != nil {
-		return manifest.Rendering{}, &manifest.Error{Source: done.Source, Err: done.Fault}
+		return manifest.Rendering{}, &manifest.Error{Source: done.Source, Err: secrets.explain(done.Fault)}
 	}
+	done.Rendering.Decrypted = secrets.values
 	return done.Rendering, nil
 }
 

@@ -22,7 +22,10 @@ type job struct {
 // message asks to resolve a path or to read a file, or ends the build.
 type message struct {
 	Resolve, Read string
-	Result        *result
+	// Decrypt is the name of an encrypted file, and Data its content.
+	Decrypt string
+	Data    []byte
+	Result  *result
 }
 
 type reply struct {

@@ -131,6 +131,11 @@ func (r *reader) prepareGenerator(k *kustomization, sources types.KvPairSources,
 		if err := r.prepareFile(k, e, nil); err != nil {
 			return err
 		}
+		if secret {
+			if err := r.decryptData(k, e, key); err != nil {
+				return err
+			}
+		}
 	}
 	envs := entries(sources.EnvSources, append(at, "envs")...)
 	if sources.EnvSource != "" {
@@ -148,6 +153,10 @@ func (r *reader) prepareGenerator(k *kustomization, sources types.KvPairSources,
 // prepareEnv checks a file of KEY=VALUE lines. Kustomize would quote a line that is not UTF-8, take a stray
 // line of a Secret's value for a key, which is then shown, and stop reading in silence at a long line.
 func (r *reader) prepareEnv(name string, raw []byte, secret bool) ([]byte, error) {
+	raw, err := r.decrypt(name, raw)
+	if err != nil {
+		return nil, err
+	}
 	text, err := document.Decode(raw)
 	if err != nil {
 		return nil, err

@@ -85,6 +85,10 @@ type resource struct {
 
 // objectsIn returns the objects of a file, and the text for kustomize of them all.
 func (r *reader) objectsIn(name string, raw []byte) ([]*resource, []byte, error) {
+	raw, err := r.decryptResource(name, raw)
+	if err != nil {
+		return nil, nil, err
+	}
 	docs, text, err := r.parse(name, raw)
 	if err != nil {
 		return nil, nil, err
@@ -123,6 +127,10 @@ func whyNoObject(text string) error {
 
 // preparePatch takes strategic merge patches, or the list of operations of a JSON patch.
 func (r *reader) preparePatch(name string, raw []byte) ([]byte, error) {
+	raw, err := r.decrypt(name, raw)
+	if err != nil {
+		return nil, err
+	}
 	docs, text, err := r.parse(name, raw)
 	if err != nil || len(docs) == 0 {
 		r.noteIfEmpty(name, text)

@@ -1,0 +1,168 @@
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fluxcd/pkg/envsubst"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/yaml"
+
+	"github.com/thole-dev/thole/internal/wire/decrypted"
+	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/manifest/internal/document"
+)
+
+// ErrUndefined marks a ${NAME} that has neither a value nor a default.
+var ErrUndefined = errors.New("not defined")
+
+// Variables gives the value of a variable, and reports whether it is defined. Several goroutines may call it at once.
+type Variables func(name string) (value string, defined bool)
+
+// VariablesOf returns the variables of a map. A name may have letters, digits and underscores, and may not start with a digit.
+func VariablesOf(values map[string]string) (Variables, error) {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		const digits, letters = "0123456789", "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+		if name == "" || strings.Trim(name, digits+letters) != "" || strings.Contains(digits, name[:1]) {
+			return nil, fmt.Errorf("%q cannot name a variable: use letters, digits and underscores, and no digit first", name)
+		}
+	}
+	return func(name string) (string, bool) {
+		value, defined := values[name]
+		return value, defined
+	}, nil
+}
+
+// substitutionSwitch, as a label or an annotation with the value "disabled", keeps an object's text as it is.
+const substitutionSwitch = "kustomize.toolkit.fluxcd.io/substitute"
+
+// substitution replaces the variables in one object. Flux does that in the object's YAML as a whole. Here it is done
+// value by value, so that a fault has a line, and no value can break or add to the fields around it.
+type substitution struct {
+	variables Variables
+	object    Object
+	budget    *document.Budget
+	hidden    sets.Set[string]
+	errs      []error
+}
+
+func (l *loading) substitute(o Object) []error {
+	if l.Variables == nil || nested.Text(o.Object, "metadata", "labels", substitutionSwitch) == "disabled" ||
+		nested.Text(o.Object, "metadata", "annotations", substitutionSwitch) == "disabled" {
+		return nil
+	}
+	s := substitution{variables: l.Variables, object: o, budget: &l.budget, hidden: decrypted.Fields(o.Object)}
+	s.value(o.Object, shapeOfKind(o), nil)
+	return s.errs
+}
+
+func (s *substitution) value(value any, at *shape, path []step) any {
+	switch value := value.(type) {
+	case string:
+		if text := s.text(value, path); text != value {
+			return s.read(value, text, at != nil && at.text, path)
+		}
+	case []any:
+		for i, item := range value {
+			value[i] = s.value(item, at.inside(""), append(path, step{key: strconv.Itoa(i), isIndex: true}))
+		}
+	case map[string]any:
+		for _, key := range slices.Sorted(maps.Keys(value)) {
+			inner := append(path, step{key: key}) //nolint:gocritic // Each use ends before the next begins.
+			item, name := s.value(value[key], at.inside(key), inner), s.text(key, inner)
+			delete(value, key)
+			if other, taken := value[name]; taken && !reflect.DeepEqual(other, item) {
+				s.fail(inner, errors.New("with its variables replaced, the key is the same as another"))
+			}
+			value[name] = item
+		}
+	}
+	return value
+}
+
+func (s *substitution) text(text string, path []step) string {
+	if !strings.Contains(text, "$") {
+		return text
+	}
+	template, err := envsubst.Parse(text)
+	if err != nil {
+		s.fail(path, fmt.Errorf("%w; write $${ for a ${ that is meant as text", err))
+		return text
+	}
+	var last string
+	var overLimit error
+	replaced, err := execute(template, func(name string) (string, bool) {
+		value, defined := s.variables(name)
+		if last, overLimit = name, s.budget.SpendBytes(len(value)); overLimit != nil {
+			return "", false
+		}
+		// Flux drops them too: the value of a Secret often ends in one.
+		return strings.ReplaceAll(value, "\n", ""), defined
+	})
+	switch {
+	case overLimit != nil:
+		s.errs = append(s.errs, &Error{Source: s.object.Source, Err: overLimit})
+	case errors.Is(err, errOperands):
+		s.fail(path, err)
+	case err != nil && s.isHidden(path):
+		s.fail(path, fmt.Errorf("its decrypted value names a variable that is %w", ErrUndefined))
+	case err != nil:
+		s.fail(path, fmt.Errorf("the variable %s is %w", last, ErrUndefined))
+	default:
+		return replaced
+	}
+	return text
+}
+
+var errOperands = errors.New("an operation on a variable does not fit its value")
+
+// execute catches the library's panic at a substring that ends before it starts, such as ${NAME:2:-5}.
+func execute(template *envsubst.Template, variables Variables) (text string, err error) {
+	defer func() {
+		if recover() != nil {
+			err = errOperands
+		}
+	}()
+	return template.Execute(variables)
+}
+
+// read returns what replaced text means. As in Flux, "replicas: ${N}" becomes a number, and quotes that come from
+// a variable keep a value text. Unlike there, a field that can only hold text needs no such quotes.
+func (s *substitution) read(original, text string, mustBeText bool, path []step) any {
+	trimmed := strings.TrimSpace(text)
+	quoted := len(trimmed) > 1 && (trimmed[0] == '"' || trimmed[0] == '\'') && trimmed[0] == trimmed[len(trimmed)-1]
+	if mustBeText && !quoted {
+		return text
+	}
+	// Text that YAML writes in quotes or as a block stays text.
+	if written, err := yaml.Marshal(original); err != nil || strings.ContainsAny(string(written[:1]), `"'|>`) {
+		return text
+	}
+	docs, err := document.Part{Text: "value: " + text + "\n", Line: 1}.Parse(s.budget)
+	if errors.Is(err, ErrLimit) {
+		s.fail(path, errors.Unwrap(err))
+	}
+	if err != nil || len(docs) != 1 {
+		return text
+	}
+	fields, _ := docs[0].Value.(map[string]any)
+	if _, isText := fields["value"].(string); isText && !quoted || strings.Contains(" "+text, " #") && !quoted {
+		return text
+	}
+	return fields["value"]
+}
+
+func (s *substitution) isHidden(path []step) bool {
+	keys := misfit{path: slices.DeleteFunc(slices.Clone(path), func(s step) bool { return s.isIndex })}.keys()
+	return s.hidden.Has(decrypted.Field(keys))
+}
+
+func (s *substitution) fail(path []step, err error) {
+	at := misfit{path: path}
+	s.errs = append(s.errs, errorAt(s.object.Locate(at.keys()...), "%s %s: %s: %w", s.object.GetKind(), s.object.GetName(), at.field(), err))
+}
