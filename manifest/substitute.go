@@ -16,6 +16,7 @@ import (
 	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest/internal/document"
+	"github.com/thole-dev/thole/manifest/internal/textfield"
 )
 
 // ErrUndefined marks a ${NAME} that has neither a value nor a default.
@@ -57,24 +58,24 @@ func (l *loading) substitute(o Object) []error {
 		return nil
 	}
 	s := substitution{variables: l.Variables, object: o, budget: &l.budget, hidden: decrypted.Fields(o.Object)}
-	s.value(o.Object, shapeOfKind(o), nil)
+	s.value(o.Object, textfield.ShapeOf(o.Unstructured), nil)
 	return s.errs
 }
 
-func (s *substitution) value(value any, at *shape, path []step) any {
+func (s *substitution) value(value any, at *textfield.Shape, path textfield.Path) any {
 	switch value := value.(type) {
 	case string:
 		if text := s.text(value, path); text != value {
-			return s.read(value, text, at != nil && at.text, path)
+			return s.read(value, text, at != nil && at.Text, path)
 		}
 	case []any:
 		for i, item := range value {
-			value[i] = s.value(item, at.inside(""), append(path, step{key: strconv.Itoa(i), isIndex: true}))
+			value[i] = s.value(item, at.Inside(""), append(path, textfield.Step{Key: strconv.Itoa(i), IsIndex: true}))
 		}
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(value)) {
-			inner := append(path, step{key: key}) //nolint:gocritic // Each use ends before the next begins.
-			item, name := s.value(value[key], at.inside(key), inner), s.text(key, inner)
+			inner := append(path, textfield.Step{Key: key}) //nolint:gocritic // Each use ends before the next begins.
+			item, name := s.value(value[key], at.Inside(key), inner), s.text(key, inner)
 			delete(value, key)
 			if other, taken := value[name]; taken && !reflect.DeepEqual(other, item) {
 				s.fail(inner, errors.New("with its variables replaced, the key is the same as another"))
@@ -85,7 +86,7 @@ func (s *substitution) value(value any, at *shape, path []step) any {
 	return value
 }
 
-func (s *substitution) text(text string, path []step) string {
+func (s *substitution) text(text string, path textfield.Path) string {
 	if !strings.Contains(text, "$") {
 		return text
 	}
@@ -133,7 +134,7 @@ func execute(template *envsubst.Template, variables Variables) (text string, err
 
 // read returns what replaced text means. As in Flux, "replicas: ${N}" becomes a number, and quotes that come from
 // a variable keep a value text. Unlike there, a field that can only hold text needs no such quotes.
-func (s *substitution) read(original, text string, mustBeText bool, path []step) any {
+func (s *substitution) read(original, text string, mustBeText bool, path textfield.Path) any {
 	trimmed := strings.TrimSpace(text)
 	quoted := len(trimmed) > 1 && (trimmed[0] == '"' || trimmed[0] == '\'') && trimmed[0] == trimmed[len(trimmed)-1]
 	if mustBeText && !quoted {
@@ -157,12 +158,11 @@ func (s *substitution) read(original, text string, mustBeText bool, path []step)
 	return fields["value"]
 }
 
-func (s *substitution) isHidden(path []step) bool {
-	keys := misfit{path: slices.DeleteFunc(slices.Clone(path), func(s step) bool { return s.isIndex })}.keys()
+func (s *substitution) isHidden(path textfield.Path) bool {
+	keys := slices.DeleteFunc(slices.Clone(path), func(s textfield.Step) bool { return s.IsIndex }).Keys()
 	return s.hidden.Has(decrypted.Field(keys))
 }
 
-func (s *substitution) fail(path []step, err error) {
-	at := misfit{path: path}
-	s.errs = append(s.errs, errorAt(s.object.Locate(at.keys()...), "%s %s: %s: %w", s.object.GetKind(), s.object.GetName(), at.field(), err))
+func (s *substitution) fail(path textfield.Path, err error) {
+	s.errs = append(s.errs, errorAt(s.object.Locate(path.Keys()...), "%s %s: %s: %w", s.object.GetKind(), s.object.GetName(), path.Field(), err))
 }

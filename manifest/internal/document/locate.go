@@ -1,6 +1,7 @@
 package document
 
 import (
+	"fmt"
 	"strconv"
 	"sync"
 
@@ -35,6 +36,23 @@ func (l *Locator) Line(nth int, path []string) int {
 		line, node = start.Line, value
 	}
 	return line + l.part.Line - 1
+}
+
+// Spelling returns how the number or boolean at path is written in the part's nth document, such as 1.10 for 1.1.
+func (l *Locator) Spelling(nth int, path []string, value any) string {
+	l.once.Do(func() { l.roots, _ = l.part.trees() })
+	var node *yaml.Node
+	if nth < len(l.roots) {
+		node = l.roots[nth]
+	}
+	for i := 0; i < len(path) && node != nil; i++ {
+		_, node = child(node, path[i])
+	}
+	// A repeated key may have led to another value.
+	if node != nil && resolve(followAlias(node).Value) == value {
+		return followAlias(node).Value
+	}
+	return fmt.Sprint(value)
 }
 
 func followAlias(n *yaml.Node) *yaml.Node {

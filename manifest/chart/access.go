@@ -1,0 +1,151 @@
+package chart
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"helm.sh/helm/v4/pkg/helmpath"
+	"sigs.k8s.io/yaml"
+
+	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/internal/download"
+)
+
+// ErrAccessDenied says that a repository or a registry wants a login, or did not accept the one that it got.
+var ErrAccessDenied = errors.New("access is denied")
+
+// Access says how to reach a repository or a registry.
+type Access struct {
+	// Username and Password go only to the server that the [Source] names, never to that of a dependency.
+	Username, Password string
+	// PassCredentials sends them also to other servers at which the repository's index keeps its archives.
+	PassCredentials bool
+	// DockerConfig is JSON as in Docker's config.json, with logins for any registries. Its helper programs are not run.
+	DockerConfig []byte
+
+	// CA holds more certificate authorities to trust. Certificate and Key identify the client. All are PEM.
+	CA, Certificate, Key []byte
+	// InsecureSkipVerify accepts any certificate.
+	InsecureSkipVerify bool
+	// PlainHTTP reaches registries without TLS. One on loopback needs no such leave.
+	PlainHTTP bool
+}
+
+// network is what one load remembers of its downloads.
+type network struct {
+	clients []*http.Client
+	indexes map[string]*index
+}
+
+func (n *network) close() {
+	for _, client := range n.clients {
+		client.CloseIdleConnections()
+	}
+}
+
+// client returns one that lasts until the load ends.
+func (n *network) client(access Access) (*http.Client, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: access.InsecureSkipVerify}
+	if len(access.CA) > 0 {
+		system, _ := x509.SystemCertPool()
+		if config.RootCAs = cmp.Or(system, x509.NewCertPool()); !config.RootCAs.AppendCertsFromPEM(access.CA) {
+			return nil, errors.New("the certificate authority is not a PEM certificate")
+		}
+	}
+	if len(access.Certificate)+len(access.Key) > 0 {
+		pair, err := tls.X509KeyPair(access.Certificate, access.Key)
+		if err != nil {
+			return nil, fmt.Errorf("the client's certificate and key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	client := download.Client(&http.Transport{
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: config, ForceAttemptHTTP2: true,
+		TLSHandshakeTimeout: 15 * time.Second, ResponseHeaderTimeout: time.Minute,
+	})
+	client.Timeout = 5 * time.Minute // An index may have tens of megabytes.
+	n.clients = append(n.clients, client)
+	return client, nil
+}
+
+func sameServer(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }
+
+// accessTo returns how to reach an address: by its own login, as the caller said, or as Helm's list of repositories says.
+func (l *loading) accessTo(address *url.URL) (Access, error) {
+	access := l.Access
+	if asked, err := url.Parse(cmp.Or(l.asked.Repository, l.asked.Chart)); err != nil || !sameServer(asked, address) {
+		access.Username, access.Password = "", ""
+	}
+	if address.User != nil {
+		access.Username = address.User.Username()
+		access.Password, _ = address.User.Password()
+	}
+	known, err := l.repositories()
+	var nearest namedRepository
+	for _, r := range known {
+		if base := strings.TrimSuffix(shownURL(r.URL), "/") + "/"; strings.HasPrefix(download.Name(address)+"/", base) && len(r.URL) > len(nearest.URL) {
+			nearest = r
+		}
+	}
+	if access.Username+access.Password == "" {
+		access.Username, access.Password, access.PassCredentials = nearest.Username, nearest.Password, nearest.PassCredentials
+	}
+	access.InsecureSkipVerify = access.InsecureSkipVerify || nearest.InsecureSkipVerify
+	for content, file := range map[*[]byte]string{&access.CA: nearest.CAFile, &access.Certificate: nearest.CertFile, &access.Key: nearest.KeyFile} {
+		if err == nil && len(*content) == 0 && file != "" {
+			*content, err = os.ReadFile(file)
+		}
+	}
+	return access, err
+}
+
+// namedRepository is an entry of Helm's repositories.yaml. Helm's own package for that file would link its plugin runtime.
+type namedRepository struct {
+	Name               string `json:"name"`
+	URL                string `json:"url"`
+	Username           string `json:"username"`
+	Password           string `json:"password"`
+	CAFile             string `json:"caFile"`
+	CertFile           string `json:"certFile"`
+	KeyFile            string `json:"keyFile"`
+	InsecureSkipVerify bool   `json:"insecure_skip_tls_verify"`
+	PassCredentials    bool   `json:"pass_credentials_all"`
+}
+
+func (l *loading) repositories() ([]namedRepository, error) {
+	if l.Isolated {
+		return nil, nil
+	}
+	source := manifest.Source{File: cmp.Or(os.Getenv("HELM_REPOSITORY_CONFIG"), helmpath.ConfigPath("repositories.yaml"))}
+	data, err := os.ReadFile(source.File)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, errorAt(source, err)
+	}
+	var file struct {
+		Repositories []namedRepository `json:"repositories"`
+	}
+	if err := yaml.Unmarshal(data, &file); err != nil {
+		return nil, cmp.Or(syntaxError(source, data), errorAt(source, shapeError(err)))
+	}
+	return file.Repositories, nil
+}
+
+// repositoryNamed returns the URL that "helm repo add" gave a name to, or "".
+func (l *loading) repositoryNamed(name string) (string, error) {
+	known, err := l.repositories()
+	for _, r := range known {
+		if r.Name == name {
+			return r.URL, nil
+		}
+	}
+	return "", err
+}

@@ -1,0 +1,20 @@
+package chart_test
+
+import (
+	"context"
+	"os"
+	"testing"
+
+	"github.com/thole-dev/thole/manifest/internal/child"
+)
+
+// pooled lets the tests share the processes that render.
+var pooled context.Context
+
+func TestMain(m *testing.M) {
+	var stop func()
+	pooled, stop = child.WithPool(context.Background())
+	code := m.Run()
+	stop()
+	os.Exit(code)
+}

@@ -1,0 +1,2 @@
+name: definitions
+version: 0.3.0

@@ -1,0 +1,2 @@
+crds:
+  annotations: {helm.sh/resource-policy: keep}

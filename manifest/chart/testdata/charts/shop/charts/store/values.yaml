@@ -1,0 +1,2 @@
+port: 6379
+service: {port: 6379, protocol: TCP}

@@ -1,0 +1,2 @@
+cache: {enabled: false}
+tags: {background: false}

@@ -1,0 +1,7 @@
+ingress:
+  enabled: yes
+  hosts: [shop.example, "*.shop.example"]
+labels:
+  owner: null
+---
+replicas: 0

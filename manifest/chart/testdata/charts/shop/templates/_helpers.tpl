@@ -1,0 +1,3 @@
+{{- define "shop.image" -}}
+{{ .Values.global.registry }}/{{ .Values.image.name }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
