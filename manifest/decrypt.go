@@ -68,7 +68,9 @@ func NoteDecrypted(objects []Object, values []string) {
 	}
 }
 
-func isSecret(fields map[string]any) bool { return fields["kind"] == "Secret" && fields["apiVersion"] == "v1" }
+func isSecret(fields map[string]any) bool {
+	return fields["kind"] == "Secret" && fields["apiVersion"] == "v1"
+}
 
 // decryptObject decrypts an object or a List that has a "sops" field, and returns the keys of the decrypted fields.
 func (l *loading) decryptObject(ctx context.Context, object map[string]any) ([][]string, error) {

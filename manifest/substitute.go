@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/fluxcd/pkg/envsubst"
+	"github.com/fluxcd/pkg/envsubst/parse"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
@@ -38,6 +39,8 @@ func VariablesOf(values map[string]string) (Variables, error) {
 		return value, defined
 	}, nil
 }
+
+const maxReferences = 100_000
 
 // substitutionSwitch, as a label or an annotation with the value "disabled", keeps an object's text as it is.
 const substitutionSwitch = "kustomize.toolkit.fluxcd.io/substitute"
@@ -74,7 +77,7 @@ func (s *substitution) value(value any, at *textfield.Shape, path textfield.Path
 		}
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(value)) {
-			inner := append(path, textfield.Step{Key: key}) //nolint:gocritic // Each use ends before the next begins.
+			inner := append(path, textfield.Step{Key: key})
 			item, name := s.value(value[key], at.Inside(key), inner), s.text(key, inner)
 			delete(value, key)
 			if other, taken := value[name]; taken && !reflect.DeepEqual(other, item) {
@@ -90,46 +93,56 @@ func (s *substitution) text(text string, path textfield.Path) string {
 	if !strings.Contains(text, "$") {
 		return text
 	}
-	template, err := envsubst.Parse(text)
+	// The parser calls itself for each one inside another.
+	if strings.Count(text, "${") > maxReferences {
+		s.fail(path, fmt.Errorf("%w: more than %d variables in one value", ErrLimit, maxReferences))
+		return text
+	}
+	tree, err := parse.Parse(text)
 	if err != nil {
 		s.fail(path, fmt.Errorf("%w; write $${ for a ${ that is meant as text", err))
 		return text
 	}
+	if err := s.budget.SpendBytes(max(s.longest(tree.Root)-len(text), 0)); err != nil {
+		s.fail(path, err)
+		return text
+	}
 	var last string
-	var overLimit error
-	replaced, err := execute(template, func(name string) (string, bool) {
+	replaced, err := envsubst.Eval(text, func(name string) (string, bool) {
+		last = name
 		value, defined := s.variables(name)
-		if last, overLimit = name, s.budget.SpendBytes(len(value)); overLimit != nil {
-			return "", false
-		}
 		// Flux drops them too: the value of a Secret often ends in one.
 		return strings.ReplaceAll(value, "\n", ""), defined
 	})
 	switch {
-	case overLimit != nil:
-		s.errs = append(s.errs, &Error{Source: s.object.Source, Err: overLimit})
-	case errors.Is(err, errOperands):
-		s.fail(path, err)
-	case err != nil && s.isHidden(path):
-		s.fail(path, fmt.Errorf("its decrypted value names a variable that is %w", ErrUndefined))
-	case err != nil:
-		s.fail(path, fmt.Errorf("the variable %s is %w", last, ErrUndefined))
-	default:
+	case err == nil:
 		return replaced
+	case s.isHidden(path):
+		s.fail(path, fmt.Errorf("its decrypted value names a variable that is %w", ErrUndefined))
+	default:
+		s.fail(path, fmt.Errorf("the variable %s is %w", last, ErrUndefined))
 	}
 	return text
 }
 
-var errOperands = errors.New("an operation on a variable does not fit its value")
-
-// execute catches the library's panic at a substring that ends before it starts, such as ${NAME:2:-5}.
-func execute(template *envsubst.Template, variables Variables) (text string, err error) {
-	defer func() {
-		if recover() != nil {
-			err = errOperands
+// longest bounds the length of what a part of a text becomes, without making it.
+func (s *substitution) longest(node parse.Node) (length int) {
+	switch node := node.(type) {
+	case *parse.TextNode:
+		return len(node.Value)
+	case *parse.ListNode:
+		for _, part := range node.Nodes {
+			length += s.longest(part)
 		}
-	}()
-	return template.Execute(variables)
+	case *parse.FuncNode:
+		value, _ := s.variables(node.Param)
+		length = s.longest(&parse.ListNode{Nodes: node.Args})
+		if node.Name == "//" {
+			length *= len(value) + 1 // Each character may be replaced.
+		}
+		length += len(value)
+	}
+	return min(length, document.MaxBytes+1)
 }
 
 // read returns what replaced text means. As in Flux, "replicas: ${N}" becomes a number, and quotes that come from

@@ -39,7 +39,7 @@ func Corpus(t testing.TB) string {
 	return variable(t, "THOLE_CORPUS")
 }
 
-// Peer returns the path of kubectl or helm. It skips the test if there is none, and under -short.
+// Peer returns the path of kubectl, helm, flux or sops. It skips the test if there is none, and under -short.
 func Peer(t testing.TB, program string) string {
 	t.Helper()
 	Slow(t)

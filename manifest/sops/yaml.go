@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/manifest/internal/encrypted"
 )
 
 // yaml decrypts a stream of documents. Each document of an encrypted file has a copy of the metadata, and one checksum
@@ -92,9 +93,13 @@ func (d *decryption) node(n *yaml.Node, keys []string) error {
 		return d.scalar(n, keys)
 	case yaml.MappingNode:
 		for i := 0; i < len(n.Content); i += 2 {
-			inner := append(keys, n.Content[i].Value) //nolint:gocritic // Each use ends before the next begins.
-			d.comments(n.Content[i], inner)
-			if err := d.node(n.Content[i+1], inner); err != nil {
+			key, value := n.Content[i], n.Content[i+1]
+			// SOPS puts a comment that it has decrypted on a line of its own.
+			if encrypted.Value(strings.TrimPrefix(value.LineComment, "#")) {
+				key.HeadComment, value.LineComment = key.HeadComment+"\n"+value.LineComment, ""
+			}
+			d.comments(key, append(keys, key.Value))
+			if err := d.node(value, append(keys, key.Value)); err != nil {
 				return err
 			}
 		}

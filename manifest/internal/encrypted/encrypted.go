@@ -27,7 +27,9 @@ var mac = sync.OnceValue(func() *regexp.Regexp {
 })
 
 // File reports whether the content may be a whole encrypted file.
-func File(content []byte) bool { return bytes.Contains(content, []byte(Prefix)) && mac().Match(content) }
+func File(content []byte) bool {
+	return bytes.Contains(content, []byte(Prefix)) && mac().Match(content)
+}
 
 // ForItsController reports whether an object is meant to reach the cluster encrypted: it is of a kind that an operator
 // decrypts, or has Flux's mark. No mark makes sense of a Secret with a "sops" field, which the server would drop.
