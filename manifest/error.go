@@ -12,6 +12,8 @@ import (
 var (
 	// ErrKustomization marks a kustomization given as plain manifests. Package kustomize builds it.
 	ErrKustomization = errors.New("this is a kustomization, which must be built")
+	// ErrChart marks a Helm chart given as plain manifests. Package chart renders it.
+	ErrChart = errors.New("this is a Helm chart, which must be rendered")
 	// ErrSubfolders marks a folder refused under [RefuseSubfolders].
 	ErrSubfolders = errors.New("the folder has manifests in subfolders")
 	// ErrLimit marks input that is too large or too deeply nested, whose aliases expand too far, or whose build costs too much.

@@ -70,6 +70,10 @@ func (l *loading) addTree(ctx context.Context, t tree, root string) error {
 		if names = w.found; len(names) == 0 {
 			l.noteEmpty(root)
 		}
+	} else if filepath.Base(root) == chartFile {
+		return &Error{Source: Source{File: filepath.Dir(root)}, Err: ErrChart}
+	} else if extension(root) == ".tgz" {
+		return &Error{Source: Source{File: root}, Err: ErrChart}
 	} else if isKustomization(filepath.Base(root)) {
 		return &Error{Source: Source{File: root}, Err: ErrKustomization}
 	} else if _, onDisk := t.(diskTree); !onDisk && !info.Mode().IsRegular() {
@@ -126,6 +130,9 @@ func (w *walker) walk(ctx context.Context, dir string, depth int) error {
 	entries, err := w.tree.readDir(dir)
 	if err != nil {
 		return fileError(dir, err)
+	}
+	if depth == 0 && isChart(entries) {
+		return &Error{Source: Source{File: dir}, Err: ErrChart}
 	}
 	for _, entry := range entries {
 		if isKustomization(entry.Name()) && !entry.IsDir() && (depth == 0 || w.subfolders == ReadSubfolders) {
@@ -197,6 +204,19 @@ func isManifest(base string) bool {
 
 func isKustomization(base string) bool {
 	return base == "kustomization.yaml" || base == "kustomization.yml" || base == "Kustomization"
+}
+
+const chartFile = "Chart.yaml"
+
+// isChart tells a chart's folder from one of manifests that happens to have a Chart.yaml among them.
+func isChart(entries []fs.DirEntry) bool {
+	has := func(names ...string) bool {
+		return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return slices.Contains(names, entry.Name()) })
+	}
+	manifests := slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
+		return isManifest(entry.Name()) && !isOtherTools(entry.Name()) && !strings.HasPrefix(entry.Name(), "values.")
+	})
+	return has(chartFile) && (has("templates", "charts") || !manifests)
 }
 
 // isOtherTools reports whether a file's name is one that Helm or a common tool of repositories gives its own files.

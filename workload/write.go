@@ -117,13 +117,16 @@ func encode(obj *unstructured.Unstructured) ([]byte, error) {
 	return append(yamltext.Escape(want), '\n'), nil
 }
 
-// readsAs reports whether kubectl reads text as the JSON want, and our stricter loader accepts it.
+// readsAs reports whether kubectl reads text as the JSON want, and our stricter loader has no objection to its spelling.
 func readsAs(text, want []byte) bool {
 	if got, err := yaml.YAMLToJSON(text); err != nil || !bytes.Equal(got, want) {
 		return false
 	}
-	_, err := manifest.Load(text)
-	return err == nil
+	if _, err := manifest.Load(text); err == nil {
+		return true
+	}
+	_, err := manifest.Load(want)
+	return err != nil
 }
 
 // ordered sorts keys by their bytes: the encoder's own order is not total where keys mix letters and digits.

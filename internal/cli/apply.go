@@ -11,7 +11,7 @@ import (
 func applyCommand(a *app) *cobra.Command {
 	var f applyFlags
 	cmd := &cobra.Command{
-		Use:   "apply (-f FILE|FOLDER|URL|- | -k FOLDER)...",
+		Use:   "apply (-f FILE|FOLDER|URL|- | -k FOLDER | --chart CHART)...",
 		Short: "Make the cluster match manifests",
 		Long: `Make the cluster match manifests.
 
@@ -21,7 +21,7 @@ have not changed are not sent. With --applyset they are tracked as a set, and
 that hold other objects, are kept unless --allow-data-loss is given.`,
 		Example: `  thole apply -f deploy --wait
   thole apply -R -f deploy --applyset shop --prune
-  helm template shop ./chart | thole apply -f - --applyset shop --take-over helm`,
+  thole apply --chart ./chart --values prod.yaml --applyset shop --prune`,
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{changesCluster: "yes"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -33,7 +33,11 @@ that hold other objects, are kept unless --allow-data-loss is given.`,
 			report := a.startReport("Applying", len(objects), c.Namespace(), &f.runFlags)
 			defer report.display.Stop()
 			f.options.Progress = report.event
-			return report.end(apply.Run(cmd.Context(), c, objects, f.options))
+			if err := report.end(apply.Run(cmd.Context(), c, objects, f.options)); err != nil {
+				return err
+			}
+			f.chart.printNotes(a)
+			return nil
 		},
 	}
 	f.addApplyFlags(a, cmd)

@@ -96,6 +96,7 @@ type applyFlags struct {
 func (f *applyFlags) addApplyFlags(a *app, cmd *cobra.Command) {
 	f.addRunFlags(a, cmd, "Track the objects as the set of this name, whose record is kept in the namespace")
 	flags, o := cmd.Flags(), &f.options
+	f.chart.addFlags(cmd, &o.Set)
 	flags.BoolVar(&o.Prune, "prune", false, "Delete the set's members that are no longer in the input")
 	flags.BoolVar(&o.AllowEmpty, "allow-empty", false, "Accept an input without objects, and prune even if one of several inputs is empty")
 	flags.BoolVar(&o.Wait, "wait", false, "Wait until every object is ready, and prune only then")
@@ -113,6 +114,8 @@ func (f *applyFlags) prepare(ctx context.Context, a *app) (*thole.Client, []mani
 	switch {
 	case o.Prune && o.Set == "":
 		return nil, nil, usagef("--prune needs --applyset NAME, which says what may be deleted")
+	case f.chart.given() && o.Set == "":
+		return nil, nil, usagef("--chart needs --applyset NAME, which names the release")
 	case o.Prune && f.selector != "":
 		return nil, nil, usagef("--prune excludes -l: every member that the selector leaves out would be deleted")
 	}

@@ -18,7 +18,7 @@ func diffCommand(a *app) *cobra.Command {
 	var f applyFlags
 	var stat bool
 	cmd := &cobra.Command{
-		Use:   "diff (-f FILE|FOLDER|URL|- | -k FOLDER)...",
+		Use:   "diff (-f FILE|FOLDER|URL|- | -k FOLDER | --chart CHART)...",
 		Short: "Show what apply would change",
 		Long: `Show what apply would change with the same flags, and change nothing.
 

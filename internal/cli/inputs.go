@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,12 +17,13 @@ import (
 	"github.com/thole-dev/thole/manifest/kustomize"
 )
 
-// inputs are the flags that name manifests: -f, -k, -R and -l.
+// inputs are the flags that name manifests: -f, -k, -R and -l, and in some commands --chart.
 type inputs struct {
 	files          []string
 	kustomizations []string
 	recursive      bool
 	selector       string
+	chart          chartFlags
 
 	recursiveFlag *pflag.Flag
 }
@@ -40,10 +42,22 @@ func (in *inputs) addFlags(cmd *cobra.Command) {
 // given reports whether -f or -k was.
 func (in *inputs) given() bool { return len(in.files)+len(in.kustomizations) > 0 }
 
-// load returns the objects of every -f and then of every -k.
+func (in *inputs) check() error {
+	switch {
+	case in.chart.given() && in.given():
+		return usagef("--chart excludes -f and -k, which name manifests; a file of values goes in --values")
+	case in.chart.given() || in.given():
+		return in.chart.check()
+	case in.chart.flags != nil:
+		return cmp.Or(in.chart.check(), usagef("name the manifests with -f FILE, -f FOLDER, -f URL, -f -, -k FOLDER or --chart CHART"))
+	}
+	return usagef("name the manifests with -f FILE, -f FOLDER, -f URL, -f - or -k FOLDER")
+}
+
+// load returns the objects of the chart, or those of every -f and then of every -k.
 func (in *inputs) load(ctx context.Context, a *app) ([]manifest.Object, error) {
-	if !in.given() {
-		return nil, usagef("name the manifests with -f FILE, -f FOLDER, -f URL, -f - or -k FOLDER")
+	if err := in.check(); err != nil {
+		return nil, err
 	}
 	selector, err := labels.Parse(in.selector)
 	if err != nil {
@@ -62,7 +76,12 @@ func (in *inputs) load(ctx context.Context, a *app) ([]manifest.Object, error) {
 	for i, dir := range in.kustomizations {
 		folders[i].Path = dir
 	}
-	objects, err := loader.Load(ctx, in.files, folders)
+	var objects []manifest.Object
+	if in.chart.given() {
+		objects, err = in.chart.load(ctx, a, loader)
+	} else {
+		objects, err = loader.Load(ctx, in.files, folders)
+	}
 	if err != nil {
 		return nil, withInputAdvice(err)
 	}
@@ -92,6 +111,8 @@ func (in *inputs) loadWithin(ctx context.Context, a *app, timeout *time.Duration
 func withInputAdvice(err error) error {
 	fault, placed := errors.AsType[*manifest.Error](err)
 	switch {
+	case placed && errors.Is(fault, manifest.ErrChart):
+		return usagef("%w: use --chart %s instead of -f", fault, fault.Source.File)
 	case errors.Is(err, manifest.ErrSubfolders):
 		return usagef("%w; add -R to read them, or -R=false to leave them out", err)
 	case placed && errors.Is(fault, manifest.ErrKustomization) && fault.Source.Line == 0:

@@ -42,7 +42,7 @@ thole finds its cluster as kubectl does, and takes kubectl's connection flags;
 		commands []*cobra.Command
 	}{
 		{"Change a cluster:", []*cobra.Command{
-			applyCommand(a), diffCommand(a), validateCommand(a), deleteCommand(a), syncCommand(a), identityCommand(a),
+			applyCommand(a), diffCommand(a), validateCommand(a), renderCommand(a), deleteCommand(a), syncCommand(a), identityCommand(a),
 		}},
 		{"Read a cluster:", []*cobra.Command{
 			getCommand(a), waitCommand(a), kindsCommand(a), treeCommand(a), eventsCommand(a), workloadsCommand(a), exportCommand(a), infoCommand(a),

@@ -11,7 +11,7 @@ import (
 func validateCommand(a *app) *cobra.Command {
 	var in inputs
 	cmd := &cobra.Command{
-		Use:   "validate -f FILE|DIR|URL|- | -k DIR",
+		Use:   "validate -f FILE|DIR|URL|- | -k DIR | --chart CHART",
 		Short: "Check manifests against the cluster's schemas, writing nothing",
 		Long: `Check manifests against the cluster's schemas and against the CRDs among them,
 and report every fault with its file, line and field. Nothing is written, and no
@@ -56,6 +56,7 @@ CEL rules, admission and the server's built-in rules are not in a schema;
 		},
 	}
 	in.addFlags(cmd)
+	in.chart.addPreviewFlags(cmd)
 	a.addOutputFlag(cmd, "json", "yaml")
 	return cmd
 }

@@ -2,26 +2,22 @@ package chart
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
 	"io/fs"
-	"net/http"
 	"net/url"
 	"os"
 	"strings"
-	"time"
 
 	"helm.sh/helm/v4/pkg/helmpath"
 	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/internal/download"
+	"github.com/thole-dev/thole/manifest/internal/registry"
 )
 
 // ErrAccessDenied says that a repository or a registry wants a login, or did not accept the one that it got.
-var ErrAccessDenied = errors.New("access is denied")
+var ErrAccessDenied = registry.ErrAccessDenied
 
 // Access says how to reach a repository or a registry.
 type Access struct {
@@ -38,43 +34,6 @@ type Access struct {
 	InsecureSkipVerify bool
 	// PlainHTTP reaches registries without TLS. One on loopback needs no such leave.
 	PlainHTTP bool
-}
-
-// network is what one load remembers of its downloads.
-type network struct {
-	clients []*http.Client
-	indexes map[string]*index
-}
-
-func (n *network) close() {
-	for _, client := range n.clients {
-		client.CloseIdleConnections()
-	}
-}
-
-// client returns one that lasts until the load ends.
-func (n *network) client(access Access) (*http.Client, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: access.InsecureSkipVerify}
-	if len(access.CA) > 0 {
-		system, _ := x509.SystemCertPool()
-		if config.RootCAs = cmp.Or(system, x509.NewCertPool()); !config.RootCAs.AppendCertsFromPEM(access.CA) {
-			return nil, errors.New("the certificate authority is not a PEM certificate")
-		}
-	}
-	if len(access.Certificate)+len(access.Key) > 0 {
-		pair, err := tls.X509KeyPair(access.Certificate, access.Key)
-		if err != nil {
-			return nil, fmt.Errorf("the client's certificate and key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	client := download.Client(&http.Transport{
-		Proxy: http.ProxyFromEnvironment, TLSClientConfig: config, ForceAttemptHTTP2: true,
-		TLSHandshakeTimeout: 15 * time.Second, ResponseHeaderTimeout: time.Minute,
-	})
-	client.Timeout = 5 * time.Minute // An index may have tens of megabytes.
-	n.clients = append(n.clients, client)
-	return client, nil
 }
 
 func sameServer(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }

@@ -76,8 +76,7 @@ func (l Loader) Load(ctx context.Context, source Source) (*Chart, error) {
 	if source.Chart == "" {
 		return nil, errors.New("the name of the chart is empty")
 	}
-	run := &loading{Loader: l, asked: source}
-	defer run.close()
+	run := &loading{Loader: l, asked: source, indexes: map[string]*index{}}
 	if err := run.expandName(); err != nil {
 		return nil, err
 	}
@@ -94,7 +93,7 @@ type loading struct {
 	asked    Source
 	limits   limits
 	warnings []Warning
-	network
+	indexes  map[string]*index
 }
 
 // expandName takes what was asked for as REPOSITORY/NAME, if Helm knows the repository and there is no such path.

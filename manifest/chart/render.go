@@ -28,6 +28,11 @@ type Options struct {
 	Values  map[string]any
 	Cluster Cluster
 
+	// Decrypter decrypts objects of the chart that are encrypted with SOPS. Without it, they are refused.
+	Decrypter manifest.Decrypter
+	// Decrypted has those of the values that were encrypted, so that the objects made from them can be shown masked.
+	Decrypted []string
+
 	// SkipCRDs leaves out the crds folders.
 	SkipCRDs bool
 	// SkipSchema does not check the values against values.schema.json.
@@ -63,13 +68,13 @@ func (c *Chart) job(opts Options) (job, error) {
 	}, err
 }
 
-// InputDigest returns a hash of the chart and of the options, but for Revision, Upgrade and Cluster. See [Seen].
+// InputDigest returns a hash of the chart and of the options, but for Revision, Upgrade, Cluster and Decrypter. See [Seen].
 func (c *Chart) InputDigest(opts Options) (string, error) {
 	j, err := c.job(opts)
 	if err != nil {
 		return "", err
 	}
-	text := fmt.Sprintf("%s %q %q %t %t %t %s", c.Digest(), j.Release, j.Namespace, j.SkipCRDs, j.SkipSchema, j.FetchSchemas, j.Values)
+	text := fmt.Sprintf("%s %q %q %t %t %t %q %s", c.Digest(), j.Release, j.Namespace, j.SkipCRDs, j.SkipSchema, j.FetchSchemas, slices.Sorted(slices.Values(opts.Decrypted)), j.Values)
 	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(text))), nil
 }
 
@@ -100,9 +105,10 @@ func (c *Chart) Render(ctx context.Context, opts Options) (*Result, error) {
 	result := &Result{Notes: done.Notes, Warnings: slices.Concat(c.warnings, done.Warnings), Seen: done.Seen, inCRDs: map[[3]string]bool{}}
 	result.Seen.Lookups = s.asked
 	result.Seen.Digest = s.digest(result.Seen)
-	if result.Objects, err = (manifest.Loader{}).Load(ctx, done); err != nil {
+	if result.Objects, err = (manifest.Loader{Decrypter: opts.Decrypter}).Load(ctx, done); err != nil {
 		return nil, err
 	}
+	manifest.NoteDecrypted(result.Objects, opts.Decrypted)
 	for i, o := range result.Objects {
 		if kind := o.GroupVersionKind(); done.Objects[i].InCRDs {
 			result.inCRDs[[3]string{kind.Group, kind.Kind, o.GetName()}] = true

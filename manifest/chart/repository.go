@@ -19,6 +19,7 @@ import (
 	"github.com/thole-dev/thole/internal/wire/spelling"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/internal/download"
+	"github.com/thole-dev/thole/manifest/internal/registry"
 )
 
 func (l *loading) openRemote(ctx context.Context, source Source) (*node, error) {
@@ -54,6 +55,7 @@ func (l *loading) fetch(ctx context.Context, source Source) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer server.client.CloseIdleConnections()
 	if source.Repository == "" {
 		_, packed, err := server.get(ctx, address, nil)
 		return packed, err
@@ -92,7 +94,7 @@ func (l *loading) serverAt(address *url.URL) (*webServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := l.client(access)
+	client, err := registry.Access(access).Client()
 	if err != nil {
 		return nil, err
 	}
@@ -206,9 +208,6 @@ func (l *loading) indexOf(ctx context.Context, server *webServer) (*index, error
 		if data, err := json.Marshal(listed); err == nil {
 			file.write(data)
 		}
-	}
-	if l.indexes == nil {
-		l.indexes = map[string]*index{}
 	}
 	l.indexes[at.String()] = listed
 	return listed, nil

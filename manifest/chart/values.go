@@ -39,6 +39,8 @@ type Values struct {
 
 	// Stdin is what "-" reads. The default is os.Stdin.
 	Stdin io.Reader
+	// Filter, if set, gets the content of each file first, and returns what is to be used. It is there to decrypt.
+	Filter func(name string, content []byte) ([]byte, error)
 	// Empty, if set, is told of each of the Files that has neither a value nor a comment, as a failed generator leaves it.
 	Empty func(name string)
 }
@@ -49,7 +51,7 @@ func (v Values) Merge(ctx context.Context) (map[string]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	files := &valueFiles{stdin: cmp.Or[io.Reader](v.Stdin, os.Stdin)}
+	files := &valueFiles{stdin: cmp.Or[io.Reader](v.Stdin, os.Stdin), filter: v.Filter}
 	for _, name := range v.Files {
 		shown, data, err := files.read(ctx, name)
 		if err != nil {
@@ -141,6 +143,7 @@ func MergeValues(base, over map[string]any) map[string]any { return loader.Merge
 
 type valueFiles struct {
 	stdin  io.Reader
+	filter func(name string, content []byte) ([]byte, error)
 	budget document.Budget
 }
 
@@ -164,6 +167,9 @@ func (f *valueFiles) read(ctx context.Context, name string) (shown string, _ []b
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	case err = <-done:
+	}
+	if err == nil && f.filter != nil {
+		data, err = f.filter(shown, data)
 	}
 	if err != nil {
 		return shown, nil, errorAt(manifest.Source{File: shown}, err)
