@@ -15,7 +15,7 @@ const module = "github.com/thole-dev/thole"
 // layers lists the public packages from the top. Each imports only later ones.
 var layers = []string{
 	"/gitops", "/apply", "/validate", "/workload", "/podio", "/cluster", "/status/cel", "/status", "/reconcile", "/live",
-	"/interop", "/manifest/sops", "/manifest/kustomize", "/manifest/chart", "/manifest", "", "/sandbox",
+	"/interop", "/manifest/oci", "/manifest/sops", "/manifest/kustomize", "/manifest/chart", "/manifest", "", "/sandbox",
 }
 
 func TestPackagesImportOnlyWhatIsBelowThem(t *testing.T) {
