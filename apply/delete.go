@@ -9,15 +9,17 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/crd"
 	"github.com/thole-dev/thole/manifest"
 )
 
-func (o DeleteOptions) newRun(c *thole.Client, set string) (*run, error) {
+func (o DeleteOptions) newRun(c *thole.Client, name string) (*run, error) {
 	opts := Options{
-		Namespace: o.Namespace, Set: set, Prune: set != "", AllowEmpty: true, AllowDataLoss: o.AllowDataLoss, FieldManager: o.FieldManager,
+		Namespace: o.Namespace, Set: name, Prune: name != "", AllowEmpty: true, AllowDataLoss: o.AllowDataLoss, FieldManager: o.FieldManager,
 		Timeout: o.Timeout, Concurrency: o.Concurrency, LeaseDuration: o.LeaseDuration, Progress: o.Progress,
+		Limiter: o.Limiter, HookLog: o.HookLog, Status: o.Status,
 	}
 	if o.ClientDryRun {
 		opts.DryRun = DryRunClient
@@ -26,7 +28,7 @@ func (o DeleteOptions) newRun(c *thole.Client, set string) (*run, error) {
 	}
 	r, err := newRun(c, opts)
 	if err == nil {
-		r.env.NoWait, r.settings.Dissolve = o.NoWait, set != ""
+		r.env.NoWait, r.settings.Dissolve = o.NoWait, name != ""
 	}
 	return r, err
 }
@@ -47,6 +49,9 @@ func Delete(ctx context.Context, c *thole.Client, objects []manifest.Object, opt
 		if o.Unstructured == nil {
 			return nil, fmt.Errorf("object %d of the input is nil", i+1)
 		}
+		if hook, _ := r.settings.HookOf(o.Object); hook != nil && o.GetName() == "" {
+			continue // Only its set knows the name that it was given.
+		}
 		id := object.IDOf(o.GroupVersionKind().GroupKind(), o.GetNamespace(), o.GetName())
 		r.settings.Delete = append(r.settings.Delete, input.Deletion{Address: object.Address{ID: id}, Source: o.Source})
 		if id.GroupKind() == builtin.CRD {
@@ -56,19 +61,31 @@ func Delete(ctx context.Context, c *thole.Client, objects []manifest.Object, opt
 	return r.bounded(ctx, "apply.Delete", nil)
 }
 
-// DeleteSet prunes a set to nothing, under the rules that keep data, and then
-// deletes its record. While members are kept, the record stays. For a set that
-// does not exist, the error is [ErrNoSet].
-func DeleteSet(ctx context.Context, c *thole.Client, set string, opts DeleteOptions) (*Result, error) {
-	if set == "" {
+// DeleteSet prunes a set to nothing, under the rules that keep data and between the delete hooks of its
+// newest revision, and then deletes its history and its record. While members are kept, the record stays.
+// For a set that does not exist, the error is [ErrNoSet].
+func DeleteSet(ctx context.Context, c *thole.Client, name string, opts DeleteOptions) (*Result, error) {
+	if name == "" {
 		return nil, errors.New("no set is named")
 	}
-	r, err := opts.newRun(c, set)
+	r, err := opts.newRun(c, name)
 	if err != nil {
 		return nil, err
 	}
+	r.choose = func(ctx context.Context, record *set.Record, given *input.Input) (*input.Input, error) {
+		newest := record.History.Newest()
+		if opts.SkipHooks || newest == nil || !newest.DeleteHooks {
+			return given, nil
+		}
+		r.env.NoWait = false // A post-delete hook runs when the members are gone.
+		in, err := r.inputOf(ctx, *newest, r.settings, input.Delete)
+		if err != nil && ctx.Err() == nil {
+			err = fmt.Errorf("%w: %w", ErrDeleteHooks, err)
+		}
+		return in, err
+	}
 	result, err := r.apply(ctx, nil)
-	if err == nil && r.noSet {
+	if err == nil && !r.plan.Cluster.Record.Exists() && len(result.Changes) == 0 {
 		return nil, noSet(*r.settings.Set)
 	}
 	return result, err

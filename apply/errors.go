@@ -6,9 +6,11 @@ import (
 	"strings"
 
 	"github.com/thole-dev/thole/apply/internal/execute"
+	"github.com/thole-dev/thole/apply/internal/history"
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/plan"
+	"github.com/thole-dev/thole/apply/internal/planfile"
 	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/status"
@@ -38,6 +40,18 @@ var (
 	ErrLeaseLost = set.ErrLeaseLost
 	// ErrNoSet means that the set has no record.
 	ErrNoSet = errors.New("no such set")
+	// ErrNoRevision means that the set does not have the revision, or none to go back to.
+	ErrNoRevision = errors.New("no such revision")
+	// ErrNotStored means that a revision is known, and its objects cannot be had.
+	ErrNotStored = history.ErrNotStored
+	// ErrDeleteHooks means that a set has hooks for its deletion, which cannot be read from its history.
+	ErrDeleteHooks = errors.New("the set has delete hooks, which cannot be read")
+	// ErrRolledBack comes with a run's failure once [Options.RollbackOnFailure] has undone it.
+	ErrRolledBack = errors.New("rolled back")
+	// ErrStalePlan means that running a saved plan would do what was not reviewed.
+	ErrStalePlan = plan.ErrStalePlan
+	// ErrPassphrase means that a saved plan needs a passphrase, and has got none or the wrong one.
+	ErrPassphrase = planfile.ErrPassphrase
 )
 
 // ObjectError is a failure of one object. A run's error joins one for each.

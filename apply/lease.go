@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -47,6 +48,9 @@ func (r *run) lease(ctx context.Context, p *plan.Plan, created *plan.Step) (_ *p
 	if ref == nil || r.env.Mode != execute.Real || p.Idle() {
 		return created, ctx.Err()
 	}
+	if err := r.prepareRevision(ctx, p); err != nil {
+		return created, err
+	}
 	if home != nil && home.Writes() && (home.Seen.Live == nil || home.Seen.Live.Meta.DeletionTimestamp != nil) {
 		if execute.Early(ctx, r.env, p, home); home.Err != nil {
 			return nil, home.Object.Fail(home.Err)
@@ -63,29 +67,35 @@ func (r *run) lease(ctx context.Context, p *plan.Plan, created *plan.Step) (_ *p
 	return created, err
 }
 
-// release stores what the run has brought about, and gives up the lease.
-func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step) error {
+// release stores what the run has brought about, with a last change to the set's history, and gives up the lease.
+func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step, note func(*set.History)) error {
 	if r.env.Lease == nil {
 		return nil
 	}
 	// A stopped run must not make the next one wait, nor be held up itself.
 	tidy, cancel := execute.WithGrace(ctx)
 	defer cancel()
-	if p.Dissolved(steps) {
-		return r.env.Lease.Remove(tidy)
+	fault := r.storeRevision(tidy, p, true)
+	h := r.env.Lease.Record().History
+	note(&h)
+	forget, _ := r.discard(tidy, h.Surplus()) // The next revision tries again.
+	// Members that are kept keep the record, but an input that comes later is an install.
+	if p.Input.Dissolve && !slices.ContainsFunc(steps, (*plan.Step).WentWrong) && ctx.Err() == nil {
+		if fault = r.endHistory(tidy); fault == nil && p.Dissolved(steps) {
+			return r.env.Lease.Remove(tidy)
+		} else if fault == nil {
+			forget = func(h *set.History) { *h = set.History{} }
+		}
 	}
-	if err := r.env.Lease.Release(tidy, func(record *set.Record) { p.UpdateRecord(record, steps) }); ctx.Err() == nil {
-		return err
-	}
-	return nil
-}
-
-// noteJobEnds records how the Jobs ended that the run has waited for.
-func (r *run) noteJobEnds(ctx context.Context, steps []*plan.Step) error {
-	if r.settings.Set == nil || !slices.ContainsFunc(steps, func(s *plan.Step) bool { return s.JobEnd != 0 }) {
+	err := r.env.Lease.Release(tidy, func(record *set.Record) {
+		if p.UpdateRecord(record, steps); p.Unstored != nil && record.History.Find(p.Unstored.Number) != nil {
+			record.History.Find(p.Unstored.Number).Stored = p.Unstored.Stored
+		}
+		note(&record.History)
+		forget(&record.History)
+	})
+	if ctx.Err() != nil {
 		return nil
 	}
-	tidy, cancel := execute.WithGrace(ctx)
-	defer cancel()
-	return r.store().Modify(tidy, func(record *set.Record) bool { return plan.NoteJobEnds(record, steps) })
+	return errors.Join(fault, err)
 }

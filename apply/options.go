@@ -5,6 +5,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/thole-dev/thole/apply/internal/api"
+	"github.com/thole-dev/thole/status"
 )
 
 // The values that zero stands for in [Options] and [DeleteOptions].
@@ -12,6 +15,7 @@ const (
 	DefaultTimeout       = 5 * time.Minute
 	DefaultConcurrency   = 32
 	DefaultLeaseDuration = 15 * time.Second
+	DefaultHistory       = 10
 )
 
 // Options says how to apply. The zero value creates and updates objects, and
@@ -42,6 +46,31 @@ type Options struct {
 	// that they are collected when it is deleted. It must have been read from the
 	// server, and be of a built-in type or carry its apiVersion and kind.
 	Owner metav1.Object
+	// Keep picks objects that are applied and join no set, such as a chart's CRDs.
+	// They are never pruned, and several sets may apply them.
+	Keep func(ID) bool
+
+	// Hooks says when the input's hooks run.
+	Hooks Hooks
+	// HookLog is given each line of a hook's containers as it is written, one call at a time.
+	HookLog func(hook ID, container, line string)
+	// WaitForWaves does as Argo CD does: each of its sync waves begins only when
+	// the one before is ready, and its annotations count before Helm's in a chart.
+	WaitForWaves bool
+
+	// Source is stored with the revision.
+	Source Source
+	// History is how many of the set's revisions to keep. Negative means none.
+	History int
+	// RollbackOnFailure implies Wait. If a new revision fails or times out, the set goes back to the last one that was
+	// deployed, which may take the Timeout again. The error then has [ErrRolledBack]. A first revision is left as it is.
+	RollbackOnFailure bool
+	// KeepHold is for a program that applies the set again and again. After a rollback, and as long as the input is
+	// the one that was rolled back from, the run applies the revision that was gone back to in its place.
+	KeepHold bool
+	// Repair is for such a program too. If the input is that of a revision which has not been deployed, the
+	// run does not go on with that: it stops at a hook that has not succeeded, and leaves the outcome as it is.
+	Repair bool
 
 	// FieldManager defaults to the client's.
 	FieldManager string
@@ -78,16 +107,42 @@ type Options struct {
 
 	// Wait makes the run last until every object is ready.
 	Wait bool
-	// Timeout bounds the whole run. Negative means no bound but the context's.
+	// Status is the caller's own rule of readiness, for the objects for which it returns true. Package status/cel has
+	// one for the annotations thole.dev/ready-when and thole.dev/failed-when, and without one such an object fails the wait.
+	Status func(*unstructured.Unstructured) (status.Status, bool)
+	// Timeout bounds the whole run. Hooks for a failure get as long again. Negative means no bound but the context's.
 	Timeout time.Duration
 	// Concurrency is the most requests in flight. Fewer are sent while the
 	// server answers 429.
 	Concurrency int
+	// Limiter also bounds them together with those of other runs.
+	Limiter *Limiter
 	// LeaseDuration is how long a run that died keeps others from writing the set.
 	LeaseDuration time.Duration
 	// Progress is called for each event, one call at a time. The run waits for it.
 	Progress func(Event)
 }
+
+// Hooks says when the hooks of Helm, Argo CD and thole run.
+type Hooks int
+
+const (
+	// HooksOnChange runs them when a set's input changes, and outside a set each time.
+	HooksOnChange Hooks = iota
+	// HooksAlways runs those of an upgrade for an unchanged input too.
+	HooksAlways
+	// HooksSkip runs none.
+	HooksSkip
+	// HooksPlain applies them all as ordinary objects.
+	HooksPlain
+)
+
+// Limiter bounds the requests that several runs have in flight. They take turns, and each
+// has at most its own Concurrency waiting. The bound shrinks while the server answers 429.
+type Limiter struct{ shared *api.Limiter }
+
+// NewLimiter returns a limiter for that many requests, or for one if that is less.
+func NewLimiter(most int) *Limiter { return &Limiter{api.NewLimiter(max(most, 1))} }
 
 // Force says where a conflict with another field manager is settled in our
 // favour. Yielded fields are never taken.
@@ -144,4 +199,9 @@ type DeleteOptions struct {
 	Concurrency   int
 	LeaseDuration time.Duration
 	Progress      func(Event)
+	Limiter       *Limiter
+	// SkipHooks deletes a set without running the delete hooks of its newest revision.
+	SkipHooks bool
+	HookLog   func(hook ID, container, line string)
+	Status    func(*unstructured.Unstructured) (status.Status, bool)
 }

@@ -18,25 +18,40 @@ import (
 type Plan struct {
 	Result
 
-	client   *thole.Client
-	objects  []manifest.Object
-	opts     Options
+	opts  Options
+	start starter
+	// dryRun returns the run that has made the plan. It is a function so that printing a Plan does not reach its objects.
+	dryRun   func() *run
 	approved map[types.UID]bool
 }
+
+// starter makes a run that may delete only the approved objects, unless that is nil, and carries it out.
+type starter func(ctx context.Context, opts Options, approved map[types.UID]bool) (*run, *Result, error)
 
 // NewPlan works out a run by the server's dry run, and writes nothing. With
 // [DryRunClient] in the options it only reads. An object that would fail is in
 // the plan as Failed, and in the error; the plan is nil only as a result of
 // [Run] would be. It keeps the objects, which must not change before [Plan.Run].
 func NewPlan(ctx context.Context, c *thole.Client, objects []manifest.Object, opts Options) (*Plan, error) {
+	return newPlan(ctx, opts, func(ctx context.Context, opts Options, approved map[types.UID]bool) (*run, *Result, error) {
+		r, err := newRun(c, opts)
+		if err != nil {
+			return nil, nil, err
+		}
+		r.settings.Approved = approved
+		result, err := r.apply(ctx, objects)
+		return r, result, err
+	})
+}
+
+func newPlan(ctx context.Context, opts Options, start starter) (*Plan, error) {
 	dry := opts
 	dry.DryRun, dry.Progress = max(opts.DryRun, DryRunServer), nil
-	result, err := Run(ctx, c, objects, dry)
+	r, result, err := start(ctx, dry, nil)
 	if result == nil {
 		return nil, err
 	}
-	opts.DryRun = DryRunNone
-	p := &Plan{Result: *result, client: c, objects: objects, opts: opts, approved: map[types.UID]bool{}}
+	p := &Plan{Result: *result, opts: opts, start: start, dryRun: func() *run { return r }, approved: map[types.UID]bool{}}
 	for i := range p.Changes {
 		if action := p.Changes[i].Action; action == Recreated || action == Pruned || action == Deleted {
 			p.approved[p.Changes[i].UID] = true
@@ -49,12 +64,10 @@ func NewPlan(ctx context.Context, c *thole.Client, objects []manifest.Object, op
 // cluster again, so it repairs what has changed since, but it deletes or
 // recreates no object other than the very ones that the plan showed.
 func (p *Plan) Run(ctx context.Context) (*Result, error) {
-	r, err := newRun(p.client, p.opts)
-	if err != nil {
-		return nil, err
-	}
-	r.settings.Approved = p.approved
-	return r.apply(ctx, p.objects)
+	opts := p.opts
+	opts.DryRun = DryRunNone
+	_, result, err := p.start(ctx, opts, p.approved)
+	return result, err
 }
 
 // Diff returns the hunks of a unified diff from Before to After, as YAML and

@@ -1,6 +1,9 @@
 package apply
 
 import (
+	"context"
+	"errors"
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -13,19 +16,31 @@ import (
 	"github.com/thole-dev/thole/internal/wire/builtin"
 )
 
-// report is the last step of an apply: it turns the steps' outcomes into the result, and returns their errors.
-func report(steps []*plan.Step) (result *Result, faults []error) {
-	result = &Result{Changes: make([]Change, 0, len(steps))}
+// report is the last step of an apply: it turns the steps' outcomes into the result.
+func report(steps []*plan.Step) *Result {
+	result := &Result{Changes: make([]Change, 0, len(steps))}
 	for _, s := range steps {
-		if s.Do == plan.DoBarrier {
-			continue
-		}
-		c := changeOf(s)
-		if result.Changes = append(result.Changes, c); c.Err != nil {
-			faults = append(faults, c.Err)
+		if s.Do != plan.DoBarrier {
+			result.Changes = append(result.Changes, changeOf(s))
 		}
 	}
-	return result, faults
+	return result
+}
+
+// faultsOf returns the errors of a run: those of its steps, why it has ended early if it has, and its own.
+func faultsOf(ctx context.Context, steps []*plan.Step, err error) (faults []error) {
+	for _, s := range steps {
+		if s.Err != nil {
+			faults = append(faults, exported(object.Fail(s.ID, s.Source, s.Err)))
+		}
+	}
+	if ctx.Err() != nil && (err != nil || len(faults) > 0 || slices.ContainsFunc(steps, (*plan.Step).WentWrong)) {
+		if errors.Is(err, ctx.Err()) {
+			err = nil
+		}
+		faults = append(faults, context.Cause(ctx))
+	}
+	return append(faults, err)
 }
 
 func changeOf(s *plan.Step) Change {
@@ -36,7 +51,10 @@ func changeOf(s *plan.Step) Change {
 	if s.Object != nil || c.UID != "" {
 		c.APIVersion = s.Kind.APIVersion()
 	}
-	if s.Object != nil && s.Action != plan.Failed && s.After == nil {
+	if s.Hook != nil {
+		c.Hook = s.Hook.Word
+	}
+	if s.IsObject() && s.Action != plan.Failed && s.After == nil {
 		c.stored = seal(s.Live(), s.Stored != nil)
 	}
 	before, after := object.Content(s.Kind, s.Before), object.Content(s.Kind, s.After)
@@ -55,9 +73,16 @@ func detached(object map[string]any) *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: fields.Copy(object, func(value any) any { return value })}
 }
 
-// progress returns the function that tells the caller of events, one at a time.
-func (r *run) progress() func(object.ID, execute.Phase, string, *plan.Step) {
+// reporters returns the functions that tell the caller of events and of hooks' logs, one at a time.
+func (r *run) reporters() (progress func(object.ID, execute.Phase, string, *plan.Step), hookLog func(object.ID, string, string)) {
 	var mu sync.Mutex
+	if r.opts.HookLog != nil {
+		hookLog = func(id object.ID, container, line string) {
+			mu.Lock()
+			defer mu.Unlock()
+			r.opts.HookLog(ID(id), container, line)
+		}
+	}
 	return func(id object.ID, phase execute.Phase, reason string, s *plan.Step) {
 		if r.opts.Progress == nil {
 			return
@@ -69,5 +94,5 @@ func (r *run) progress() func(object.ID, execute.Phase, string, *plan.Step) {
 		mu.Lock()
 		defer mu.Unlock()
 		r.opts.Progress(e)
-	}
+	}, hookLog
 }

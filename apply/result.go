@@ -49,8 +49,9 @@ const (
 	Absent    = Action(plan.Absent)  // was to be deleted, and did not exist
 	Kept      = Action(plan.Kept)    // left the input, and stays in the cluster and the set
 	Ignored   = Action(plan.Ignored) // picked by Options.Ignore, or marked to be left alone
-	Skipped   = Action(plan.Skipped) // not tried: what it needs failed, the run ended, or it is a hook for another event
+	Skipped   = Action(plan.Skipped) // not tried: what it needs failed, the run ended, or it is a hook whose turn it is not
 	Failed    = Action(plan.Failed)
+	Ran       = Action(plan.Ran) // a hook that has done its work
 )
 
 // Change is the outcome for one object. It holds no value of a Secret.
@@ -63,6 +64,8 @@ type Change struct {
 	// Source is zero for an object that is not in the input.
 	Source manifest.Source
 	Action Action
+	// Hook is set for a hook, to the event that it runs for as its annotation names it, or to all of its events if it does not run.
+	Hook string
 	// Note says why an object was kept, skipped or recreated, or what else was
 	// done to it, such as a take-over.
 	Note string
@@ -121,10 +124,16 @@ func (c *Change) Object() *unstructured.Unstructured {
 	return u
 }
 
-// Result lists what a run did: the input's objects in the order applied, then
-// deletions in the order made.
+// Result lists what a run did: the input's objects and hooks in the order applied, then
+// deletions in the order made, and then the hooks for a failure.
 type Result struct {
 	Changes []Change
+	// Revision is the set's newest after the run. It is 0 outside a set.
+	Revision int
+	// Hold is set if [Options.KeepHold] has had a stored revision applied in place of the input.
+	Hold *Hold
+	// RolledBack is the result of the rollback that [Options.RollbackOnFailure] has begun, if any.
+	RolledBack *Result
 }
 
 // Count returns how many objects had the action.

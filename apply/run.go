@@ -15,6 +15,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/execute"
+	"github.com/thole-dev/thole/apply/internal/history"
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/parallel"
@@ -42,8 +43,19 @@ type run struct {
 	opts     Options
 	settings input.Settings
 	env      execute.Env
-	// noSet is set once a set that is to be deleted is known not to exist.
-	noSet bool
+
+	// These are optional. Choose returns the input to apply in place of the given one, and check can refuse a plan before anything is written.
+	choose func(ctx context.Context, record *set.Record, given *input.Input) (*input.Input, error)
+	check  func(context.Context, *plan.Plan) error
+	// undoes is the ID of the failed revision, if the run is the rollback of one.
+	undoes string
+
+	// The rest is filled in on the way. Steps are the plan's with their outcomes.
+	plan  *plan.Plan
+	steps []*plan.Step
+	hold  *Hold
+	// unwritten is what is still to be stored of the revision.
+	unwritten history.Packed
 }
 
 func (r *run) apply(ctx context.Context, objects []manifest.Object) (*Result, error) {
@@ -53,36 +65,44 @@ func (r *run) apply(ctx context.Context, objects []manifest.Object) (*Result, er
 	if empty := manifest.EmptyInputs(objects); len(empty) > 0 && r.opts.Prune && !r.opts.AllowEmpty {
 		return nil, fmt.Errorf("%s: %w", strings.Join(empty, ", "), ErrEmpty)
 	}
-	return r.bounded(ctx, "apply.Run", objects)
+	result, err := r.bounded(ctx, "apply.Run", objects)
+	if err != nil && r.opts.RollbackOnFailure && r.env.Lease != nil && ctx.Err() == nil && !errors.Is(err, ErrLeaseLost) {
+		err = r.goBack(ctx, result, err)
+	}
+	return result, err
 }
 
 // bounded takes the steps under the run's timeout and span.
 func (r *run) bounded(ctx context.Context, name string, objects []manifest.Object) (result *Result, err error) {
 	ctx, span := r.env.API.Conn.Tracer().Start(ctx, name)
 	defer func() { r.endSpan(span, result, err) }()
-	if r.opts.Timeout > 0 {
-		var cancel func()
-		ctx, cancel = context.WithTimeoutCause(ctx, r.opts.Timeout, timeoutError(r.opts.Timeout))
-		defer cancel()
-	}
-	ctx, r.env.Abort = context.WithCancelCause(ctx)
-	defer r.env.Abort(nil)
-	p, err := r.prepare(ctx, objects)
-	if err != nil {
+	untimed, abort := context.WithCancelCause(ctx)
+	r.env.Abort = abort
+	defer abort(nil)
+	ctx, cancel := r.withTimeout(untimed)
+	defer cancel()
+	if r.plan, err = r.prepare(ctx, objects); err != nil {
 		if ctx.Err() != nil && errors.Is(err, ctx.Err()) && !errors.Is(err, context.Cause(ctx)) {
 			err = fmt.Errorf("%w, before anything was changed", context.Cause(ctx))
 		}
 		return nil, exported(err)
 	}
-	steps, err := r.carryOut(ctx, p)
-	result, faults := report(steps)
-	if ctx.Err() != nil && (err != nil || len(faults) > 0 || slices.ContainsFunc(steps, (*plan.Step).WentWrong)) {
-		if errors.Is(err, ctx.Err()) {
-			err = nil
-		}
-		faults = append(faults, context.Cause(ctx))
+	r.steps, err = r.carryOut(ctx, untimed, r.plan)
+	result = report(r.steps)
+	if record := r.plan.Cluster.Record; r.plan.Revision != nil && !r.plan.Idle() {
+		result.Revision = r.plan.Revision.Number
+	} else if record != nil && record.History.Newest() != nil && !r.settings.Dissolve {
+		result.Revision = record.History.Newest().Number
 	}
-	return result, errors.Join(append(faults, err)...)
+	result.Hold = r.hold
+	return result, err
+}
+
+func (r *run) withTimeout(ctx context.Context) (context.Context, func()) {
+	if r.opts.Timeout <= 0 {
+		return ctx, func() {}
+	}
+	return context.WithTimeoutCause(ctx, r.opts.Timeout, timeoutError(r.opts.Timeout))
 }
 
 type timeoutError time.Duration
@@ -102,22 +122,16 @@ func (r *run) prepare(ctx context.Context, objects []manifest.Object) (*plan.Pla
 		record, err = r.readRecord(reading)
 		read <- err
 	}()
-	in, err := input.Read(ctx, r.env.API.Conn, objects, r.settings)
+	given, err := input.Read(ctx, r.env.API.Conn, objects, r.settings)
 	if err != nil {
 		stop()
 	}
 	var created *plan.Step
 	for err = cmp.Or(err, <-read); err == nil; record, err = r.readRecord(ctx) {
-		cluster, err := (&observe.Observer{Client: r.env.Client, API: r.env.API, Input: in}).Cluster(ctx, record)
+		p, err := r.makePlan(ctx, record, given)
 		if err != nil {
 			return nil, err
 		}
-		planning, span := r.env.API.Conn.Tracer().Start(ctx, "apply.plan")
-		p := plan.Make(in, cluster)
-		if r.env.Mode == execute.Real {
-			execute.Resolve(planning, r.env, p)
-		}
-		span.End()
 		if created, err = r.lease(ctx, p, created); !errors.Is(err, set.ErrRaced) {
 			return p, err
 		}
@@ -125,22 +139,63 @@ func (r *run) prepare(ctx context.Context, objects []manifest.Object) (*plan.Pla
 	return nil, err
 }
 
-// carryOut executes the plan. If nothing is written after the barrier, the lease is given up before it, so that waiting holds up no other run.
-func (r *run) carryOut(ctx context.Context, p *plan.Plan) ([]*plan.Step, error) {
-	x := execute.New(r.env, p)
-	objects, deletions := plan.Split(p.Steps)
-	leased := len(objects)
-	if slices.ContainsFunc(deletions, (*plan.Step).Writes) {
-		leased = len(p.Steps)
+func (r *run) makePlan(ctx context.Context, record *set.Record, in *input.Input) (_ *plan.Plan, err error) {
+	if r.choose != nil {
+		if in, err = r.choose(ctx, record, in); err != nil {
+			return nil, err
+		}
 	}
-	faults := []error{x.Run(ctx, 0, leased), r.release(ctx, p, x.Steps), x.Run(ctx, leased, len(p.Steps)), r.noteJobEnds(ctx, x.Steps)}
-	if r.opts.Prune && !slices.ContainsFunc(x.Steps[:len(objects)], (*plan.Step).WentWrong) {
-		faults = append(faults, observe.Unseen(p.Cluster.Unlisted))
+	cluster, err := (&observe.Observer{Client: r.env.Client, API: r.env.API, Input: in}).Cluster(ctx, record)
+	if err != nil {
+		return nil, err
+	}
+	ctx, span := r.env.API.Conn.Tracer().Start(ctx, "apply.plan")
+	defer span.End()
+	p := plan.Make(in, cluster)
+	if r.env.Mode == execute.Real {
+		execute.Resolve(ctx, r.env, p)
+	}
+	if r.check != nil {
+		err = r.check(ctx, p)
+	}
+	return p, err
+}
+
+// carryOut executes the plan, and returns its steps and the run's error. Once there is only
+// waiting left to do, the lease is given up, so that waiting holds up no other run.
+func (r *run) carryOut(ctx, untimed context.Context, p *plan.Plan) ([]*plan.Step, error) {
+	x := execute.New(r.env, p)
+	err := r.storeRevision(ctx, p, false)
+	if err != nil {
+		x.Stop("the revision could not be stored")
+	}
+	leased := p.Leased()
+	err = errors.Join(err, x.Run(ctx, 0, leased))
+	waits := r.env.Lease == nil || leased < p.Recovery() && !x.Stopped()
+	stop := func() {}
+	if waits {
+		err, stop = errors.Join(err, r.release(ctx, p, x.Steps, r.waiting(p))), r.showAlive(ctx, p)
+	}
+	err = errors.Join(err, x.Run(ctx, leased, p.Recovery()))
+	stop()
+	objects, _ := plan.Split(x.Steps)
+	if r.opts.Prune && !slices.ContainsFunc(objects, (*plan.Step).WentWrong) {
+		err = errors.Join(err, observe.Unseen(p.Cluster.Unlisted))
+	}
+	faults := faultsOf(ctx, x.Steps, err)
+	if errors.Join(faults...) != nil && untimed.Err() == nil {
+		again, cancel := r.withTimeout(untimed)
+		faults = append(faults, faultsOf(again, x.Steps[p.Recovery():], x.Recover(again))...)
+		cancel()
+	}
+	if waits {
+		faults = append(faults, r.noteEnd(ctx, p, x.Steps, errors.Join(faults...)))
+	} else {
+		faults = append(faults, r.release(ctx, p, x.Steps, ending(p, errors.Join(faults...))))
 	}
 	if r.opts.ReadBack && r.env.Mode == execute.Real {
-		faults = append(faults, parallel.Map(r.opts.Concurrency, x.Steps[:len(objects)], func(s *plan.Step) error { return r.readBack(ctx, s) })...)
+		faults = append(faults, parallel.Map(r.opts.Concurrency, objects, func(s *plan.Step) error { return r.readBack(ctx, s) })...)
 	}
-	r.noSet = r.settings.Dissolve && !p.Cluster.Record.Exists() && len(deletions) == 0
 	return x.Steps, errors.Join(faults...)
 }
 

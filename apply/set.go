@@ -3,11 +3,14 @@ package apply
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -34,6 +37,13 @@ type Set struct {
 	Status string
 	// UnfinishedJobs are the Jobs that delete themselves, and that no run has seen complete. They may be gone.
 	UnfinishedJobs []status.Target
+	// Created is when the record was.
+	Created time.Time
+	// Revisions lists those that are kept, oldest first. Newest is there even if none are, and nil before the first.
+	Revisions []Revision
+	Newest    *Revision
+	// Hold is set from a rollback until the set gets another input, or is resumed.
+	Hold *Hold
 
 	adopted string
 }
@@ -47,22 +57,58 @@ func storeOf(c *thole.Client, namespace, name string) (set.Store, error) {
 	return set.Store{Conn: (*conn.Conn)(c), Ref: ref}, err
 }
 
+func readExisting(ctx context.Context, c *thole.Client, namespace, name string) (store set.Store, record *set.Record, err error) {
+	if store, err = storeOf(c, namespace, name); err != nil {
+		return store, nil, err
+	}
+	if record, err = store.Read(ctx); err == nil && !record.Exists() {
+		err = noSet(store.Ref)
+	}
+	return store, record, err
+}
+
 // ReadSet reads a set's record, from the client's namespace if none is given.
 func ReadSet(ctx context.Context, c *thole.Client, namespace, name string) (*Set, error) {
-	store, err := storeOf(c, namespace, name)
+	_, record, err := readExisting(ctx, c, namespace, name)
 	if err != nil {
 		return nil, err
 	}
-	rec, err := store.Read(ctx)
-	if err != nil {
-		return nil, err
+	return setOf(record), nil
+}
+
+// ListSets returns the sets of a namespace, by default the client's. If a record cannot be read, the others come with the error.
+func ListSets(ctx context.Context, c *thole.Client, namespace string) ([]*Set, error) {
+	return listSets(ctx, thole.For[corev1.ConfigMap](c).In(cmp.Or(namespace, c.Namespace())))
+}
+
+// ListAllSets is [ListSets] for all namespaces.
+func ListAllSets(ctx context.Context, c *thole.Client) ([]*Set, error) {
+	return listSets(ctx, thole.For[corev1.ConfigMap](c).AllNamespaces())
+}
+
+func listSets(ctx context.Context, configMaps thole.Resource[corev1.ConfigMap]) (all []*Set, err error) {
+	selector, _ := labels.Parse(set.RecordSelector) // It is a constant.
+	for stored, fault := range configMaps.All(ctx, thole.LabelSelector(selector)) {
+		if fault != nil {
+			return nil, fault
+		}
+		record, fault := set.DecodeAny(stored)
+		if err = errors.Join(err, fault); record != nil {
+			all = append(all, setOf(record))
+		}
 	}
-	if !rec.Exists() {
-		return nil, noSet(store.Ref)
-	}
+	return all, err
+}
+
+func setOf(rec *set.Record) *Set {
 	s := &Set{
-		Namespace: store.Ref.Namespace, Name: store.Ref.Name, Status: rec.Status,
+		Namespace: rec.Ref.Namespace, Name: rec.Ref.Name, Status: rec.Status, Created: rec.Created(), Hold: holdOf(rec.History),
 		Kinds: rec.Scope.SortedKinds(), Namespaces: sets.List(rec.Scope.Namespaces), adopted: rec.Adopted,
+	}
+	for _, revision := range rec.History.Revisions {
+		if s.Newest = new(revisionOf(rec, revision)); revision.Limit > 0 {
+			s.Revisions = append(s.Revisions, *s.Newest)
+		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(rec.Jobs)) {
 		if job := rec.Jobs[key]; !job.Completed {
@@ -73,7 +119,7 @@ func ReadSet(ctx context.Context, c *thole.Client, namespace, name string) (*Set
 			})
 		}
 	}
-	return s, nil
+	return s
 }
 
 // WriteSetStatus stores a text in a set's record, for a program that keeps the
@@ -98,7 +144,7 @@ func (s *Set) Selector() labels.Selector {
 }
 
 // Members returns the kind and metadata of each object that was applied as a
-// member. If a kind cannot be listed, the others come with the error.
+// member, and not as a hook. If a kind cannot be listed, the others come with the error.
 func (s *Set) Members(ctx context.Context, c *thole.Client) ([]*metav1.PartialObjectMetadata, error) {
 	store, err := storeOf(c, s.Namespace, s.Name)
 	if err != nil {
@@ -108,7 +154,7 @@ func (s *Set) Members(ctx context.Context, c *thole.Client) ([]*metav1.PartialOb
 	labelled, unlisted, err := observe.Labelled(ctx, api.New(store.Conn, DefaultConcurrency), record, nil)
 	var members []*metav1.PartialObjectMetadata
 	for _, id := range slices.SortedFunc(maps.Keys(labelled), object.Compare) {
-		if o := labelled[id]; record.Applier(id, o.Live.Meta, store.Conn.FieldManager()) != "" {
+		if o := labelled[id]; !o.IsHook() && record.Applier(id, o.Live.Meta, store.Conn.FieldManager()) != "" {
 			kind := metav1.TypeMeta{APIVersion: o.Kind.APIVersion(), Kind: id.Kind}
 			members = append(members, &metav1.PartialObjectMetadata{TypeMeta: kind, ObjectMeta: *o.Live.Meta})
 		}

@@ -2,8 +2,10 @@ package apply
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -28,7 +30,12 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 		return nil, errors.New("a manager to take over has no name")
 	case opts.DryRun < DryRunNone || opts.DryRun > DryRunClient:
 		return nil, errors.New("there is no such dry run")
+	case opts.Hooks < HooksOnChange || opts.Hooks > HooksPlain:
+		return nil, errors.New("there is no such way to run hooks")
+	case opts.RollbackOnFailure && (opts.Set == "" || opts.History < 0):
+		return nil, errors.New("rolling back needs a set that keeps history")
 	}
+	opts.Wait = opts.Wait || opts.RollbackOnFailure
 	link := (*conn.Conn)(c)
 	opts.Concurrency = cmp.Or(opts.Concurrency, DefaultConcurrency)
 	opts.LeaseDuration = cmp.Or(opts.LeaseDuration, DefaultLeaseDuration)
@@ -50,13 +57,28 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 		Verify: func(id object.ID, live metav1.Object) bool {
 			return opts.Verify || opts.VerifyIf != nil && opts.VerifyIf(ID(id), live)
 		},
+		Keep:  func(id object.ID) bool { return opts.Keep != nil && opts.Keep(ID(id)) },
+		RunID: strings.ToLower(rand.Text()[:12]),
+		Source: input.Source{
+			Origin: set.Origin{Path: opts.Source.Path, Commit: opts.Source.Commit, Chart: opts.Source.Chart, Version: opts.Source.Version},
+			Values: opts.Source.Values, Detail: opts.Source.Detail,
+		},
+		SkipHooks: opts.Hooks == HooksSkip, AlwaysHooks: opts.Hooks == HooksAlways, PlainHooks: opts.Hooks == HooksPlain, WaitForWaves: opts.WaitForWaves,
+		HistoryLimit: max(cmp.Or(opts.History, DefaultHistory), 0), NeedsHistory: opts.RollbackOnFailure, Repair: opts.Repair,
 	}}
-	r.env = execute.Env{Client: c, API: api.New(link, opts.Concurrency), Mode: execute.Mode(opts.DryRun), Progress: r.progress()}
+	r.env = execute.Env{Client: c, API: api.New(link, opts.Concurrency), Mode: execute.Mode(opts.DryRun), Status: opts.Status}
+	r.env.Progress, r.env.HookLog = r.reporters()
+	if opts.Limiter != nil {
+		r.env.API.Shared = opts.Limiter.shared
+	}
 	for _, id := range opts.Delete {
 		r.settings.Delete = append(r.settings.Delete, input.Deletion{Address: object.Address{ID: object.ID(id)}})
 	}
 	if opts.Set == "" {
 		return r, nil
+	}
+	if opts.KeepHold {
+		r.choose = r.keepHold
 	}
 	ref, err := set.Parse(r.settings.Namespace, opts.Set)
 	if r.settings.Set = &ref; err != nil {

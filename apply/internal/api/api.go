@@ -23,23 +23,34 @@ type Client struct {
 	// BeforeWrite, if set, can delay or refuse each write that is not a dry run.
 	BeforeWrite func(context.Context) error
 
-	limiter *limiter
+	// Shared, if set, also bounds the requests of other runs.
+	Shared *Limiter
+
+	limiter *Limiter
 }
 
 // New returns a client that has at most that many requests in flight.
 func New(c *conn.Conn, concurrency int) *Client {
-	return &Client{Conn: c, Concurrency: concurrency, limiter: newLimiter(concurrency)}
+	return &Client{Conn: c, Concurrency: concurrency, limiter: NewLimiter(concurrency)}
 }
 
 func (c *Client) do(ctx context.Context, req conn.Request) (*conn.Response, error) {
-	if err := c.limiter.acquire(ctx); err != nil {
-		return nil, err
+	// A run queues for the shared limiter with no more than its own share, and the queue is first come, first served.
+	limiters, throttled := []*Limiter{c.limiter}, false
+	if c.Shared != nil {
+		limiters = append(limiters, c.Shared)
 	}
-	throttled := false
-	defer func() { c.limiter.release(throttled) }()
+	for _, l := range limiters {
+		if err := l.acquire(ctx); err != nil {
+			return nil, err
+		}
+		defer func() { l.release(throttled) }()
+	}
 	req.Throttled = func() {
 		throttled = true
-		c.limiter.throttled()
+		for _, l := range limiters {
+			l.throttled()
+		}
 	}
 	if c.BeforeWrite != nil && req.Verb.Writes() && !req.DryRun() {
 		if err := c.BeforeWrite(ctx); err != nil {

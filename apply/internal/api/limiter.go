@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// limiter bounds the requests in flight. The bound halves when the server
+// Limiter bounds the requests in flight. The bound halves when the server
 // answers 429, and grows back by one for each bound's worth of calm replies.
-type limiter struct {
+type Limiter struct {
 	// slots holds a token per request in flight, and one per slot withheld.
 	slots chan struct{}
 
@@ -22,11 +22,12 @@ type limiter struct {
 // throttleWindow makes the refusals of one burst count as one.
 const throttleWindow = 250 * time.Millisecond
 
-func newLimiter(most int) *limiter {
-	return &limiter{slots: make(chan struct{}, most), limit: most}
+// NewLimiter returns a limiter that starts at its highest bound.
+func NewLimiter(most int) *Limiter {
+	return &Limiter{slots: make(chan struct{}, most), limit: most}
 }
 
-func (l *limiter) acquire(ctx context.Context) error {
+func (l *Limiter) acquire(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -38,7 +39,7 @@ func (l *limiter) acquire(ctx context.Context) error {
 	}
 }
 
-func (l *limiter) release(throttled bool) {
+func (l *Limiter) release(throttled bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.owed > 0 {
@@ -55,7 +56,7 @@ func (l *limiter) release(throttled bool) {
 	}
 }
 
-func (l *limiter) throttled() {
+func (l *Limiter) throttled() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.calm = 0

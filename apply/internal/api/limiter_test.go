@@ -8,7 +8,7 @@ import (
 
 func TestLimiterHalvesOncePerBurstAndGrowsBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := newLimiter(8)
+		l := NewLimiter(8)
 		// fill takes every free slot, runs during, and gives them back.
 		fill := func(throttled bool, during func()) (taken int) {
 			for ; len(l.slots) < cap(l.slots); taken++ {

@@ -26,10 +26,12 @@ type Writer struct {
 	Manager string
 	// DryRun makes the server answer as usual, and store nothing.
 	DryRun bool
+	// Foreground makes a deleted object stay until its dependants are gone.
+	Foreground bool
 }
 
 // Dry returns the writer for dry runs.
-func (w Writer) Dry() Writer { return Writer{w.Client, w.Manager, true} }
+func (w Writer) Dry() Writer { return Writer{Client: w.Client, Manager: w.Manager, DryRun: true} }
 
 // Apply sends a server-side apply.
 func (w Writer) Apply(ctx context.Context, at object.Address, body map[string]any, force bool) (*object.Stored, error) {
@@ -77,7 +79,27 @@ func (w Writer) SetOwners(ctx context.Context, at object.Address, version string
 	}, nil)
 }
 
-// patch sends steps that include the resource version, so that a repeat does no harm.
+// SetTTL sets ttlSecondsAfterFinished on the Job with that UID.
+func (w Writer) SetTTL(ctx context.Context, at object.Address, uid types.UID, seconds any) error {
+	_, err := w.patch(ctx, at, []patchStep{{Op: "test", Path: "/metadata/uid", Value: uid}, {Op: "add", Path: "/spec/ttlSecondsAfterFinished", Value: seconds}}, nil)
+	return err
+}
+
+// Unmark takes a set's marks and the manager's digest off the object with that UID, if it still exists.
+func (w Writer) Unmark(ctx context.Context, at object.Address, uid types.UID) error {
+	req := at.Request(conn.Patch)
+	req.ContentType, req.Repeatable = string(types.MergePatchType), true
+	_, err := w.write(ctx, req, map[string]any{"metadata": map[string]any{
+		"uid": uid, "labels": map[string]any{object.MemberLabel: nil},
+		"annotations": map[string]any{object.MemberAnnotation: nil, object.HookRunAnnotation: nil, object.DigestKey(w.Manager): nil},
+	}}, nil)
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// patch sends steps that include a precondition, so that a repeat does no harm.
 func (w Writer) patch(ctx context.Context, at object.Address, steps []patchStep, result map[string]any) (*object.Stored, error) {
 	req := at.Request(conn.Patch)
 	req.ContentType, req.Repeatable = string(types.JSONPatchType), true
@@ -87,6 +109,9 @@ func (w Writer) patch(ctx context.Context, at object.Address, steps []patchStep,
 // Delete deletes one object with its dependants, and reports if it is known to be gone.
 func (w Writer) Delete(ctx context.Context, at object.Address, only metav1.Preconditions) (gone bool, err error) {
 	options := metav1.DeleteOptions{Preconditions: &only, PropagationPolicy: new(metav1.DeletePropagationBackground)}
+	if w.Foreground {
+		options.PropagationPolicy = new(metav1.DeletePropagationForeground)
+	}
 	req := at.Request(conn.Delete)
 	if req.Repeatable = true; w.DryRun {
 		options.DryRun, req.Query = []string{metav1.DryRunAll}, url.Values{"dryRun": {metav1.DryRunAll}}

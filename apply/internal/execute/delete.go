@@ -22,14 +22,14 @@ import (
 // deleteAll takes the tasks to their outcomes. A stage is gone before the next begins.
 func (x *Executor) deleteAll(ctx context.Context, tasks []*task) (err error) {
 	_, deletions := plan.Split(x.Steps)
-	if x.stopped == "" && slices.ContainsFunc(deletions, (*plan.Step).Writes) {
+	if x.stopped == nil && slices.ContainsFunc(deletions, (*plan.Step).Writes) {
 		if err = x.renewLease(ctx); err != nil {
-			x.stopped = "the lease on the set could not be confirmed"
+			x.Stop("the lease on the set could not be confirmed")
 		}
 	}
-	if x.stopped != "" {
+	if x.stopped != nil {
 		for _, t := range tasks {
-			t.once.Do(func() { x.finish(t, plan.Skip(x.stopped)) })
+			t.once.Do(func() { x.finish(t, plan.Skip(x.stopped.deleting)) })
 		}
 		return err
 	}

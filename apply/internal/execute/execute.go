@@ -10,6 +10,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/api"
 	"github.com/thole-dev/thole/apply/internal/input"
@@ -19,6 +22,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/status"
 )
 
 // Phase is where an object stands in a run.
@@ -55,6 +59,10 @@ type Env struct {
 	NoWait bool
 	// Progress gets the step once that has its outcome, and nil before.
 	Progress func(id object.ID, phase Phase, reason string, step *plan.Step)
+	// HookLog, if set, gets each line that a hook's containers write.
+	HookLog func(id object.ID, container, line string)
+	// Status is the caller's rule of readiness, or nil.
+	Status func(*unstructured.Unstructured) (status.Status, bool)
 	// Abort ends the run for a reason that concerns every object.
 	Abort func(error)
 }
@@ -69,14 +77,21 @@ type Executor struct {
 	target   target
 	observer *observe.Observer
 	tasks    []*task
-	byID     map[object.ID]*task
+	// byID has no hooks. They are in byRun.
+	byID  map[object.ID]*task
+	byRun map[*plan.HookRun]*task
+	// passed is the index of the first task that the next barrier is to judge.
+	passed int
 	// stopped says why the steps after a barrier are skipped, if they are.
-	stopped string
+	stopped *stop
 
 	troubled    atomic.Bool
 	unreachable atomic.Int32
 	readiness   parallel.Memo[object.ID, error]
 }
+
+// stop is why a run does not go on, as told of an object to write and of one to delete.
+type stop struct{ writing, deleting string }
 
 // task is a step on its way.
 type task struct {
@@ -90,13 +105,22 @@ type task struct {
 
 // New returns the executor for the mode.
 func New(env Env, p *plan.Plan) *Executor {
-	x := &Executor{Env: env, plan: p, byID: make(map[object.ID]*task, len(p.Steps))}
+	x := &Executor{Env: env, plan: p, byID: make(map[object.ID]*task, len(p.Steps)), byRun: map[*plan.HookRun]*task{}}
 	x.observer = &observe.Observer{Client: env.Client, API: env.API, Input: p.Input}
 	writer := api.Writer{Client: env.API, Manager: p.Input.Manager}
 	x.target = [...]target{Real: cluster{x, writer}, ServerDryRun: serverDryRun{clientDryRun{x}, writer.Dry()}, ClientDryRun: clientDryRun{x}}[env.Mode]
 	for _, step := range p.Steps {
 		t := &task{Step: *step, done: make(chan struct{})}
-		x.tasks, x.Steps, x.byID[t.ID] = append(x.tasks, t), append(x.Steps, &t.Step), t
+		if x.tasks, x.Steps = append(x.tasks, t), append(x.Steps, &t.Step); t.Hook != nil {
+			x.byRun[t.Hook] = t
+		} else {
+			x.byID[t.ID] = t
+		}
+	}
+	// No hook runs for objects of which one is known to fail.
+	if slices.ContainsFunc(p.Steps, func(s *plan.Step) bool { return s.Do == plan.DoHook }) &&
+		slices.ContainsFunc(p.Steps, func(s *plan.Step) bool { return s.IsObject() && s.Action == plan.Failed }) && env.Mode == Real {
+		x.stopped = &stop{"another object of the input has failed", failedBefore.deleting}
 	}
 	return x
 }
@@ -122,21 +146,45 @@ func (x *Executor) Run(ctx context.Context, from, to int) (err error) {
 	return err
 }
 
+var failedBefore = &stop{"an earlier step has failed", "nothing is deleted in a run with failures"}
+
 func (x *Executor) barrier(ctx context.Context, t *task) (err error) {
-	before := x.tasks[:slices.Index(x.tasks, t)]
+	if x.stopped != nil {
+		return nil
+	}
+	at := slices.Index(x.tasks, t)
+	before := x.tasks[x.passed:at]
 	if t.AwaitReady && !x.troubled.Load() {
-		err = x.target.awaitAll(ctx, before)
+		err = x.target.awaitAll(ctx, slices.DeleteFunc(slices.Clone(before), func(t *task) bool { return !t.IsObject() || t.Ready }))
 	}
 	switch {
 	case x.troubled.Load() && ctx.Err() == nil:
-		x.stopped = "nothing is deleted in a run with failures"
+		x.stopped = failedBefore
 	case err != nil || slices.ContainsFunc(before, func(t *task) bool { return t.Action != plan.Failed && t.Err != nil }):
-		x.stopped = "nothing is deleted until the objects are ready"
+		x.stopped = &stop{"the objects before it are not ready", "nothing is deleted until the objects are ready"}
 	case ctx.Err() != nil:
-		x.stopped = runEnded
+		x.Stop(runEnded)
+	}
+	if x.stopped != nil {
+		return err
+	}
+	for _, hook := range t.Clears {
+		err = errors.Join(err, x.target.clearHook(ctx, x.byRun[hook]))
+	}
+	if t.LookAgain && err == nil {
+		err = x.lookAgain(ctx, x.tasks[at:])
+	}
+	if err != nil {
+		x.stopped = failedBefore
 	}
 	return err
 }
+
+// Stop has all steps skipped that have not been taken.
+func (x *Executor) Stop(why string) { x.stopped = &stop{why, why} }
+
+// Stopped reports whether a step has gone wrong, so that no later one will be taken.
+func (x *Executor) Stopped() bool { return x.stopped != nil || x.troubled.Load() }
 
 const runEnded = "the run ended first"
 
@@ -151,11 +199,16 @@ func (x *Executor) applyAll(ctx context.Context, tasks []*task) {
 		if i > 0 && t.Stage != tasks[i-1].Stage {
 			stage.Wait()
 		}
-		if x.lostWithContainer(t) && (t.Writes() || t.Action == plan.Unchanged) {
+		if t.Hook == nil && x.lostWithContainer(t) && (t.Writes() || t.Action == plan.Unchanged) {
 			t.Do, t.Seen = plan.DoWrite, &observe.Object{Address: t.Address}
 		}
 		if !t.Writes() {
 			x.finish(t, t.Outcome)
+			continue
+		}
+		// A dry run goes on, to show all that the input would change.
+		if x.stopped != nil && x.Mode == Real {
+			x.finish(t, plan.Skip(x.stopped.writing))
 			continue
 		}
 		slots <- struct{}{}
@@ -190,20 +243,30 @@ func (x *Executor) finish(t *task, outcome plan.Outcome) {
 
 // finished returns the task for an object of the input if it has its outcome, and otherwise nil.
 func (x *Executor) finished(id object.ID) *task {
-	if t := x.byID[id]; t != nil && t.Object != nil {
-		select {
-		case <-t.done:
-			return t
-		default:
-		}
+	if t := x.byID[id]; t != nil && t.Object != nil && t.isDone() {
+		return t
 	}
 	return nil
+}
+
+func (t *task) isDone() bool {
+	select {
+	case <-t.done:
+		return true
+	default:
+		return false
+	}
 }
 
 // did returns what this run has done to an object of the input so far, or in a dry run would have.
 func (x *Executor) did(id object.ID) plan.Action {
 	if t := x.finished(id); t != nil {
 		return t.Action
+	}
+	for _, t := range x.byRun {
+		if t.ID == id && t.isDone() && t.Action == plan.Ran {
+			return plan.Created
+		}
 	}
 	return ""
 }
@@ -219,21 +282,34 @@ func (x *Executor) apply(ctx context.Context, t *task, stepAside func()) plan.Ou
 	}
 	x.Progress(t.ID, Applying, "", nil)
 	return x.traced(ctx, "apply.object", t, func(ctx context.Context) plan.Outcome {
-		outcome := x.persist(ctx, t, stepAside)
-		if t.Is(builtin.CRD) && outcome.Action.Modifies() {
-			stepAside()
-			if outcome.Err = x.target.awaitServed(ctx, t); outcome.Err != nil {
-				outcome.Action = plan.Failed
-			}
+		if t.Hook != nil {
+			return x.target.runHook(ctx, t, stepAside)
 		}
-		return outcome
+		return x.write(ctx, t, stepAside)
 	})
+}
+
+// write writes the object, and waits until a CRD is served.
+func (x *Executor) write(ctx context.Context, t *task, stepAside func()) plan.Outcome {
+	outcome := x.persist(ctx, t, stepAside)
+	switch {
+	case !t.Is(builtin.CRD):
+	case outcome.Action.Modifies():
+		stepAside()
+		if outcome.Err = x.target.awaitServed(ctx, t); outcome.Err != nil {
+			outcome.Action = plan.Failed
+		}
+	case x.plan.GoesBack && t.Seen.Live != nil && (apierrors.IsInvalid(outcome.Err) || errors.Is(outcome.Err, plan.ErrDataLoss)):
+		return plan.Outcome{Action: plan.Kept, Note: "it cannot go back: " + outcome.Err.Error()}
+	}
+	return outcome
 }
 
 func (x *Executor) awaitNeeds(ctx context.Context, t *task, stepAside func()) (blocked bool, _ plan.Outcome) {
 	for _, need := range t.Needs {
 		other := x.byID[need.ID]
-		if other != nil && other.Object != nil {
+		// A hook may come before what it needs. Then it waits as for an object outside the input.
+		if other != nil && other.Object != nil && (t.Hook == nil || other.isDone()) {
 			if x.finished(need.ID) == nil {
 				stepAside()
 				x.waiting(t.ID, "needs "+need.ID.KindName())

@@ -56,7 +56,7 @@ func (x *Executor) missesNewObject(t *task, err error) bool {
 	}
 	return slices.ContainsFunc(x.tasks, func(other *task) bool {
 		id := other.ID
-		return other.Stage < t.Stage && x.did(id) == plan.Created && (id.Namespace == "" || id.Namespace == t.ID.Namespace) &&
+		return other.Object != nil && other.isDone() && (other.Action == plan.Created || other.Action == plan.Ran) && (id.Namespace == "" || id.Namespace == t.ID.Namespace) &&
 			refusal.Says(err, `"`+id.Name+`" not found`, " "+id.Name+" was found")
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/parallel"
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/internal/wire/builtin"
@@ -33,7 +32,7 @@ func Resolve(ctx context.Context, env Env, p *plan.Plan) {
 	if slices.ContainsFunc(p.Steps, func(s *plan.Step) bool { return s.Writes() && (!s.Pruning || !s.Is(builtin.Namespace, builtin.CRD)) }) {
 		return
 	}
-	x := &Executor{Env: env, plan: p, observer: &observe.Observer{Client: env.Client, API: env.API, Input: p.Input}}
+	x := New(env, p)
 	for _, s := range deletions {
 		if s.Writes() {
 			if outcome, stays := x.keeps(ctx, p.Guard(deletions), s); stays && outcome.Err == nil {
@@ -46,5 +45,5 @@ func Resolve(ctx context.Context, env Env, p *plan.Plan) {
 // Early carries out one write ahead of all others, and enters its outcome into the step.
 func Early(ctx context.Context, env Env, p *plan.Plan, s *plan.Step) {
 	x := New(env, p)
-	s.Settle(x.persist(ctx, x.byID[s.ID], func() {}))
+	s.Settle(x.persist(ctx, x.tasks[slices.Index(p.Steps, s)], func() {}))
 }

@@ -20,6 +20,10 @@ type target interface {
 	replace(context.Context, *task, *plan.Write) (*object.Stored, error)
 	remove(context.Context, *plan.Guard, *task) (plan.Outcome, error)
 
+	// runHook gives a hook its turn, and clearHook deletes what that has left.
+	runHook(ctx context.Context, t *task, stepAside func()) plan.Outcome
+	clearHook(context.Context, *task) error
+
 	awaitServed(context.Context, *task) error
 	awaitReady(ctx context.Context, t *task, need input.Need, stepAside func()) error
 	awaitAll(context.Context, []*task) error

@@ -11,6 +11,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/status"
 )
@@ -52,6 +53,21 @@ func (t *task) readiness() (*status.Target, error) {
 	return &status.Target{Kind: t.Kind.GroupVersionKind(), Namespace: t.ID.Namespace, Name: t.ID.Name, UID: live.UID(), Object: known}, nil
 }
 
+// rule is the caller's rule of readiness. An object that asks for a rule is not judged without one.
+func (x *Executor) rule(u *unstructured.Unstructured) (status.Status, bool) {
+	if x.Status != nil {
+		if verdict, ruled := x.Status(u); ruled {
+			return verdict, true
+		}
+	}
+	for _, key := range []string{"thole.dev/ready-when", "thole.dev/failed-when"} {
+		if x.Status == nil && nested.Text(u.Object, "metadata", "annotations", key) != "" {
+			return status.Status{State: status.Failed, Reason: "it has the annotation " + key + ", and the run was given no rule that reads it"}, true
+		}
+	}
+	return status.Status{}, false
+}
+
 func (t *task) noteEnd(result status.Result) {
 	switch {
 	case t.Object.JobKey() == "":
@@ -72,7 +88,7 @@ func (c cluster) awaitReady(ctx context.Context, t *task, need input.Need, stepA
 				return object.Fail(other.ID, manifest.Source{}, err)
 			}
 		}
-		results, err := status.Wait(ctx, c.Client, []status.Target{*target}, status.WaitOptions{})
+		results, err := status.Wait(ctx, c.Client, []status.Target{*target}, status.WaitOptions{Rule: c.rule})
 		if other != nil && len(results) == 1 {
 			other.noteEnd(results[0])
 		}
@@ -103,7 +119,7 @@ func (c cluster) awaitAll(ctx context.Context, tasks []*task) error {
 	if blamed {
 		return nil
 	}
-	results, err := status.Wait(ctx, c.Client, targets, status.WaitOptions{Progress: func(i int, result status.Result) {
+	results, err := status.Wait(ctx, c.Client, targets, status.WaitOptions{Rule: c.rule, Progress: func(i int, result status.Result) {
 		t := awaited[i]
 		if t.Ready, t.Log = result.Met, result.Log; t.Ready {
 			c.Progress(t.ID, Ready, "", &t.Step)

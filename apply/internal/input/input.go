@@ -62,14 +62,42 @@ type Settings struct {
 	Recreate    func(*unstructured.Unstructured) (onChange, always bool)
 	Ignore      func(object.ID, metav1.Object) bool
 	Verify      func(object.ID, metav1.Object) bool
+	Keep        func(object.ID) bool
+
+	// RunID is new in each run, but for that of a saved plan.
+	RunID  string
+	Source Source
+	// Test makes the run one of test hooks.
+	Test, SkipHooks, AlwaysHooks, PlainHooks, WaitForWaves, Repair bool
+	// HistoryLimit is how many revisions to keep. NeedsHistory makes it an error if one cannot be stored.
+	HistoryLimit int
+	NeedsHistory bool
+	// RollbackTo is the revision whose objects the input has, in a rollback. EndsHold is set if the source has moved on since one.
+	RollbackTo int
+	EndsHold   bool
+	// Spared lists the members that a rollback does not prune, as they were there beside the input. SpareAll is for when that is not known.
+	Spared   []object.ID
+	SpareAll bool
+	// Saved is set for the run of a saved plan.
+	Saved bool
+}
+
+// Source is where an input has come from.
+type Source struct {
+	set.Origin
+	Values map[string]any
+	Detail []byte
 }
 
 // Input is what a run is to bring about. Nothing changes it once it is read.
 type Input struct {
 	Settings
-	// Objects is in the order of applying.
-	Objects []*Object
-	ByID    map[object.ID]*Object
+	// Objects is in the order of applying. Hooks are neither in it nor in ByID, and may have the name of another object.
+	Objects, Hooks []*Object
+	ByID           map[object.ID]*Object
+	// Digest identifies the input of a set, but for secret values. SecretDigests does that for those, by namespace.
+	Digest        string
+	SecretDigests map[string]string
 	// Deletions holds each object of Settings.Delete once, unless it is among the Objects.
 	Deletions []Deletion
 	// DigestKey is the manager's annotation, and SetID the value of the member label.
@@ -91,13 +119,27 @@ type Object struct {
 	Served *discovery.Kind
 	Needs  []Need
 	Stage  builtin.Stage
-	Hook   Hook
+	// Hook is nil for an ordinary object.
+	Hook *Hook
+	// Wave is also a Helm hook's weight. AwaitsWave is set if it comes from thole's own annotation.
+	Wave       int
+	AwaitsWave bool
 
 	RecreateOnChange, RecreateAlways bool
 	// Autoscaled is set if an autoscaler of the input scales the object.
 	Autoscaled bool
 	// Implied marks the Namespace of Settings.CreateNamespace. It is only ever created, and joins no set.
 	Implied bool
+	// Kept marks an object that is applied as if outside a set.
+	Kept bool
+}
+
+// SetOf returns the set that the object is to join, or nil.
+func (s *Settings) SetOf(o *Object) *set.Ref {
+	if o.Kept || o.Implied {
+		return nil
+	}
+	return s.Set
 }
 
 // Deletion is an object that the caller has named for deleting. Its Kind is zero if the kind is no longer served.
@@ -114,7 +156,7 @@ func (o *Object) Fail(err error) error { return object.Fail(o.ID, o.Source, err)
 
 // JobKey is the key under which a set remembers a Job that deletes itself. It is empty for other objects.
 func (o *Object) JobKey() string {
-	if !o.Is(builtin.Job) || nested.At[any](o.Manifest, "spec", "ttlSecondsAfterFinished") == nil {
+	if !o.Is(builtin.Job) || o.Hook != nil || nested.At[any](o.Manifest, "spec", "ttlSecondsAfterFinished") == nil {
 		return ""
 	}
 	return o.ID.Namespace + "/" + o.ID.Name

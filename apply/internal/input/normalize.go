@@ -36,6 +36,9 @@ func (in *Input) normalize(o *Object) (err error) {
 	}
 	o.Manifest = object.WithoutBookkeeping(given.Object)
 	metadata := nested.Map(o.Manifest, "metadata")
+	if o.Hook != nil {
+		metadata["name"] = o.ID.Name
+	}
 	if metadata["namespace"] = o.ID.Namespace; o.ID.Namespace == "" {
 		delete(metadata, "namespace")
 	}
@@ -47,7 +50,7 @@ func (in *Input) normalize(o *Object) (err error) {
 			return err
 		}
 	}
-	if err := cmp.Or(in.readYields(o, given), in.readDeleting(o, given)); err != nil {
+	if err := cmp.Or(in.readYields(o, given), in.readDeleting(o, given), readWave(o)); err != nil {
 		return err
 	}
 	o.Digest, err = object.Digest(o.ID, o.Manifest)

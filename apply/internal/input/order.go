@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -76,11 +77,15 @@ func (r *reader) findNeeds(o *Object) error {
 	return err
 }
 
+// FirstWave is that of Namespaces and CRDs, whatever their annotations say.
+const FirstWave = math.MinInt
+
 // order gives each object a stage no earlier than its kind's or that of anything
-// it needs, and sorts by stage, with needs first and otherwise as given.
+// it needs, and sorts by wave and stage, with needs first and otherwise as given.
 func (r *reader) order() error {
 	var faults Faults
-	for _, o := range r.Objects {
+	for _, o := range slices.Concat(r.Objects, r.Hooks) {
+		o.Stage = builtin.StageOf(o.ID.GroupKind())
 		faults = append(faults, o.Fail(r.findNeeds(o)))
 	}
 	if err := faults.orNil(); err != nil {
@@ -99,14 +104,15 @@ func (r *reader) order() error {
 			}
 			return o.Fail(fmt.Errorf("%w: %s needs %s", ErrCycle, strings.Join(names, " needs "), o.ID.KindName()))
 		}
-		o.Stage = builtin.StageOf(o.ID.GroupKind())
 		for _, need := range o.Needs {
 			if other := r.ByID[need.ID]; other != nil {
 				if err := visit(other, append(trail, o)); err != nil {
 					return err
 				}
-				o.Stage = max(o.Stage, other.Stage)
 			}
+		}
+		if err := r.placeAfterNeeds(o); err != nil {
+			return o.Fail(err)
 		}
 		placed[o], sorted = true, append(sorted, o)
 		return nil
@@ -116,8 +122,33 @@ func (r *reader) order() error {
 			return err
 		}
 	}
-	slices.SortStableFunc(sorted, func(a, b *Object) int { return cmp.Compare(a.Stage, b.Stage) })
+	slices.SortStableFunc(sorted, func(a, b *Object) int { return cmp.Or(cmp.Compare(a.Wave, b.Wave), cmp.Compare(a.Stage, b.Stage)) })
 	r.Objects = sorted
+	return nil
+}
+
+// placeAfterNeeds settles the stage and wave of an object whose needs have theirs.
+func (r *reader) placeAfterNeeds(o *Object) error {
+	first := o.Stage == builtin.StageContainers
+	var needs []Need
+	for _, need := range o.Needs {
+		other := r.ByID[need.ID]
+		switch {
+		case other == nil:
+		case other.Wave > o.Wave && need.Ready:
+			return fmt.Errorf("%w: it is in wave %d, and needs %s, which is in wave %d", ErrCycle, o.Wave, other.ID.KindName(), other.Wave)
+		case other.Wave > o.Wave: // The waves say that it can do without.
+			continue
+		case other.Wave != FirstWave:
+			if first = false; other.Wave == o.Wave {
+				o.Stage = max(o.Stage, other.Stage)
+			}
+		}
+		needs = append(needs, need)
+	}
+	if o.Needs = needs; first {
+		o.Wave = FirstWave
+	}
 	return nil
 }
 

@@ -26,7 +26,7 @@ import (
 
 // Read returns the input, or all that is wrong with it.
 func Read(ctx context.Context, c *conn.Conn, objects []manifest.Object, settings Settings) (_ *Input, err error) {
-	r := reader{Input: &Input{Settings: settings, ByID: map[object.ID]*Object{}, DigestKey: object.DigestKey(settings.Manager)}, conn: c}
+	r := reader{Input: &Input{Settings: settings, ByID: map[object.ID]*Object{}, DigestKey: object.DigestKey(settings.Manager)}, conn: c, hookKeys: map[string]bool{}}
 	if r.Set != nil {
 		r.SetID = r.Set.ID()
 	}
@@ -42,7 +42,7 @@ func Read(ctx context.Context, c *conn.Conn, objects []manifest.Object, settings
 		err := r.add(o, given.Unstructured)
 		faults = append(faults, o.Fail(err))
 	}
-	faults = append(faults, parallel.Map(runtime.GOMAXPROCS(0), r.Objects, func(o *Object) error { return o.Fail(r.normalize(o)) })...)
+	faults = append(faults, parallel.Map(runtime.GOMAXPROCS(0), slices.Concat(r.Objects, r.Hooks), func(o *Object) error { return o.Fail(r.normalize(o)) })...)
 	named := map[object.ID]bool{}
 	for _, d := range r.Delete {
 		err := r.addDeletion(&d, named)
@@ -53,7 +53,10 @@ func Read(ctx context.Context, c *conn.Conn, objects []manifest.Object, settings
 	}
 	r.implyNamespace()
 	r.markAutoscaled()
-	return r.Input, r.order()
+	if err := r.order(); err != nil || r.Set == nil {
+		return r.Input, err
+	}
+	return r.Input, r.identify()
 }
 
 type reader struct {
@@ -63,6 +66,8 @@ type reader struct {
 	// defined holds the versions that the input's CRDs serve, and served remembers what the catalog said.
 	defined map[schema.GroupVersionKind]*crd.Version
 	served  map[schema.GroupVersionKind]*discovery.Kind
+
+	hookKeys map[string]bool
 }
 
 func (r *reader) loadKinds(ctx context.Context, objects []manifest.Object) (err error) {
@@ -109,17 +114,18 @@ func CatalogWith(ctx context.Context, c *conn.Conn, kinds []schema.GroupVersionK
 	return last, err
 }
 
-func (r *reader) add(o *Object, given *unstructured.Unstructured) error {
+func (r *reader) add(o *Object, given *unstructured.Unstructured) (err error) {
 	gvk := given.GroupVersionKind()
-	o.ID, o.Hook = object.IDOf(gvk.GroupKind(), given.GetNamespace(), given.GetName()), hookOf(given.Object)
-	switch {
+	o.ID = object.IDOf(gvk.GroupKind(), given.GetNamespace(), given.GetName())
+	switch o.Hook, err = r.HookOf(given.Object); {
+	case err != nil:
+		return err
 	case gvk.Kind == "" || gvk.Version == "":
 		return errors.New("apiVersion and kind must both be set")
 	case o.ID.Name != "":
 	case given.GetGenerateName() == "":
 		return errors.New("metadata.name is not set")
-	case o.Hook.Never():
-		o.ID.Name = strings.TrimRight(given.GetGenerateName(), "-.") + "-generated"
+	case o.Hook != nil:
 	default:
 		return errors.New("metadata.generateName cannot be applied, since no later run could find the object: set metadata.name, and mark it " +
 			RecreateAnnotation + ": always to get a new one in each run")
@@ -133,7 +139,12 @@ func (r *reader) add(o *Object, given *unstructured.Unstructured) error {
 	if r.Set != nil && o.ID == r.Set.Record() {
 		return errors.New("this is the set's own record, which cannot be one of its members")
 	}
-	if first := r.ByID[o.ID]; first != nil {
+	if o.Hook != nil {
+		r.addHook(o, given)
+		return r.conn.Permit(o.Request(conn.Apply))
+	}
+	if o.Kept = r.Keep != nil && r.Keep(o.ID); r.ByID[o.ID] != nil {
+		first := r.ByID[o.ID]
 		return fmt.Errorf("%w: it is also at %s", ErrDuplicate, cmp.Or(first.Source.String(), "an earlier place in the input"))
 	}
 	r.ByID[o.ID], r.Objects = o, append(r.Objects, o)

@@ -21,6 +21,13 @@ const (
 	MemberAnnotation = "thole.dev/set"
 )
 
+const (
+	// HookRunAnnotation says for which run and phase a hook's object was created.
+	HookRunAnnotation = "thole.dev/hook-run"
+	// HistoryLabel has the set's ID, on the Secrets that hold its revisions.
+	HistoryLabel = "thole.dev/history-of"
+)
+
 // Stored is an object as the server has it. It may be only the metadata.
 type Stored struct {
 	Meta *metav1.ObjectMeta
@@ -78,7 +85,7 @@ func WithoutAnnotations(object map[string]any, drop func(key string) bool) map[s
 // result has a metadata map of its own, and shares the rest.
 func WithoutBookkeeping(object map[string]any) map[string]any {
 	object = WithoutAnnotations(object, func(key string) bool {
-		return IsDigestKey(key) || key == MemberAnnotation || key == serverset.LastApplied
+		return IsDigestKey(key) || key == MemberAnnotation || key == HookRunAnnotation || key == serverset.LastApplied
 	})
 	object = fields.At("metadata", "labels", MemberLabel).Without(object)
 	metadata := map[string]any{}

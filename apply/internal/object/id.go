@@ -19,7 +19,12 @@ import (
 
 // ID is an object's identity. The API version is no part of it, and Namespace
 // is empty for a cluster-scoped object.
-type ID struct{ Group, Kind, Namespace, Name string }
+type ID struct {
+	Group     string `json:"group"`
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
 
 // IDOf builds an ID.
 func IDOf(kind schema.GroupKind, namespace, name string) ID {

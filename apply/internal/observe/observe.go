@@ -26,7 +26,9 @@ type Cluster struct {
 	// Record is nil outside a set. Adopting is set if it has just been widened to a kubectl ApplySet.
 	Record   *set.Record
 	Adopting bool
-	// Objects has an entry for each of the input's objects and deletions.
+	// KnownInput is set if the input is that of the set's newest revision.
+	KnownInput bool
+	// Objects has an entry for each of the input's objects, hooks and deletions. A hook may not have been looked for.
 	Objects map[object.ID]*Object
 	// Leaving lists the set's other members, if the run prunes.
 	Leaving []*Object
@@ -86,6 +88,15 @@ func (r *Observer) Cluster(ctx context.Context, record *set.Record) (*Cluster, e
 			c.Objects[o.ID].Kind, unknown = *o.Served, append(unknown, c.Objects[o.ID])
 		}
 	}
+	for _, o := range in.Hooks {
+		if c.Objects[o.ID] = cmp.Or(c.Objects[o.ID], members[o.ID]); c.Objects[o.ID] != nil {
+			continue
+		}
+		// In a set from before there were revisions, only the hooks themselves show that they have run.
+		if c.Objects[o.ID] = (&Object{Address: o.Address}); o.Served != nil && record != nil && len(record.Scope.Kinds) > 0 && record.History.Newest() == nil {
+			c.Objects[o.ID].Kind, unknown = *o.Served, append(unknown, c.Objects[o.ID])
+		}
+	}
 	for _, d := range in.Deletions {
 		if c.Objects[d.ID] = (&Object{Address: d.Address}); d.Kind.Plural != "" {
 			unknown = append(unknown, c.Objects[d.ID])
@@ -109,13 +120,19 @@ func (r *Observer) Cluster(ctx context.Context, record *set.Record) (*Cluster, e
 			member.Holdings = r.Holdings(ctx, member, nil)
 		}
 	})
+	if record != nil {
+		if c.KnownInput, err = r.IsInputOf(ctx, record.History.Newest(), c.Objects); err != nil {
+			return nil, err
+		}
+	}
 	return c, r.confirmKinds(ctx, c)
 }
 
 // needsValues reports whether only its values can show that the object is unchanged. Outside a set nothing
 // remembers its version, and a custom resource loses fields with its schema, with no change of version.
 func (r *Observer) needsValues(at object.Address) bool {
-	return r.Input.ByID[at.ID] != nil && (r.Input.Set == nil || at.Custom())
+	o := r.Input.ByID[at.ID]
+	return o != nil && (r.Input.Set == nil || o.Kept || at.Custom())
 }
 
 func (r *Observer) findLeaving(c *Cluster, members map[object.ID]*Object) {
@@ -151,8 +168,8 @@ func (r *Observer) readValues(ctx context.Context, c *Cluster) error {
 		same := member && seen.Live.Meta.Annotations[in.DigestKey] == o.Digest
 		seen.Verified = same && c.Record.Verified.Has(set.Version(seen.Live.Meta, in.Manager))
 		newService = newService || !same && o.Is(builtin.Service)
-		needsStatus := o.Is(builtin.Job, builtin.Pod) && (in.RerunFailed || o.Hook.Install)
-		if member && seen.Live.JSON == nil && (same && !seen.Verified || needsStatus) {
+		needsStatus := o.Is(builtin.Job, builtin.Pod) && in.RerunFailed
+		if member && seen.Live.JSON == nil && (same && !seen.Verified || needsStatus || o.Kept) {
 			wanted = append(wanted, seen)
 		}
 	}

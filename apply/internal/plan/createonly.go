@@ -13,7 +13,7 @@ import (
 // against the manifest's will: the marks of our set, and those that protect it. The keys are a section of the metadata and a key in it.
 func missingMarks(in *input.Input, o *input.Object, live *metav1.ObjectMeta) map[[2]string]string {
 	missing := map[[2]string]string{}
-	if in.Set == nil || live.Labels[object.MemberLabel] == "" {
+	if in.SetOf(o) == nil || live.Labels[object.MemberLabel] == "" {
 		return missing
 	}
 	if live.Labels[object.MemberLabel] != in.SetID {

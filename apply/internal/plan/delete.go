@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
@@ -36,7 +37,7 @@ func (p *Plan) deletions() (steps []*Step) {
 			// What could not be looked at now is tried again just before the deletion.
 			if outcome, stays := guard.Keeps(s, s.Seen); stays && outcome.Err == nil {
 				s.Settle(outcome)
-			} else if !in.Approves(s.Seen.Live.UID()) {
+			} else if !in.Approves(s.Seen.Live.UID()) && !in.Saved { // A saved plan is refused as a whole.
 				s.Settle(Skip("deleting it was not in the plan"))
 			}
 		}
@@ -86,12 +87,25 @@ func deletionStage(at object.Address) int {
 	}
 }
 
-// orderDeletions sorts the steps so that dependants go before what they depend on.
+const stagesPerWave = int(builtin.StageAdmission) + 3
+
+// orderDeletions sorts the steps so that later waves go first, and dependants go before what they depend on.
 // The namespace of the set's record goes last, and alone.
 func orderDeletions(in *input.Input, steps []*Step) {
 	byID := map[object.ID]*Step{}
-	for _, s := range steps {
-		s.Stage, byID[s.ID] = deletionStage(s.Address), s
+	waves, ranks := make([]int, len(steps)), sets.New[int]()
+	for i, s := range steps {
+		if s.Is(builtin.Namespace, builtin.CRD) {
+			waves[i] = input.FirstWave
+		} else if s.Seen.Live != nil {
+			waves[i], _, _ = input.WaveOf(func(key string) string { return s.Seen.Live.Meta.Annotations[key] }, false) // One that cannot be read orders nothing.
+		}
+		ranks.Insert(waves[i])
+	}
+	sorted := sets.List(ranks)
+	for i, s := range steps {
+		rank, _ := slices.BinarySearch(sorted, waves[i])
+		s.Stage, byID[s.ID] = (len(sorted)-1-rank)*stagesPerWave+deletionStage(s.Address), s
 	}
 	// The bound ends a cycle, which must not keep objects from being deleted.
 	for pass, moved := 0, true; moved && pass < len(steps); pass++ {

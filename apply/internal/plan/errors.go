@@ -12,6 +12,9 @@ var (
 	ErrHoldsData = errors.New("it holds data")
 )
 
+// ErrStalePlan means that running a saved plan would do what was not reviewed.
+var ErrStalePlan = errors.New("the plan is stale")
+
 // ErrStale means that the object changed between a look at it and a write that relied on the look.
 var ErrStale = errors.New("the object keeps changing under the write")
 

@@ -53,6 +53,9 @@ func (g *Guard) Keeps(s *Step, seen *observe.Object) (_ Outcome, stays bool) {
 	if in.Dissolve {
 		why = cmp.Or(why, object.Marked(meta, object.OutliveSet))
 	}
+	if s.Hook == nil && !seen.IsHook() && (in.SpareAll || slices.Contains(in.Spared, s.ID)) {
+		why = cmp.Or(why, "the revision that is gone back to did not prune it")
+	}
 	if seen.Applier != in.Manager {
 		why = cmp.Or(why, "it was applied by the field manager "+seen.Applier+", and only that one prunes it")
 	}
@@ -181,7 +184,8 @@ func (g *Guard) comesWithNamespace(o *observe.Object) bool {
 		return g.Leaving[object.IDOf(kind, o.ID.Namespace, name)]
 	}
 	account, ref := o.Live.Meta.Annotations[corev1.ServiceAccountNameKey], g.plan.Input.Set
-	return builtin.InEveryNamespace(o.ID.GroupKind(), o.ID.Name) || ref != nil && o.ID == ref.Record() ||
+	return builtin.InEveryNamespace(o.ID.GroupKind(), o.ID.Name) ||
+		ref != nil && (o.ID == ref.Record() || o.Is(builtin.Secret) && o.Live.Meta.Labels[object.HistoryLabel] == ref.ID()) ||
 		o.Is(builtin.Secret) && (account == "default" || leaves(builtin.ServiceAccount, account)) ||
 		o.Is(builtin.Endpoints) && leaves(builtin.Service, o.ID.Name)
 }

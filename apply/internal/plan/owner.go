@@ -63,7 +63,7 @@ func (w *Write) checkSet() error {
 	in, meta := w.Input, w.Seen.Live.Meta
 	label, name := meta.Labels[object.MemberLabel], meta.Annotations[object.MemberAnnotation]
 	switch {
-	case in.Set == nil || label == "" || label == in.SetID || w.Seen.Adopted:
+	case in.SetOf(w.Object) == nil || label == "" || label == in.SetID || w.Seen.Adopted:
 	// Taking one object from kubectl's set would leave the members that have been dropped as orphans.
 	case name == "" && w.Seen.Owners.Applied() == nil:
 		managers := w.Seen.Owners.Holders("metadata", "labels", object.MemberLabel)

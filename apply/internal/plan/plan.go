@@ -14,6 +14,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/parallel"
+	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 )
 
@@ -32,11 +33,21 @@ func Make(in *input.Input, c *observe.Cluster) *Plan {
 	})}
 	p.Steps = slices.DeleteFunc(p.Steps, func(s *Step) bool { return s.Object.Implied && (s.Seen.Live != nil || s.Seen.Err != nil) })
 	deletions := p.deletions()
-	p.skipHooks(deletions)
+	p.chooseRevision(deletions)
 	p.awaitQuotas()
 	p.findDisplaced(deletions)
-	p.Steps = slices.Concat(p.Steps, []*Step{{Do: DoBarrier, AwaitReady: in.Wait}}, deletions)
+	p.arrange(p.Steps, deletions)
 	return p
+}
+
+// Redecide plans for an object again, if it has changed since it was seen.
+func (s *Step) Redecide(in *input.Input, seen *observe.Object) {
+	before, now := s.Seen.Live, seen.Live
+	if seen.Err != nil || before == nil && now == nil || before != nil && now != nil && set.Version(before.Meta, in.Manager) == set.Version(now.Meta, in.Manager) {
+		return
+	}
+	s.Do, s.Seen, s.Outcome, s.Unawaited = DoWrite, seen, Outcome{}, false
+	s.decide(in)
 }
 
 // decide finds what to do about an object of the input.

@@ -8,33 +8,42 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/set"
 )
 
-// Split returns the steps for the input's objects, and the deletions.
+// Split returns the steps for the input's ordinary objects, and the deletions.
 func Split(steps []*Step) (objects, deletions []*Step) {
-	i := slices.IndexFunc(steps, func(s *Step) bool { return s.Do == DoBarrier })
-	return steps[:i], steps[i+1:]
+	for _, s := range steps {
+		if s.IsObject() {
+			objects = append(objects, s)
+		} else if s.IsDeletion() {
+			deletions = append(deletions, s)
+		}
+	}
+	return objects, deletions
 }
 
 // Idle reports that the run would change neither an object nor the set's record, and so needs no lease.
 func (p *Plan) Idle() bool {
-	objects, deletions := Split(p.Steps)
+	objects, _ := Split(p.Steps)
 	switch stored := p.Cluster.Record; {
 	case slices.ContainsFunc(objects, (*Step).Writes):
 		return false
 	case slices.ContainsFunc(objects, (*Step).WentWrong):
 		return true
-	case slices.ContainsFunc(deletions, (*Step).Writes):
+	case slices.ContainsFunc(p.Steps, (*Step).Writes):
 		return false
 	case p.Input.Dissolve:
 		return !stored.Exists()
+	case !p.leavesHistory():
+		return false
 	default:
 		next := stored.Clone()
 		p.UpdateRecord(next, p.Steps)
-		return stored.Holder == nil && !p.Cluster.Adopting && next.Scope.Equal(stored.Scope) && next.Adopted == stored.Adopted && !stored.Installing &&
+		return stored.Holder == nil && !p.Cluster.Adopting && next.Scope.Equal(stored.Scope) && next.Adopted == stored.Adopted &&
 			maps.EqualFunc(next.Jobs, stored.Jobs, func(a, b set.Job) bool { return a.UID == b.UID && a.Digest == b.Digest })
 	}
 }
@@ -42,9 +51,9 @@ func (p *Plan) Idle() bool {
 // WidenedRecord is the record to store before the first write, so that a run that is killed leaves no orphan.
 func (p *Plan) WidenedRecord() *set.Record {
 	r := p.Cluster.Record.Clone()
-	r.Installing = p.installing
+	p.enterRevision(&r.History)
 	for _, s := range p.Steps {
-		if s.tracked() {
+		if s.tracked() || s.Hook != nil && s.Hook.Phase == input.OnFailure {
 			r.Scope.Add(s.ID.GroupKind(), s.ID.Namespace)
 		}
 	}
@@ -59,9 +68,12 @@ func (s *Step) tracked() bool {
 	if s.Object == nil {
 		return s.Seen != nil && s.Seen.Applier != "" && !s.Gone
 	}
+	if s.Hook != nil {
+		return !s.Gone && (s.Do == DoHook || s.Seen.Live != nil)
+	}
 	// A kind that we may not even read would make every later run fail to prune it.
 	forbidden := apierrors.IsForbidden(s.Seen.Err) && apierrors.IsForbidden(s.Err)
-	return !forbidden && !s.Object.Implied && (s.Action != Skipped || s.Do != DoNothing || s.Seen.Live != nil)
+	return !forbidden && !s.Object.Implied && (!s.Object.Kept || s.Seen.Live != nil && s.Seen.Live.Meta.Labels[object.MemberLabel] != "") && (s.Action != Skipped || s.Do != DoNothing || s.Seen.Live != nil)
 }
 
 // UpdateRecord makes the record say what the steps have brought about. If the run prunes, it has
@@ -69,6 +81,9 @@ func (s *Step) tracked() bool {
 func (p *Plan) UpdateRecord(r *set.Record, steps []*Step) {
 	in, stored := p.Input, p.Cluster.Record
 	r.Scope, r.Verified = stored.Scope.Union(set.Scope{}), sets.New[uint64]()
+	if in.Test {
+		r.Verified = stored.Verified
+	}
 	if in.Prune {
 		r.Scope.Kinds = sets.KeySet(p.Cluster.Unlisted)
 		if len(p.Cluster.Unlisted) == 0 {
@@ -76,7 +91,7 @@ func (p *Plan) UpdateRecord(r *set.Record, steps []*Step) {
 		}
 	}
 	jobs, failed := map[string]set.Job{}, slices.ContainsFunc(steps, (*Step).WentWrong)
-	if r.Installing = p.installing && failed; !in.Prune || failed {
+	if !in.Prune || failed {
 		maps.Copy(jobs, r.Jobs)
 	}
 	for _, s := range steps {
@@ -88,7 +103,7 @@ func (p *Plan) UpdateRecord(r *set.Record, steps []*Step) {
 		if live != nil && live.Meta.Labels[object.MemberLabel] == stored.Adopted {
 			r.Adopted = stored.Adopted
 		}
-		if s.Verified {
+		if s.Verified && s.Hook == nil {
 			r.Verified.Insert(set.Version(live.Meta, in.Manager))
 		}
 		if job := s.job(r); job.UID != "" {
@@ -100,7 +115,7 @@ func (p *Plan) UpdateRecord(r *set.Record, steps []*Step) {
 
 // job returns what the record is to remember of a Job that deletes itself, and otherwise the zero value.
 func (s *Step) job(r *set.Record) set.Job {
-	if s.Object == nil {
+	if !s.IsObject() {
 		return set.Job{}
 	}
 	job, end := r.Jobs[s.Object.JobKey()], cmp.Or(s.JobEnd, s.Seen.JobEnd)

@@ -8,6 +8,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/refusal"
+	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -15,11 +16,20 @@ import (
 type Plan struct {
 	Input   *input.Input
 	Cluster *observe.Cluster
-	// Steps has the input's objects in order, a barrier, and then the deletions in order.
+	// Steps is in the order of running. Without hooks and waves it has the input's objects, a barrier, and the deletions.
 	Steps []*Step
 
-	// installing is set if the run is an install with hooks that only an install runs.
-	installing bool
+	// Revision is the one that the run begins or goes on with. It is nil outside a set, and for a repair.
+	Revision *set.Revision
+	// Unstored is the revision whose objects the run is to store, if any.
+	Unstored *set.Revision
+	// GoesBack is set if the input is that of a rollback.
+	GoesBack bool
+	// Event is what the run has hooks run for, if anything, and Progress how far earlier tries have come with them.
+	Event    input.Event
+	Progress set.Progress
+
+	recovery int
 }
 
 // Operation is what a step asks of an executor.
@@ -33,6 +43,8 @@ const (
 	DoVerify Operation = "verify"
 	DoWrite  Operation = "write"
 	DoDelete Operation = "delete"
+	// DoHook creates a hook's object, and waits until it has done its work.
+	DoHook Operation = "hook"
 	// DoBarrier lets the later steps begin only if all earlier ones have succeeded.
 	DoBarrier Operation = "barrier"
 )
@@ -44,6 +56,8 @@ type Step struct {
 	Source manifest.Source
 	// Object is nil unless the step is for an object of the input.
 	Object *input.Object
+	// Hook is set if that object is a hook.
+	Hook *HookRun
 	// Seen is the precondition: only the object with this UID is deleted.
 	Seen *observe.Object
 	// Stage orders the steps between two barriers. Those of one stage run side by side.
@@ -56,6 +70,9 @@ type Step struct {
 	// AwaitReady makes a barrier also wait until the objects before it are ready.
 	// It does not wait for those that are Unawaited.
 	AwaitReady, Unawaited bool
+	// Clears lists the hooks whose objects a barrier deletes. LookAgain has it plan anew for the objects after it.
+	Clears    []*HookRun
+	LookAgain bool
 	// Outcome is what is expected, and in an executor's copy of the step, what happened.
 	Outcome
 }
@@ -76,11 +93,12 @@ const (
 	Ignored   Action = "ignored"
 	Skipped   Action = "skipped"
 	Failed    Action = "failed"
+	Ran       Action = "ran"
 )
 
 // Modifies reports whether the action changes the cluster's content.
 func (a Action) Modifies() bool {
-	return a == Created || a == Updated || a == Recreated || a == Pruned || a == Deleted
+	return a == Created || a == Updated || a == Recreated || a == Pruned || a == Deleted || a == Ran
 }
 
 // Outcome is how a step ends.
@@ -101,6 +119,8 @@ type Outcome struct {
 	Ready  bool
 	Log    []string
 	JobEnd observe.JobEnd
+	// Unfinished is set for a hook that may still be running.
+	Unfinished bool
 
 	// A dry run sets these. Local means that After was computed here, not by the server.
 	Before, After map[string]any
@@ -128,6 +148,12 @@ func (s *Step) Live() *object.Stored {
 	}
 	return s.Seen.Live
 }
+
+// IsObject reports whether the step is for an ordinary object of the input.
+func (s *Step) IsObject() bool { return s.Object != nil && s.Hook == nil }
+
+// IsDeletion reports whether the step is for an object that is to go, even if it stays.
+func (s *Step) IsDeletion() bool { return s.Object == nil && s.Do != DoBarrier }
 
 // Writes reports whether the step may change the cluster.
 func (s *Step) Writes() bool { return s.Do != DoNothing && s.Do != DoBarrier }

@@ -39,7 +39,7 @@ func (w *Write) compare() (Operation, Outcome) {
 func (w *Write) current() bool {
 	in, meta := w.Input, w.Seen.Live.Meta
 	return meta.Annotations[in.DigestKey] == w.Object.Digest && meta.DeletionTimestamp == nil && len(w.Seen.Owners.Absorbed()) == 0 &&
-		(in.Set == nil || meta.Labels[object.MemberLabel] == in.SetID && meta.Annotations[object.MemberAnnotation] == in.Set.String())
+		(in.SetOf(w.Object) == nil || meta.Labels[object.MemberLabel] == in.SetID && meta.Annotations[object.MemberAnnotation] == in.Set.String())
 }
 
 // Untouched reports whether the object is current and we still own all of the manifest. Then any difference is the server's doing.

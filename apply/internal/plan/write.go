@@ -66,13 +66,14 @@ func NewWrite(in *input.Input, o *input.Object, seen *observe.Object) (*Write, e
 		w.Note("it is being deleted, and must be applied again when it is gone")
 	}
 	label := seen.Live.Meta.Labels[object.MemberLabel]
-	member := in.Set != nil && (label == in.SetID || label == "" && seen.Live.Meta.Annotations[object.MemberAnnotation] == in.Set.String())
+	member := in.SetOf(o) != nil && (label == in.SetID || label == "" && seen.Live.Meta.Annotations[object.MemberAnnotation] == in.Set.String())
 	w.Force = in.ForceAll || in.ForceMembers && member
 	switch createOnly := object.Marked(o.Metadata(), object.CreateOnly); {
 	case createOnly != "":
 		w.onlyMarks(createOnly)
 		return w, nil
-	case o.RecreateAlways:
+	// A saved plan that is run again finds the object that it has recreated.
+	case o.RecreateAlways && (!in.Saved || in.Approves(seen.Live.UID()) || !w.current()):
 		return w, w.Recreate("as asked")
 	case seen.Live.JSON == nil: // The metadata is enough to tell whether to write, and a write reads the rest.
 		return w, nil
@@ -105,6 +106,9 @@ func (w *Write) RunsOnce() bool {
 // Recreate turns the write into a recreation, if the run may delete the object.
 func (w *Write) Recreate(why string) error {
 	if !w.Input.Approves(w.Seen.Live.UID()) {
+		if w.Input.Saved {
+			return fmt.Errorf("%w: it would be recreated (%s), which was not reviewed", ErrStalePlan, why)
+		}
 		return fmt.Errorf("it would have to be recreated (%s), which is not in the plan", why)
 	}
 	w.Method, w.Why, w.notes = Recreate, why, []string{why}
@@ -122,9 +126,9 @@ func (w *Write) marked() map[string]any {
 		return w.Object.Manifest
 	}
 	body := fields.At("metadata", "annotations", in.DigestKey).With(w.Object.Manifest, w.Object.Digest)
-	id, name := in.SetID, ""
-	if in.Set != nil {
-		name = in.Set.String()
+	id, name := "", ""
+	if in.SetOf(w.Object) != nil {
+		id, name = in.SetID, in.Set.String()
 	} else if live != nil && live.Meta.Labels[object.MemberLabel] != "" && w.Seen.Owners.Mine().Field("metadata", "labels", object.MemberLabel) != nil {
 		// Applying without the marks would drop the object from its set, as an orphan.
 		id, name = live.Meta.Labels[object.MemberLabel], live.Meta.Annotations[object.MemberAnnotation]

@@ -86,7 +86,7 @@ func (s Store) Acquire(ctx context.Context, r *Record, duration time.Duration, l
 		}
 	}
 	l.record = stored
-	renewing, cancel := context.WithCancel(ctx)
+	renewing, cancel := context.WithCancel(context.WithoutCancel(ctx)) // A run that has timed out still tidies up.
 	var renewer sync.WaitGroup
 	renewer.Go(func() { l.keepRenewing(renewing, lost) })
 	l.stop = func() {
@@ -119,9 +119,25 @@ func (l *Lease) keepRenewing(ctx context.Context, lost func(error)) {
 }
 
 // Renew extends the lease. It succeeds only if no other run has taken the lease, even one that had expired.
-func (l *Lease) Renew(ctx context.Context) error {
+func (l *Lease) Renew(ctx context.Context) error { return l.Update(ctx, func(*Record) {}) }
+
+// Record returns a copy of the record as it was last written.
+func (l *Lease) Record() *Record {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.record.Clone()
+}
+
+// Update changes the record, and renews the lease with the same write.
+func (l *Lease) Update(ctx context.Context, change func(*Record)) error {
+	if l.until.Load() == nil {
+		return nil
+	}
 	until := time.Now().Add(l.duration)
-	err := l.update(ctx, l.sign)
+	err := l.update(ctx, func(r *Record) {
+		change(r)
+		l.sign(r)
+	})
 	if err == nil {
 		l.until.Store(&until)
 	}
@@ -157,7 +173,7 @@ func (l *Lease) update(ctx context.Context, change func(*Record)) error {
 		}
 		switch {
 		case l.signed(stored):
-			if l.record = stored; next.Holder != nil && stored.Holder.Renewed.Equal(next.Holder.Renewed) {
+			if l.record = stored; next.Holder != nil && stored.Holder.Renewed.Equal(next.Holder.Renewed) && stored.History.encode() == next.History.encode() {
 				return nil // It was our own write, whose reply was lost.
 			}
 		case next.Holder == nil && stored.Exists():

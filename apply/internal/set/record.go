@@ -32,7 +32,6 @@ const (
 	namespacesAnnotation = "applyset.kubernetes.io/additional-namespaces"
 	leaseAnnotation      = "thole.dev/lease"
 	adoptedAnnotation    = "thole.dev/adopted"
-	installingAnnotation = "thole.dev/installing"
 	verifiedKey          = "verified"
 	jobsKey              = "jobs"
 	statusKey            = "status"
@@ -137,8 +136,7 @@ type Record struct {
 	Verified sets.Set[uint64]
 	// Adopted is the ID of a kubectl ApplySet whose members count as this set's.
 	Adopted string
-	// Installing is set from the start of an install that has hooks of its own until a run has written all of it.
-	Installing bool
+	History History
 	// Holder is nil while no run has the lease.
 	Holder *Holder
 	// Owner, if set, is added to the ConfigMap's owners.
@@ -153,6 +151,12 @@ func New(ref Ref) *Record { return &Record{Ref: ref, Scope: NewScope(ref), Jobs:
 
 // Exists reports whether the record came from the server.
 func (r *Record) Exists() bool { return r.stored != nil }
+
+// UID is that of the record's ConfigMap, which must exist.
+func (r *Record) UID() types.UID { return r.stored.UID }
+
+// Created is when the record's ConfigMap was, which must exist.
+func (r *Record) Created() time.Time { return r.stored.CreationTimestamp.Time }
 
 // Decode reads a record. It refuses a ConfigMap that is not this set's, or that
 // a later version of the format has written.
@@ -171,8 +175,12 @@ func Decode(ref Ref, stored *corev1.ConfigMap) (*Record, error) {
 	}
 	r := New(ref)
 	r.stored, r.Status, r.Adopted = stored, stored.Data[statusKey], stored.Annotations[adoptedAnnotation]
-	r.Verified, r.Installing = decodeVersions(stored.BinaryData[verifiedKey]), stored.Annotations[installingAnnotation] == "true"
+	r.Verified = decodeVersions(stored.BinaryData[verifiedKey])
 	r.Scope.read(stored.Annotations)
+	var err error
+	if r.History, err = decodeHistory(stored.Data[historyKey]); err != nil {
+		return nil, fmt.Errorf("%s: %w", where, err)
+	}
 	if text := stored.Annotations[leaseAnnotation]; text != "" {
 		if err := json.Unmarshal([]byte(text), &r.Holder); err != nil {
 			return nil, fmt.Errorf("%s: the annotation %s cannot be read; remove it if no run is under way: %w", where, leaseAnnotation, err)
@@ -186,6 +194,18 @@ func Decode(ref Ref, stored *corev1.ConfigMap) (*Record, error) {
 		maps.Copy(r.Jobs, jobs)
 	}
 	return r, nil
+}
+
+// RecordSelector selects the records of sets, and the parents of other tools' ApplySets.
+const RecordSelector = idLabel
+
+// DecodeAny is Decode for whichever set the ConfigMap is the record of. It returns nil for one that is no record.
+func DecodeAny(stored *corev1.ConfigMap) (*Record, error) {
+	name, ours := strings.CutPrefix(stored.Name, namePrefix)
+	if !ours || !strings.HasPrefix(stored.Annotations[toolingAnnotation], "thole/") {
+		return nil, nil //nolint:nilnil // It is another tool's.
+	}
+	return Decode(Ref{Namespace: stored.Namespace, Name: name}, stored)
 }
 
 // read widens the scope by what the annotations of an ApplySet's parent list.
@@ -220,7 +240,7 @@ func (r *Record) Encode() *corev1.ConfigMap {
 	put(&out.Annotations, namespacesAnnotation, strings.Join(sets.List(r.Scope.Namespaces.Clone().Delete(r.Ref.Namespace)), ","))
 	put(&out.Annotations, leaseAnnotation, jsonIf(r.Holder != nil, r.Holder))
 	put(&out.Annotations, adoptedAnnotation, r.Adopted)
-	put(&out.Annotations, installingAnnotation, jsonIf(r.Installing, true))
+	put(&out.Data, historyKey, r.History.encode())
 	put(&out.BinaryData, verifiedKey, encodeVersions(r.Verified))
 	put(&out.Data, jobsKey, jsonIf(len(r.Jobs) > 0, r.Jobs))
 	put(&out.Data, statusKey, r.Status)
@@ -240,7 +260,7 @@ func put[V string | []byte](m *map[string]V, key string, value V) {
 	}
 }
 
-func jsonIf[T *Holder | map[string]Job | bool](present bool, value T) string {
+func jsonIf[T *Holder | map[string]Job | History](present bool, value T) string {
 	if !present {
 		return ""
 	}
@@ -251,6 +271,6 @@ func jsonIf[T *Holder | map[string]Job | bool](present bool, value T) string {
 // Clone returns a copy that may be changed.
 func (r *Record) Clone() *Record {
 	out := *r
-	out.Scope, out.Jobs = r.Scope.Union(Scope{}), maps.Clone(r.Jobs)
+	out.Scope, out.Jobs, out.History = r.Scope.Union(Scope{}), maps.Clone(r.Jobs), r.History.clone()
 	return &out
 }

@@ -1,0 +1,145 @@
+// Package history stores the objects of a set's revisions in Secrets. The format is
+// described in docs/releases.md, and every later version must be able to read it.
+package history
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/thole-dev/thole/apply/internal/input"
+	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/manifest"
+)
+
+// mostBytes bounds what one namespace holds of a revision, before it is compressed.
+const mostBytes = 512 << 20
+
+// Content is a revision's input, with what decides how it is read.
+type Content struct {
+	Objects []Object       `json:"objects"`
+	Values  map[string]any `json:"values,omitempty"`
+	Detail  []byte         `json:"detail,omitempty"`
+
+	Manager      string `json:"fieldManager,omitempty"`
+	PlainHooks   bool   `json:"plainHooks,omitempty"`
+	WaitForWaves bool   `json:"waitForWaves,omitempty"`
+	// Others lists the members that were not in the input, of a run that did not prune. OthersUnknown means that there may be more.
+	Others        []object.ID `json:"others,omitempty"`
+	OthersUnknown bool        `json:"othersUnknown,omitempty"`
+}
+
+// Object is one object of an input.
+type Object struct {
+	Manifest map[string]any  `json:"manifest"`
+	Source   manifest.Source `json:"source,omitzero"`
+	// Kept is set for an object that joins no set.
+	Kept bool `json:"kept,omitempty"`
+}
+
+// ContentOf returns what there is to store of an input. It shares the manifests.
+func ContentOf(in *input.Input) *Content {
+	c := &Content{
+		Values: in.Source.Values, Detail: in.Source.Detail, Manager: in.Manager, PlainHooks: in.PlainHooks, WaitForWaves: in.WaitForWaves,
+		Others: in.Spared, OthersUnknown: in.SpareAll,
+	}
+	for _, o := range slices.Concat(in.Objects, in.Hooks) {
+		if !o.Implied {
+			c.Objects = append(c.Objects, Object{Manifest: o.Manifest, Source: o.Source, Kept: o.Kept})
+		}
+	}
+	return c
+}
+
+// ID returns the object's identity.
+func (o Object) ID() object.ID {
+	u := unstructured.Unstructured{Object: o.Manifest}
+	return object.IDOf(u.GroupVersionKind().GroupKind(), u.GetNamespace(), u.GetName())
+}
+
+// Manifests returns the objects as a run takes them.
+func (c *Content) Manifests() []manifest.Object {
+	objects := make([]manifest.Object, len(c.Objects))
+	for i, o := range c.Objects {
+		objects[i] = manifest.Object{Unstructured: &unstructured.Unstructured{Object: o.Manifest}, Source: o.Source}
+	}
+	return objects
+}
+
+// Restore changes the settings to those with which the objects were read.
+func (c *Content) Restore(s *input.Settings) {
+	kept := map[object.ID]bool{}
+	for _, o := range c.Objects {
+		if o.Kept {
+			kept[o.ID()] = true
+		}
+	}
+	s.Keep = func(id object.ID) bool { return kept[id] }
+	s.Source.Values, s.Source.Detail, s.PlainHooks, s.WaitForWaves = c.Values, c.Detail, c.PlainHooks, c.WaitForWaves
+	s.Spared, s.SpareAll = c.Others, c.OthersUnknown
+}
+
+// Packed is a revision's compressed content, by the namespace in which to store it.
+type Packed map[string][]byte
+
+// Pack puts each Secret into its own namespace, and all else into the set's.
+func (c *Content) Pack(home string) (Packed, error) {
+	head := *c
+	head.Objects = nil
+	parts := map[string]*Content{home: &head}
+	for _, o := range c.Objects {
+		namespace := home
+		if id := o.ID(); id.GroupKind() == builtin.Secret {
+			namespace = id.Namespace
+		}
+		if parts[namespace] == nil {
+			parts[namespace] = &Content{}
+		}
+		parts[namespace].Objects = append(parts[namespace].Objects, o)
+	}
+	packed := Packed{}
+	for namespace, part := range parts {
+		text, err := json.Marshal(part)
+		if err != nil {
+			return nil, err
+		}
+		if len(text) > mostBytes {
+			return nil, errTooLarge
+		}
+		var out bytes.Buffer
+		w, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed) // The level is valid, and a buffer takes every write.
+		_, _ = w.Write(text)
+		_ = w.Close()
+		packed[namespace] = out.Bytes()
+	}
+	return packed, nil
+}
+
+var errTooLarge = fmt.Errorf("the objects take more than %d MiB", mostBytes>>20)
+
+func unpack(data []byte) (*Content, error) {
+	r, err := gzip.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	text, err := io.ReadAll(io.LimitReader(r, mostBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > mostBytes {
+		return nil, errTooLarge
+	}
+	c := &Content{}
+	if kjson.Unmarshal(text, c) != nil {
+		return nil, errors.New("it is not JSON of the right shape") // The library's message may quote a value.
+	}
+	return c, nil
+}

@@ -1,0 +1,183 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/thole-dev/thole/apply/internal/api"
+	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/apply/internal/parallel"
+	"github.com/thole-dev/thole/apply/internal/refusal"
+	"github.com/thole-dev/thole/apply/internal/set"
+	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/conn"
+)
+
+const (
+	// secretType carries the version of the format.
+	secretType        = "thole.dev/revision.v1" //nolint:gosec // A name, not a credential.
+	idAnnotation      = "thole.dev/revision-id"
+	secretsAnnotation = "thole.dev/secrets-digest" //nolint:gosec // As above.
+	dataKey           = "content"
+	// partSize keeps a Secret below the server's limit of 1 MiB.
+	partSize = 1_000_000
+)
+
+// ErrNotStored means that a revision's objects cannot be had.
+var ErrNotStored = errors.New("its objects are not stored")
+
+// Store reaches the Secrets of one set's revisions.
+type Store struct {
+	API *api.Client
+	Ref set.Ref
+}
+
+// address names a Secret so that sets of one name from different namespaces can have parts in the same one.
+func (s Store) address(namespace string, number, part int) object.Address {
+	name := strings.TrimRight(fmt.Sprintf("%.200s", s.Ref.Name), ".-")
+	name = fmt.Sprintf("thole-history-%s-%.4x-%d-%d", name, sha256.Sum256([]byte(s.Ref.String())), number, part)
+	return object.Address{ID: object.IDOf(builtin.Secret, namespace, name), Kind: builtin.V1(builtin.Secret)}
+}
+
+// Parts returns how many Secrets each namespace needs.
+func (p Packed) Parts() map[string]int {
+	parts := map[string]int{}
+	for namespace, data := range p {
+		parts[namespace] = (len(data) + partSize - 1) / partSize
+	}
+	return parts
+}
+
+// Write stores what is packed, and takes each namespace out of it that is done. It is no error if one does not exist yet.
+// The digests are the input's of its secret values, and the record is the owner of the Secrets beside it.
+func (s Store) Write(ctx context.Context, revision set.Revision, packed Packed, digests map[string]string, record types.UID) error {
+	writer, namespaces := api.Writer{Client: s.API, Manager: "thole-history"}, slices.Sorted(maps.Keys(packed))
+	faults := parallel.Map(s.API.Concurrency, namespaces, func(namespace string) error {
+		part := 0
+		for data := range slices.Chunk(packed[namespace], partSize) {
+			at := s.address(namespace, revision.Number, part)
+			metadata := map[string]any{
+				"name": at.ID.Name, "namespace": namespace, "labels": map[string]any{object.HistoryLabel: s.Ref.ID()},
+				"annotations": map[string]any{idAnnotation: revision.ID, secretsAnnotation: digests[namespace]},
+			}
+			if namespace == s.Ref.Namespace {
+				metadata["ownerReferences"] = []any{map[string]any{"apiVersion": "v1", "kind": "ConfigMap", "name": s.Ref.ObjectName(), "uid": string(record)}}
+			}
+			body := map[string]any{
+				"apiVersion": "v1", "kind": "Secret", "type": secretType, "metadata": metadata,
+				"data": map[string]any{dataKey: base64.StdEncoding.EncodeToString(data)},
+			}
+			if _, err := writer.Apply(ctx, at, body, true); err != nil {
+				return refusal.Bare(err)
+			}
+			part++
+		}
+		return nil
+	})
+	var fault error
+	for i, err := range faults {
+		if err == nil {
+			delete(packed, namespaces[i])
+		} else if !apierrors.IsNotFound(err) {
+			fault = cmp.Or(fault, err)
+		}
+	}
+	return fault
+}
+
+// Read returns a revision's content, or an error that wraps [ErrNotStored] if any of it is missing.
+func (s Store) Read(ctx context.Context, revision set.Revision) (*Content, error) {
+	fail := func(err error) error { return fmt.Errorf("revision %d of set %s: %w", revision.Number, s.Ref, err) }
+	if len(revision.Parts) == 0 {
+		return nil, fail(ErrNotStored)
+	}
+	type part struct {
+		*Content
+		err error
+	}
+	others := slices.DeleteFunc(slices.Sorted(maps.Keys(revision.Parts)), func(namespace string) bool { return namespace == s.Ref.Namespace })
+	parts := parallel.Map(s.API.Concurrency, append([]string{s.Ref.Namespace}, others...), func(namespace string) part {
+		content, err := s.readNamespace(ctx, revision, namespace)
+		return part{content, err}
+	})
+	for i, p := range parts {
+		if p.err != nil {
+			return nil, fail(p.err)
+		} else if i > 0 {
+			parts[0].Objects = append(parts[0].Objects, p.Objects...)
+		}
+	}
+	return parts[0].Content, nil
+}
+
+func (s Store) readNamespace(ctx context.Context, revision set.Revision, namespace string) (*Content, error) {
+	var data []byte
+	for part := range revision.Parts[namespace] {
+		at := s.address(namespace, revision.Number, part)
+		live, err := s.API.Get(ctx, at)
+		if err != nil {
+			return nil, refusal.Bare(err)
+		}
+		if live == nil || live.Meta.Annotations[idAnnotation] != revision.ID {
+			return nil, fmt.Errorf("%w: %s is missing", ErrNotStored, at.ID)
+		}
+		var secret corev1.Secret
+		if err := json.Unmarshal(live.JSON, &secret); err != nil {
+			return nil, err
+		}
+		if secret.Type != secretType {
+			return nil, fmt.Errorf("%s is in the format %s, and this version reads %s: upgrade thole", at.ID, secret.Type, secretType)
+		}
+		data = append(data, secret.Data[dataKey]...)
+	}
+	content, err := unpack(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w", s.address(namespace, revision.Number, 0).ID, err)
+	}
+	return content, nil
+}
+
+// SecretDigest returns the digest of the secret values that a revision has in a namespace, or "" if that is not known.
+func (s Store) SecretDigest(ctx context.Context, revision set.Revision, namespace string) (string, error) {
+	if revision.Parts[namespace] == 0 {
+		return "", nil
+	}
+	live, err := s.API.GetMetadata(ctx, s.address(namespace, revision.Number, 0))
+	if err != nil && !conn.Denied(err) {
+		return "", refusal.Bare(err)
+	}
+	if live == nil || live.Meta.Annotations[idAnnotation] != revision.ID {
+		return "", nil
+	}
+	return live.Meta.Annotations[secretsAnnotation], nil
+}
+
+// Delete deletes a revision's Secrets. It is no error to be denied those that were never written.
+func (s Store) Delete(ctx context.Context, revision set.Revision) error {
+	var all []object.Address
+	for namespace, parts := range revision.Parts {
+		for part := range parts {
+			all = append(all, s.address(namespace, revision.Number, part))
+		}
+	}
+	return cmp.Or(parallel.Map(s.API.Concurrency, all, func(at object.Address) error {
+		_, err := api.Writer{Client: s.API}.Delete(ctx, at, metav1.Preconditions{})
+		if conn.Denied(err) && !revision.Stored {
+			return nil
+		}
+		return refusal.Bare(err)
+	})...)
+}

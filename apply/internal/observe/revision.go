@@ -1,0 +1,73 @@
+package observe
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/thole-dev/thole/apply/internal/history"
+	"github.com/thole-dev/thole/apply/internal/input"
+	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/apply/internal/parallel"
+	"github.com/thole-dev/thole/apply/internal/set"
+	"github.com/thole-dev/thole/internal/wire/builtin"
+)
+
+// IsInputOf reports whether the input is that of the revision. Objects, which may be nil, is
+// what was seen of the input's objects: Secrets that are as the input has them save a look at the history.
+func (r *Observer) IsInputOf(ctx context.Context, revision *set.Revision, objects map[object.ID]*Object) (bool, error) {
+	in := r.Input
+	if revision == nil || revision.Input != in.Digest {
+		return false, nil
+	}
+	// A namespace is in here if it is in doubt, and true if a Secret in it has been applied with other values.
+	doubted := map[string]bool{}
+	if len(in.Source.Values) > 0 {
+		doubted[in.Set.Namespace] = false
+	}
+	for _, o := range slices.Concat(in.Objects, in.Hooks) {
+		if !o.Is(builtin.Secret) {
+			continue
+		}
+		applied := ""
+		if seen := objects[o.ID]; seen != nil && seen.Live != nil && revision.Outcome == set.Deployed && !leftAlone(in, o, seen.Live) {
+			applied = seen.Live.Meta.Annotations[in.DigestKey]
+		}
+		if applied != o.Digest {
+			doubted[o.ID.Namespace] = doubted[o.ID.Namespace] || applied != ""
+		}
+	}
+	namespaces := slices.Collect(maps.Keys(doubted))
+	differs := make([]bool, len(namespaces))
+	err := cmp.Or(parallel.Map(r.API.Concurrency, namespaces, func(namespace string) error {
+		stored, err := history.Store{API: r.API, Ref: *in.Set}.SecretDigest(ctx, *revision, namespace)
+		differs[slices.Index(namespaces, namespace)] = stored == "" && doubted[namespace] || stored != "" && stored != in.SecretDigests[namespace]
+		return err
+	})...)
+	return !slices.Contains(differs, true), err
+}
+
+// leftAlone reports whether the live object may have another manifest than the revision that was deployed.
+func leftAlone(in *input.Input, o *input.Object, live *object.Stored) bool {
+	given := o.Metadata()
+	return o.Hook != nil || object.Marked(given, object.CreateOnly)+object.Marked(given, object.HandsOff)+object.Marked(live.Meta, object.HandsOff) != "" ||
+		in.Ignore != nil && (in.Ignore(o.ID, given) || in.Ignore(o.ID, live.Meta))
+}
+
+// Others returns the set's members that are not in the input, and whether those are all.
+func (r *Observer) Others(ctx context.Context, record *set.Record) (others []object.ID, all bool, err error) {
+	labelled, unlisted, err := Labelled(ctx, r.API, record, nil)
+	for id, member := range labelled {
+		if r.Input.ByID[id] == nil && !member.IsHook() && record.Applier(id, member.Live.Meta, r.Input.Manager) != "" {
+			others = append(others, id)
+		}
+	}
+	slices.SortFunc(others, object.Compare)
+	return others, len(unlisted) == 0, err
+}
+
+// IsHook reports whether the live object was created as a hook.
+func (o *Object) IsHook() bool {
+	return o.Live != nil && o.Live.Meta.Annotations[object.HookRunAnnotation] != ""
+}

@@ -1,0 +1,152 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply/internal/input"
+	"github.com/thole-dev/thole/apply/internal/observe"
+	"github.com/thole-dev/thole/apply/internal/set"
+)
+
+// Rollback applies the objects of an earlier revision as a new one. For 0 that is the last one before
+// the newest that was deployed, or that of a rollback which has not finished. Result and error are as for [Run].
+//
+// It is an ordinary run that prunes, but it spares the members that were there beside the revision's input. A CRD that
+// the server does not let go back is [Kept]. The field manager and the length of the history default to those of the revisions.
+func Rollback(ctx context.Context, c *thole.Client, set string, to int, opts Options) (*Result, error) {
+	r, err := newRollback(c, set, to, opts)
+	if err != nil {
+		return nil, err
+	}
+	return r.bounded(ctx, "apply.Rollback", nil)
+}
+
+// NewRollbackPlan is [NewPlan] for [Rollback].
+func NewRollbackPlan(ctx context.Context, c *thole.Client, set string, to int, opts Options) (*Plan, error) {
+	p, err := newPlan(ctx, opts, func(ctx context.Context, opts Options, approved map[types.UID]bool) (*run, *Result, error) {
+		r, err := newRollback(c, set, to, opts)
+		if err != nil {
+			return nil, nil, err
+		}
+		r.settings.Approved = approved
+		result, err := r.bounded(ctx, "apply.Rollback", nil)
+		return r, result, err
+	})
+	if p != nil {
+		to = p.dryRun().plan.Input.RollbackTo
+	}
+	return p, err
+}
+
+func newRollback(c *thole.Client, name string, to int, opts Options) (*run, error) {
+	if name == "" || to < 0 {
+		return nil, errors.New("a rollback needs a set, and a revision that is not negative")
+	}
+	opts.Set, opts.Prune, opts.AllowEmpty, opts.Delete = name, true, true, nil
+	opts.Wait, opts.RollbackOnFailure, opts.KeepHold, opts.Repair = opts.Wait || opts.RollbackOnFailure, false, false, false
+	r, err := newRun(c, opts)
+	if err != nil {
+		return nil, err
+	}
+	r.choose = func(ctx context.Context, record *set.Record, _ *input.Input) (*input.Input, error) {
+		target, err := rollbackTarget(record, to)
+		if err != nil {
+			return nil, err
+		}
+		settings, newest := r.settings, record.History.Newest()
+		if r.undoes != "" && newest.ID != r.undoes && newest.RollbackTo != target.Number {
+			return nil, fmt.Errorf("the set has had revision %d since", newest.Number)
+		}
+		// A run that has to plan anew still goes to the revision that it first chose.
+		if to, settings.RollbackTo = target.Number, target.Number; opts.History == 0 {
+			settings.HistoryLimit = max(newest.Limit, 1)
+		}
+		return r.inputOf(ctx, *target, settings, "")
+	}
+	return r, nil
+}
+
+func rollbackTarget(record *set.Record, to int) (*set.Revision, error) {
+	found, err := findRevision(record, to)
+	switch {
+	case err != nil || to != 0:
+		return found, err
+	case found.RollbackTo != 0 && found.Outcome != set.Deployed && record.History.Find(found.RollbackTo) != nil:
+		return record.History.Find(found.RollbackTo), nil
+	case record.History.DeployedBefore(found.Number) == nil:
+		return nil, fmt.Errorf("%w: set %s keeps none that was deployed before revision %d", ErrNoRevision, record.Ref, found.Number)
+	}
+	return record.History.DeployedBefore(found.Number), nil
+}
+
+// inputOf reads a stored revision as an input: all of it, or only its hooks for an event.
+func (r *run) inputOf(ctx context.Context, revision set.Revision, settings input.Settings, only input.Event) (*input.Input, error) {
+	content, err := r.history().Read(ctx, revision)
+	if err != nil {
+		return nil, err
+	}
+	content.Restore(&settings)
+	settings.Source.Origin, settings.Manager = revision.Origin, cmp.Or(r.opts.FieldManager, content.Manager, settings.Manager)
+	objects := content.Manifests()
+	if only != "" {
+		objects, settings.Spared, settings.SpareAll = settings.HooksFor(only, objects), nil, false
+	}
+	return input.Read(ctx, r.env.API.Conn, objects, settings)
+}
+
+// keepHold returns the input of the revision that the set is held at, as long as the given one is what it was rolled back from.
+func (r *run) keepHold(ctx context.Context, record *set.Record, given *input.Input) (*input.Input, error) {
+	h := record.History
+	if r.hold = nil; h.Hold == 0 {
+		return given, nil
+	}
+	same, err := (&observe.Observer{API: r.env.API, Input: given}).IsInputOf(ctx, h.Find(h.Hold), nil)
+	if err != nil || !same {
+		movedOn := *given
+		movedOn.EndsHold = true
+		return &movedOn, err
+	}
+	held := *h.Newest()
+	if original := h.Find(held.RollbackTo); !held.Stored && original != nil {
+		held = *original
+	}
+	r.hold = holdOf(h)
+	return r.inputOf(ctx, held, r.settings, "")
+}
+
+// goBack rolls back the revision that the run has failed to deploy, if there is one before it.
+func (r *run) goBack(ctx context.Context, result *Result, failure error) error {
+	failed := r.plan.Revision
+	if failed == nil || r.plan.GoesBack || r.plan.Cluster.Record.History.DeployedBefore(failed.Number) == nil {
+		return failure
+	}
+	to := r.plan.Cluster.Record.History.DeployedBefore(failed.Number).Number
+	back, err := newRollback(r.env.Client, r.opts.Set, to, r.opts)
+	if err == nil {
+		back.undoes, back.settings.AlwaysHooks = failed.ID, false
+		result.RolledBack, err = back.bounded(ctx, "apply.Rollback", nil)
+	}
+	if err != nil {
+		return errors.Join(failure, fmt.Errorf("rolling back to revision %d failed too: %w", to, err))
+	}
+	return errors.Join(failure, fmt.Errorf("%w to revision %d", ErrRolledBack, to))
+}
+
+// Resume ends the hold that a rollback has put on a set, and reports whether there was one. It changes no member.
+func Resume(ctx context.Context, c *thole.Client, namespace, name string) (held bool, err error) {
+	store, _, err := readExisting(ctx, c, namespace, name)
+	if err != nil {
+		return false, err
+	}
+	err = store.Modify(ctx, func(record *set.Record) bool {
+		held, record.History.Hold = held || record.History.Hold != 0, 0
+		return held && record.Exists()
+	})
+	return held, err
+}
