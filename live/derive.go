@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/thole-dev/thole/live/internal/treap"
+	"github.com/thole-dev/thole/internal/wire/treap"
 )
 
 // derivation computes a map from a query's objects, by applying their
@@ -68,7 +68,7 @@ func (q *Query[T]) Filter(keep func(*T) bool) *Query[T] {
 		if object, err := decode[T](e, gvk); err == nil && !keep(object) {
 			return nil
 		}
-		return []string{e.key()}
+		return []string{e.Key()}
 	}}
 	return &Query[T]{view: q.view, tracked: q.tracked, filters: append(slices.Clip(q.filters), filter)}
 }
@@ -90,7 +90,7 @@ func (q *Query[T]) Index(values func(*T) []string) *Index[T] {
 		}
 		var keys []string
 		for _, value := range values(object) {
-			keys = append(keys, indexPrefix(value)+e.key())
+			keys = append(keys, indexPrefix(value)+e.Key())
 		}
 		return keys
 	}}}

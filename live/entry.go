@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
-	"unique"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -14,53 +13,34 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/thole-dev/thole/internal/wire/codec"
+	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/delta"
 	"github.com/thole-dev/thole/internal/wire/scan"
-	"github.com/thole-dev/thole/live/internal/delta"
+	"github.com/thole-dev/thole/internal/wire/stored"
 	"github.com/thole-dev/thole/live/internal/quickproto"
 )
 
-// entry is one version of one object, encoded. It is immutable.
-type entry struct {
-	id       string // key, UID and version, in one allocation
-	keyLen   uint32
-	uidLen   uint16
-	protobuf bool
-	labels   unique.Handle[string]
-	data     delta.Packed
-}
-
-func newEntry(o scan.Object, data delta.Packed) *entry {
-	return &entry{
-		id:     o.Namespace + "/" + o.Name + o.UID + o.Version,
-		keyLen: uint32(len(o.Namespace) + 1 + len(o.Name)), uidLen: uint16(len(o.UID)),
-		protobuf: o.Protobuf, labels: unique.Make(o.Labels), data: data,
-	}
-}
-
-func (e *entry) key() string     { return e.id[:e.keyLen] }
-func (e *entry) uid() string     { return e.id[e.keyLen:][:e.uidLen] }
-func (e *entry) version() string { return e.id[e.keyLen:][e.uidLen:] }
-
-func (e *entry) is(m scan.Meta) bool { return e != nil && e.uid() == m.UID && e.version() == m.Version }
-
-func sameVersion(a, b *entry) bool { return a == b || a != nil && b != nil && a.id == b.id }
+type entry = stored.Entry
 
 // form says how objects of one Go type are fetched and kept.
 type form struct {
 	format        codec.Format
 	shape         *scan.Shape
 	managedFields bool
+	keeper        stored.Keeper // if set, it encodes the objects
 }
 
-func formOf[T any](managedFields bool) form {
-	switch format := codec.FormatOf[T](); format {
-	case codec.AsMetadata:
-		return form{format, scan.MetadataOnly, managedFields}
-	case codec.AsProtobuf:
-		return form{format, nil, managedFields}
-	default:
-		return form{format, scan.ShapeOf(reflect.TypeFor[T]()), managedFields}
+func formOf[T any](o conn.Options) form {
+	if o.Keeper != nil {
+		return form{format: o.Keeper.Format(), keeper: o.Keeper}
 	}
+	f := form{format: codec.FormatOf[T](), managedFields: o.KeepManagedFields}
+	if f.format == codec.AsMetadata {
+		f.shape = scan.MetadataOnly
+	} else if f.format != codec.AsProtobuf {
+		f.shape = scan.ShapeOf(reflect.TypeFor[T]())
+	}
+	return f
 }
 
 // encoder turns objects from the server into entries.
@@ -72,6 +52,9 @@ type encoder struct {
 }
 
 func (c *encoder) entry(o scan.Object) *entry {
+	if c.keeper != nil {
+		return c.keeper.Encode(o)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	data, err := scan.Trim(c.trimmed[:0], o, c.shape, c.managedFields)
@@ -80,7 +63,7 @@ func (c *encoder) entry(o scan.Object) *entry {
 	} else {
 		c.trimmed = data
 	}
-	return newEntry(o, c.packer.Pack(o.Family, data))
+	return stored.NewEntry(o, c.packer.Pack(o.Family, data))
 }
 
 // entryFromReply is entry for a whole object that may be encoded for another Go
@@ -132,26 +115,26 @@ var scratchPool = sync.Pool{New: func() any { return new([]byte) }}
 func decode[T any](e *entry, gvk schema.GroupVersionKind) (*T, error) {
 	scratch := scratchPool.Get().(*[]byte)
 	defer scratchPool.Put(scratch)
-	data := e.data.Bytes(scratch)
-	namespace, name := splitKey(e.key())
+	data := e.Data.Bytes(scratch)
+	namespace, name := splitKey(e.Key())
 	var object *T
-	if e.protobuf {
+	if e.Protobuf {
 		object = quickproto.Decode[T](data)
 	}
 	if object == nil {
 		var err error
-		if object, err = codec.DecodeItem[T](e.protobuf, data, gvk); err != nil {
+		if object, err = codec.DecodeItem[T](e.Protobuf, data, gvk); err != nil {
 			return nil, &DecodeError{Kind: gvk.Kind, Namespace: namespace, Name: name, Err: err}
 		}
 	}
-	if typed, ok := any(object).(builtInObject); ok && e.protobuf {
+	if typed, ok := any(object).(builtInObject); ok && e.Protobuf {
 		// Protobuf has no kind, and scan.Trim has left out the rest because the entry has it.
 		typed.GetObjectKind().SetGroupVersionKind(gvk)
 		typed.SetNamespace(namespace)
 		typed.SetName(name)
-		typed.SetUID(types.UID(e.uid()))
-		typed.SetResourceVersion(e.version())
-		typed.SetLabels(scan.LabelSet(e.labels.Value()))
+		typed.SetUID(types.UID(e.UID()))
+		typed.SetResourceVersion(e.Version())
+		typed.SetLabels(scan.LabelSet(e.Labels()))
 	}
 	return object, nil
 }

@@ -67,12 +67,12 @@ func (s *eventSink) Listed(string) {
 
 func (s *eventSink) Changed(o scan.Object, gone bool) {
 	old := s.known[o.Key()]
-	if !gone && old.is(o.Meta) || gone && old == nil {
+	if !gone && old.Is(o.Meta) || gone && old == nil {
 		return
 	}
 	e := s.encoder.entry(o)
-	delete(s.known, e.key())
-	if old != nil && old.uid() != e.uid() {
+	delete(s.known, e.Key())
+	if old != nil && old.UID() != e.UID() {
 		s.send(notice{event: Removed, entry: old})
 		old = nil
 	}
@@ -81,10 +81,10 @@ func (s *eventSink) Changed(o scan.Object, gone bool) {
 	case gone:
 		s.send(notice{event: Removed, entry: e})
 	case old == nil:
-		s.known[e.key()] = e
+		s.known[e.Key()] = e
 		s.send(notice{event: Added, entry: e})
 	default:
-		s.known[e.key()] = e
+		s.known[e.Key()] = e
 		s.send(notice{event: Updated, entry: e})
 	}
 }

@@ -15,8 +15,9 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/scan"
+	"github.com/thole-dev/thole/internal/wire/stored"
+	"github.com/thole-dev/thole/internal/wire/treap"
 	"github.com/thole-dev/thole/internal/wire/watcher"
-	"github.com/thole-dev/thole/live/internal/treap"
 )
 
 // feedKey is equal for queries that can share their streams.
@@ -25,6 +26,7 @@ type feedKey struct {
 	goType                     reflect.Type
 	namespaces, labels, fields string
 	managedFields, nothing     bool
+	keeper                     stored.Keeper
 }
 
 // feed holds the objects of equal queries. It has one stream, or under an
@@ -120,6 +122,9 @@ func (s *stream) update(change func()) {
 	if visible || objects != s.feed.objects {
 		s.feed.table, v.snapshot = nil, nil
 	}
+	if keeper := s.feed.key.keeper; keeper != nil && objects != s.feed.objects {
+		keeper.Show(s.feed.objects)
+	}
 	if visible {
 		v.touch()
 	}
@@ -149,7 +154,7 @@ func (s *stream) Listing() {
 
 func (s *stream) Item(o scan.Object) {
 	e := s.before.Get(o.Key())
-	if !e.is(o.Meta) {
+	if !e.Is(o.Meta) {
 		e = s.feed.encoder.entry(o)
 	}
 	s.pending = append(s.pending, e)
@@ -160,9 +165,11 @@ func (s *stream) Listed(version string) {
 	s.pending, s.before = nil, treap.Map[entry]{}
 	// Should a server name an object twice, its later word counts.
 	slices.Reverse(list)
-	slices.SortStableFunc(list, func(a, b *entry) int { return strings.Compare(a.key(), b.key()) })
-	list = slices.CompactFunc(list, func(a, b *entry) bool { return a.key() == b.key() })
+	slices.SortStableFunc(list, func(a, b *entry) int { return strings.Compare(a.Key(), b.Key()) })
+	list = slices.CompactFunc(list, func(a, b *entry) bool { return a.Key() == b.Key() })
+	var before treap.Map[entry]
 	s.update(func() {
+		before = s.feed.objects
 		s.state, s.err, s.everLoaded, s.listing, s.covered = Current, nil, true, false, s.overlay.epoch
 		if s.doubtEpoch < s.overlay.epoch {
 			s.doubt = nil
@@ -173,14 +180,27 @@ func (s *stream) Listed(version string) {
 		s.overlay.swap(list, version)
 		s.feed.view.wake()
 	})
+	if keeper := s.feed.key.keeper; keeper != nil {
+		keeper.Listed(list, version, before)
+	}
 }
 
 func (s *stream) Changed(o scan.Object, gone bool) {
-	var e *entry
-	if !gone {
-		e = s.feed.encoder.entry(o)
+	keeper := s.feed.key.keeper
+	var e, remaining *entry
+	if !gone || keeper != nil {
+		// The reply to a write often comes before its event, and has then been encoded already.
+		if s.update(func() { e = s.feed.objects.Get(o.Key()) }); !e.Is(o.Meta) {
+			e = s.feed.encoder.entry(o)
+		}
 	}
-	s.update(func() { s.overlay.event(o.Key(), o.UID, o.Version, e) })
+	if !gone {
+		remaining = e
+	}
+	s.update(func() { s.overlay.event(o.Key(), o.UID, o.Version, remaining) })
+	if keeper != nil {
+		keeper.Changed(e, gone)
+	}
 }
 
 func (s *stream) Advanced(version string) { s.update(func() { s.overlay.advance(version) }) }
@@ -189,10 +209,16 @@ func (s *stream) Watching() { s.update(func() { s.state, s.err = Current, nil })
 
 func (s *stream) Failed(err error) {
 	s.pending, s.before = nil, treap.Map[entry]{}
+	keeper := s.feed.key.keeper
+	if keeper != nil {
+		defer keeper.Failed(err)
+	}
 	s.update(func() {
 		s.feed.table, s.feed.view.snapshot = nil, nil
 		s.feed.view.wake()
 		switch {
+		case keeper != nil && s.everLoaded:
+			s.state, s.err = Stale, err // A keeper goes on reading after a refusal, so writes must go on counting.
 		case conn.Denied(err):
 			s.refuse(Forbidden, err)
 		case apierrors.IsNotFound(err):

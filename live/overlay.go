@@ -6,7 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	"github.com/thole-dev/thole/live/internal/treap"
+	"github.com/thole-dev/thole/internal/wire/stored"
+	"github.com/thole-dev/thole/internal/wire/treap"
 )
 
 // overlay merges what a stream has delivered with what replies have shown. It
@@ -73,14 +74,14 @@ func newer(a, b string) bool {
 
 func (o *overlay) show(key string, e *entry) {
 	if e != nil {
-		if _, deleted := o.deleted[e.uid()]; deleted {
+		if _, deleted := o.deleted[e.UID()]; deleted {
 			e = nil
 		} else {
-			key = e.key() // The tree then holds no string of its own.
+			key = e.Key() // The tree then holds no string of its own.
 		}
 	}
 	if old := o.objects.Get(key); old != e {
-		o.changed = o.changed || !sameVersion(old, e)
+		o.changed = o.changed || !stored.SameVersion(old, e)
 		*o.objects = o.objects.Set(key, e)
 	}
 }
@@ -91,7 +92,7 @@ func (o *overlay) event(key, uid, version string, e *entry) {
 		o.depart(uid)
 	}
 	switch over := o.overrides[key]; {
-	case over != nil && newer(over.version, version) && (e == nil || !sameVersion(e, o.objects.Get(key))):
+	case over != nil && newer(over.version, version) && (e == nil || !stored.SameVersion(e, o.objects.Get(key))):
 		over.beneath = e
 	case over != nil:
 		delete(o.overrides, key)
@@ -116,7 +117,7 @@ func (o *overlay) depart(uid string) {
 
 // fenced says whether a direct list has shown e to be out of date, provided that e has no override.
 func (o *overlay) fenced(e *entry) bool {
-	return slices.ContainsFunc(o.fences, func(f fence) bool { return !newer(e.version(), f.version) && f.containsKey(e.key()) })
+	return slices.ContainsFunc(o.fences, func(f fence) bool { return !newer(e.Version(), f.version) && f.containsKey(e.Key()) })
 }
 
 // advance moves the watermark and drops what it has overtaken.
@@ -173,7 +174,7 @@ func (o *overlay) markDeleted(key, uid string) (settled bool) {
 		o.deleted = map[string]epoch{}
 	}
 	o.deleted[uid] = o.epoch
-	if e := o.objects.Get(key); e != nil && e.uid() == uid {
+	if e := o.objects.Get(key); e != nil && e.UID() == uid {
 		o.show(key, nil)
 		return true
 	}
@@ -189,11 +190,11 @@ func (o *overlay) listed(s scope, version string, items map[string]bool) (doubtf
 	}
 	missing := func(e *entry) {
 		switch {
-		case e == nil || items[e.key()] || !s.contains(e) || o.knows(e.key(), version):
+		case e == nil || items[e.Key()] || !s.contains(e) || o.knows(e.Key(), version):
 		case s.labels == nil:
-			o.reply(e.key(), version, nil)
+			o.reply(e.Key(), version, nil)
 		default:
-			doubtful = append(doubtful, e.key())
+			doubtful = append(doubtful, e.Key())
 		}
 	}
 	for key, e := range o.objects.From(max(s.after, s.prefix)) {
@@ -240,7 +241,7 @@ func (o *overlay) swap(list []*entry, version string) {
 	o.watermark = version
 
 	if o.objects.Len()+len(o.overrides)+len(o.deleted)+len(o.fences) == 0 {
-		*o.objects, o.changed = treap.FromSorted(list, (*entry).key), o.changed || len(list) > 0
+		*o.objects, o.changed = treap.FromSorted(list, (*entry).Key), o.changed || len(list) > 0
 		return
 	}
 	for _, over := range o.overrides {
@@ -254,10 +255,10 @@ func (o *overlay) swap(list []*entry, version string) {
 		}
 	}
 	for key, old := range o.objects.WithPrefix(o.prefix) {
-		for ; len(list) > 0 && list[0].key() < key; list = list[1:] {
-			put(list[0].key(), list[0])
+		for ; len(list) > 0 && list[0].Key() < key; list = list[1:] {
+			put(list[0].Key(), list[0])
 		}
-		if len(list) == 0 || list[0].key() != key {
+		if len(list) == 0 || list[0].Key() != key {
 			put(key, nil)
 			continue
 		}
@@ -267,7 +268,7 @@ func (o *overlay) swap(list []*entry, version string) {
 		list = list[1:]
 	}
 	for _, e := range list {
-		put(e.key(), e)
+		put(e.Key(), e)
 	}
 }
 

@@ -11,9 +11,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/thole-dev/thole/internal/testkit/property"
+	"github.com/thole-dev/thole/internal/wire/delta"
 	"github.com/thole-dev/thole/internal/wire/scan"
-	"github.com/thole-dev/thole/live/internal/delta"
-	"github.com/thole-dev/thole/live/internal/treap"
+	"github.com/thole-dev/thole/internal/wire/stored"
+	"github.com/thole-dev/thole/internal/wire/treap"
 )
 
 var modelKeys = []string{"n/a", "n/b"}
@@ -32,7 +33,7 @@ func (m *model) now() int { return len(m.states) - 1 }
 
 // selected is what the query holds under key at a version.
 func (m *model) selected(key string, version int) *entry {
-	if e := m.states[version][key]; e != nil && (!m.overlay.selective || e.labels.Value() == "on=yes,") {
+	if e := m.states[version][key]; e != nil && (!m.overlay.selective || e.Labels() == "on=yes,") {
 		return e
 	}
 	return nil
@@ -62,10 +63,10 @@ func (m *model) write(t *rapid.T) {
 	if old != nil && rapid.Bool().Draw(t, "delete") {
 		state[key] = nil
 		// A Status has no version, a deleted pod has the new one, and the removal of a last finalizer the old.
-		replied := rapid.SampledFrom([]string{"", strconv.Itoa(version), old.version()}).Draw(t, "version in the reply")
+		replied := rapid.SampledFrom([]string{"", strconv.Itoa(version), old.Version()}).Draw(t, "version in the reply")
 		if own {
 			m.later(func() {
-				if settled := m.overlay.markDeleted(key, old.uid()); replied != "" {
+				if settled := m.overlay.markDeleted(key, old.UID()); replied != "" {
 					m.overlay.reply(key, replied, nil)
 				} else if !settled {
 					m.ask(key)
@@ -76,9 +77,9 @@ func (m *model) write(t *rapid.T) {
 	}
 	meta := scan.Meta{UID: fmt.Sprint("uid", version), Version: strconv.Itoa(version), Labels: rapid.SampledFrom([]string{"on=yes,", ""}).Draw(t, "labels")}
 	if meta.Namespace, meta.Name = splitKey(key); old != nil {
-		meta.UID = old.uid()
+		meta.UID = old.UID()
 	}
-	if state[key] = newEntry(scan.Object{Meta: meta}, delta.Packed{}); own {
+	if state[key] = stored.NewEntry(scan.Object{Meta: meta}, delta.Packed{}); own {
 		m.later(func() { m.overlay.reply(key, meta.Version, m.selected(key, version)) }, version, key)
 	}
 }
@@ -96,7 +97,7 @@ func (m *model) list(t *rapid.T) {
 	}
 	m.later(func() {
 		for _, key := range modelKeys {
-			if items[key] && newer(m.states[version][key].version(), m.overlay.watermark) {
+			if items[key] && newer(m.states[version][key].Version(), m.overlay.watermark) {
 				m.overlay.reply(key, strconv.Itoa(version), m.selected(key, version))
 			}
 		}
@@ -131,7 +132,7 @@ func (m *model) stream(*rapid.T) {
 	for version := last + 1; version <= m.now(); version++ {
 		for _, key := range modelKeys {
 			if old, e := m.selected(key, version-1), m.selected(key, version); old != e {
-				m.overlay.event(key, cmp.Or(e, old).uid(), strconv.Itoa(version), e)
+				m.overlay.event(key, cmp.Or(e, old).UID(), strconv.Itoa(version), e)
 				return
 			}
 		}

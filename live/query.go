@@ -14,7 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole/internal/wire/scan"
-	"github.com/thole-dev/thole/live/internal/treap"
+	"github.com/thole-dev/thole/internal/wire/stored"
+	"github.com/thole-dev/thole/internal/wire/treap"
 )
 
 // Query reads the objects of one tracked query from the snapshots of its view.
@@ -198,13 +199,13 @@ func (q *Query[T]) Changes(prev, next *Snapshot) iter.Seq[Change[T]] {
 		}
 		emit := func(what EventType, before, after *entry) bool {
 			e := cmp.Or(after, before)
-			namespace, name := splitKey(e.key())
-			return yield(Change[T]{what, namespace, name, types.UID(e.uid()), before, after, from.gvk(), to.gvk()})
+			namespace, name := splitKey(e.Key())
+			return yield(Change[T]{what, namespace, name, types.UID(e.UID()), before, after, from.gvk(), to.gvk()})
 		}
 		for before, after := range treap.Diff(q.objects(from), q.objects(to)) {
 			var more bool
-			if before != nil && after != nil && before.uid() == after.uid() {
-				more = sameVersion(before, after) || emit(Updated, before, after)
+			if before != nil && after != nil && before.UID() == after.UID() {
+				more = stored.SameVersion(before, after) || emit(Updated, before, after)
 			} else {
 				more = (before == nil || emit(Removed, before, nil)) && (after == nil || emit(Added, nil, after))
 			}

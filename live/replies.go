@@ -198,7 +198,7 @@ func (s *stream) takeObject(r *reply, o scan.Object, version string, fieldsMatch
 	switch {
 	case settled:
 		return true
-	case e.is(o.Meta):
+	case e.Is(o.Meta):
 	case !matchesLabels(f.labels, o.Labels), byKeyAlone(f.fields) && !f.fields.Matches(keyFields(key)):
 		e = nil
 	case !fieldsMatch && !byKeyAlone(f.fields):

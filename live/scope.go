@@ -28,7 +28,7 @@ func (s scope) containsKey(key string) bool {
 }
 
 func (s scope) contains(e *entry) bool {
-	return s.containsKey(e.key()) && (s.labels == nil || s.labels.matches(e.labels.Value()))
+	return s.containsKey(e.Key()) && (s.labels == nil || s.labels.matches(e.Labels()))
 }
 
 func (s scope) sameKeys(other scope) bool {

@@ -65,7 +65,7 @@ func Track[T any](v *View, r thole.Resource[T], opts ...thole.Option) *Query[T] 
 	case q.options.OrOwnNamespace:
 		err = errors.New("OrOwnNamespace is for Watch: track the client's namespace if this query is forbidden")
 	}
-	q.form, q.unbound = formOf[T](q.options.KeepManagedFields), &table{status: Status{State: Loading}}
+	q.form, q.unbound = formOf[T](q.options), &table{status: Status{State: Loading}}
 
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -174,7 +174,7 @@ func (v *View) bind(q *tracked, kind thole.Kind) {
 	key := feedKey{
 		gvk: kind.GroupVersionKind(), goType: q.goType, namespaces: strings.Join(namespaces, ","),
 		labels: q.options.Labels.String(), fields: q.options.Fields.String(),
-		managedFields: q.form.managedFields, nothing: q.options.MatchesNothing(),
+		managedFields: q.form.managedFields, nothing: q.options.MatchesNothing(), keeper: q.form.keeper,
 	}
 	if q.feed != nil && q.feed.key == key {
 		return
@@ -203,6 +203,7 @@ func (v *View) newFeed(q *tracked, key feedKey, kind thole.Kind, namespaces []st
 		}}
 		s.Query = watcher.Query{Conn: v.conn, Kind: kind, Namespace: namespace, Labels: key.labels, Fields: key.fields, Format: q.form.format}
 		s.Sink, s.PageSize, s.Silence = s, int(q.options.PageSize), v.silence
+		s.NoBookmarks, s.ListIfUnwatchable = q.options.NoBookmarks, key.keeper != nil
 		f.streams = append(f.streams, s)
 		v.workers.Go(func() { s.Run(ctx) })
 	}

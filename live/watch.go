@@ -14,6 +14,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/scan"
+	"github.com/thole-dev/thole/internal/wire/stored"
 	"github.com/thole-dev/thole/internal/wire/watcher"
 )
 
@@ -150,7 +151,7 @@ func watchQuery[T any](ctx context.Context, h conn.Handle, options conn.Options,
 	defer streams.Wait()
 	defer cancel()
 	notices := make(chan notice)
-	encoder := &encoder{form: formOf[T](true)}
+	encoder := &encoder{form: formOf[T](conn.Options{KeepManagedFields: true})}
 	follow := func(namespace string) {
 		ctx, stop := context.WithCancel(ctx)
 		sink := &eventSink{namespace: namespace, encoder: encoder, known: map[string]*entry{}, notices: notices, done: ctx.Done(), stop: stop}
@@ -159,7 +160,7 @@ func watchQuery[T any](ctx context.Context, h conn.Handle, options conn.Options,
 			Labels: options.Labels.String(), Fields: options.Fields.String(),
 		}}
 		if start != nil {
-			sink.known[start.Key()], w.Version = newEntry(*start, encoder.packer.Pack("", start.Data)), start.Version
+			sink.known[start.Key()], w.Version = stored.NewEntry(*start, encoder.packer.Pack("", start.Data)), start.Version
 		}
 		streams.Go(func() {
 			defer stop()
@@ -189,7 +190,7 @@ func watchQuery[T any](ctx context.Context, h conn.Handle, options conn.Options,
 		switch forbidden := apierrors.IsForbidden(n.err); {
 		case n.entry != nil:
 			event.Type = n.event
-			event.Namespace, event.Name = splitKey(n.entry.key())
+			event.Namespace, event.Name = splitKey(n.entry.Key())
 			if event.Object, err = decode[T](n.entry, kind.GroupVersionKind()); err != nil {
 				err = &Fault{Namespace: n.namespace, Err: err}
 			}

@@ -37,17 +37,7 @@ func Decode[T any](contentType string, data []byte, gvk schema.GroupVersionKind)
 // DecodeItem is Decode for an item of a list, which has no protobuf envelope.
 func DecodeItem[T any](proto bool, data []byte, gvk schema.GroupVersionKind) (*T, error) {
 	object := new(T)
-	var err error
-	if u, ok := any(object).(*unstructured.Unstructured); ok && !proto {
-		err = kjson.Unmarshal(data, &u.Object) // Its own method insists on a kind, which items lack.
-	} else if !proto {
-		err = kjson.Unmarshal(data, object)
-	} else if m, ok := any(object).(message); ok {
-		err = m.Unmarshal(data)
-	} else {
-		err = errors.New("the server sent protobuf")
-	}
-	if err != nil {
+	if err := Unmarshal(proto, data, object); err != nil {
 		return nil, fmt.Errorf("decoding into %T: %w", *object, err)
 	}
 	if typed, ok := any(object).(interface{ GetObjectKind() schema.ObjectKind }); ok {
@@ -56,6 +46,18 @@ func DecodeItem[T any](proto bool, data []byte, gvk schema.GroupVersionKind) (*T
 		}
 	}
 	return object, nil
+}
+
+// Unmarshal reads an item of a list into the value that pointer leads to.
+func Unmarshal(proto bool, data []byte, pointer any) error {
+	if u, ok := pointer.(*unstructured.Unstructured); ok && !proto {
+		return kjson.Unmarshal(data, &u.Object) // Its own method insists on a kind, which items lack.
+	} else if !proto {
+		return kjson.Unmarshal(data, pointer)
+	} else if m, ok := pointer.(message); ok {
+		return m.Unmarshal(data)
+	}
+	return errors.New("the server sent protobuf")
 }
 
 // DecodeStatus reads a reply if it is a Status.

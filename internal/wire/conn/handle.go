@@ -13,6 +13,7 @@ type Handle struct {
 	conn        *Conn
 	lookUp      func(*discovery.Catalog) (discovery.Kind, error)
 	choose      func(context.Context, discovery.Kind) (discovery.Kind, error)
+	known       *discovery.Kind // if set, nothing is looked up
 	namespace   string
 	all         bool
 	subresource string
@@ -21,6 +22,11 @@ type Handle struct {
 // Handle returns a handle in the default namespace on the kind that lookUp finds.
 func (c *Conn) Handle(lookUp func(*discovery.Catalog) (discovery.Kind, error)) Handle {
 	return Handle{conn: c, lookUp: lookUp, namespace: c.Namespace()}
+}
+
+// HandleOn returns a handle in the default namespace on a kind that needs no discovery.
+func (c *Conn) HandleOn(kind discovery.Kind) Handle {
+	return Handle{conn: c, known: &kind, namespace: c.Namespace()}
 }
 
 // Conn returns the handle's connection.
@@ -62,7 +68,7 @@ func (h Handle) ChoosingVersion(choose func(context.Context, discovery.Kind) (di
 // Kind resolves the handle's kind. It refuses an empty namespace for a
 // namespaced kind, which must never widen to all namespaces by accident.
 func (h Handle) Kind(ctx context.Context) (discovery.Kind, error) {
-	kind, err := h.conn.kinds.Find(ctx, h.lookUp)
+	kind, err := h.find(ctx)
 	if err == nil && h.choose != nil {
 		kind, err = h.choose(ctx, kind)
 	}
@@ -70,6 +76,13 @@ func (h Handle) Kind(ctx context.Context) (discovery.Kind, error) {
 		return kind, fmt.Errorf("%s is namespaced, and the namespace given is empty; AllNamespaces covers all", kind.Kind)
 	}
 	return kind, err
+}
+
+func (h Handle) find(ctx context.Context) (discovery.Kind, error) {
+	if h.known != nil {
+		return *h.known, nil
+	}
+	return h.conn.kinds.Find(ctx, h.lookUp)
 }
 
 // Namespaces returns what a read of the handle must ask for, one request

@@ -7,6 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/thole-dev/thole/internal/wire/stored"
 )
 
 // Family is a set of options that the same calls take.
@@ -37,6 +39,9 @@ type Options struct {
 	IgnoreAbsent bool
 	// Package live sets and reads these.
 	OrOwnNamespace, KeepManagedFields bool
+	// The adapter for controller-runtime sets these, and package live reads them.
+	Keeper      stored.Keeper
+	NoBookmarks bool
 
 	allowed Family
 	nothing bool

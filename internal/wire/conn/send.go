@@ -94,14 +94,20 @@ func (x *exchange) fetch(ctx context.Context) (*Response, error) {
 			return err
 		}
 		defer func() { _ = resp.Body.Close() }()
-		body := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), 1<<24)+bytes.MinRead))
-		if _, err := body.ReadFrom(resp.Body); err != nil {
+		body, err := readReply(resp)
+		if err != nil {
 			return x.conn.linkFailed(resp.Request.Context(), err)
 		}
-		reply = &Response{Code: resp.StatusCode, ContentType: resp.Header.Get("Content-Type"), Body: body.Bytes()}
+		reply = &Response{Code: resp.StatusCode, ContentType: resp.Header.Get("Content-Type"), Body: body}
 		return nil
 	})
 	return reply, err
+}
+
+func readReply(resp *http.Response) ([]byte, error) {
+	body := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), 1<<24)+bytes.MinRead))
+	_, err := body.ReadFrom(resp.Body)
+	return body.Bytes(), err
 }
 
 // attempt sends the request once. The timeout covers the wait for the

@@ -8,7 +8,6 @@ package scan
 import (
 	"bytes"
 	"errors"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -47,27 +46,6 @@ func (m Meta) Key() string { return Key(m.Namespace, m.Name) }
 
 // Key returns the key of the named object.
 func Key(namespace, name string) string { return namespace + "/" + name }
-
-// labelEnd follows each key and each value in [Meta.Labels]. It is a byte that UTF-8 text never
-// holds: an extension server need not validate labels, so theirs can hold any other.
-const labelEnd = "\xff"
-
-func appendLabel(dst, key, value []byte) []byte {
-	return append(append(append(append(dst, key...), labelEnd...), value...), labelEnd...)
-}
-
-// LabelSet turns [Meta.Labels] back into a map, which is nil if there are none.
-func LabelSet(text string) map[string]string {
-	if text == "" {
-		return nil
-	}
-	set := make(map[string]string, strings.Count(text, labelEnd)/2)
-	for text != "" {
-		key, rest, _ := strings.Cut(text, labelEnd)
-		set[key], text, _ = strings.Cut(rest, labelEnd)
-	}
-	return set
-}
 
 // List is one page of a list.
 type List struct {

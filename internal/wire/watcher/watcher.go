@@ -69,6 +69,10 @@ type Watcher struct {
 	// PageSize and Silence have defaults.
 	PageSize int
 	Silence  time.Duration
+	// NoBookmarks asks for none, which also rules out streaming lists.
+	NoBookmarks bool
+	// ListIfUnwatchable has a kind that can be listed but not watched listed at each attempt. The fault is still reported.
+	ListIfUnwatchable bool
 
 	noStreaming bool // the server has refused streaming lists
 	pageNext    bool // the last streaming list did not finish
@@ -137,6 +141,8 @@ func (w *Watcher) prepareRetry(err error) {
 	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
 		// Start with a watch, so that the right to list alone does not look like success.
 		w.Version, w.noStreaming, w.pageNext = "", false, false
+	case w.ListIfUnwatchable && apierrors.IsMethodNotSupported(err):
+		w.Version = ""
 	}
 	w.reported = true
 	w.Sink.Failed(err)
@@ -154,7 +160,7 @@ func (w *Watcher) attempt(ctx context.Context) error {
 	}
 	w.mu.Unlock()
 
-	if w.Version == "" && !w.noStreaming && !w.pageNext && w.Format != codec.AsTable {
+	if w.Version == "" && !w.noStreaming && !w.NoBookmarks && !w.pageNext && w.Format != codec.AsTable {
 		err := w.watch(ctx, true)
 		if w.Version != "" || ctx.Err() != nil || !w.pagesMightWork(err) {
 			return err
@@ -173,6 +179,8 @@ func (w *Watcher) pagesMightWork(err error) bool {
 	switch {
 	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		w.noStreaming = true
+		return true
+	case w.ListIfUnwatchable && (apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)):
 		return true
 	case apierrors.IsForbidden(err), apierrors.IsNotFound(err), apierrors.IsUnauthorized(err),
 		apierrors.IsTooManyRequests(err), apierrors.IsMethodNotSupported(err):
@@ -226,6 +234,9 @@ func (w *Watcher) list(ctx context.Context) error {
 		// A list that needs longer than the limit would otherwise never finish.
 		w.Silence = max(w.Silence, min(2*w.Silence, DefaultSilence))
 	case err == nil && version == "":
+		if w.ListIfUnwatchable {
+			w.Sink.Listed(version)
+		}
 		err = apierrors.NewMethodNotSupported(w.Kind.GroupResource(), "watch")
 	case err == nil:
 		w.Version, w.pageNext = version, false
@@ -260,7 +271,7 @@ func (w *Watcher) watch(ctx context.Context, initial bool) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	lifetime := 5*time.Minute + rand.N(5*time.Minute)
-	values := url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(lifetime.Seconds()))}}
+	values := url.Values{"watch": {"true"}, "allowWatchBookmarks": {strconv.FormatBool(!w.NoBookmarks)}, "timeoutSeconds": {strconv.Itoa(int(lifetime.Seconds()))}}
 	silence := w.Silence
 	if initial {
 		values.Set("sendInitialEvents", "true")

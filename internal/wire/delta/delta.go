@@ -24,6 +24,9 @@ type Packed struct {
 	script []byte
 }
 
+// Empty reports whether there is no data.
+func (p Packed) Empty() bool { return p.base == nil && len(p.script) == 0 }
+
 // Bytes returns the data, which the caller must not change. It may be built in
 // *scratch, which grows as needed.
 func (p Packed) Bytes(scratch *[]byte) []byte {
