@@ -13,6 +13,7 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"sigs.k8s.io/kustomize/api/krusty"
 	kresource "sigs.k8s.io/kustomize/api/resource"
+	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 	"sigs.k8s.io/kustomize/kyaml/openapi"
 
@@ -98,6 +99,9 @@ func (r *reader) build() (docs []manifest.Rendered, err error) {
 func run(files filesys.FileSystem, dir string) ([]*kresource.Resource, error) {
 	options := krusty.MakeDefaultOptions()
 	options.Reorder = krusty.ReorderOptionUnspecified
+	if r, ok := files.(*reader); ok && r.job.AnyFile {
+		options.LoadRestrictions = types.LoadRestrictionsNone
+	}
 	built, err := krusty.MakeKustomizer(options).Run(files, dir)
 	if err != nil {
 		return nil, err

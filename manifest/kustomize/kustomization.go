@@ -201,7 +201,7 @@ func (r *reader) prepareFile(k *kustomization, e entry, with preparation) error 
 		return k.errorAt(e, err)
 	case file == "":
 		return k.errorAt(e, errors.New("this is a folder, but must be a file"))
-	case !dir.HasPrefix(k.dir):
+	case !dir.HasPrefix(k.dir) && !r.job.AnyFile:
 		return k.errorAt(e, errors.New("the file is outside the kustomization's folder; only a base, with a kustomization of its own, may be"))
 	case with == nil:
 		r.asData[dir.Join(file)] = true

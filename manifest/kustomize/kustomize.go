@@ -28,6 +28,8 @@ type Folder struct {
 	// Decrypter decrypts the SOPS files that kustomize must see in the clear: patches, and the files of a
 	// secretGenerator. Encrypted resources go through the build as they are, and are left to the loader's own Decrypter.
 	Decrypter manifest.Decrypter
+	// AnyFile lets a kustomization name files outside its own folder, as Flux does. It takes FS, which they must still be in.
+	AnyFile bool
 }
 
 // Build loads the [Folder] dir on disk.
@@ -96,7 +98,7 @@ func (f Folder) Render(ctx context.Context) (manifest.Rendering, error) {
 
 func (f Folder) open() (*fileServer, job, error) {
 	files := &fileServer{fs: f.FS}
-	j := job{Dir: f.Path, Shown: withoutCredentials(f.Path), Confined: f.FS != nil}
+	j := job{Dir: f.Path, Shown: withoutCredentials(f.Path), Confined: f.FS != nil, AnyFile: f.AnyFile && f.FS != nil}
 	if j.Confined {
 		j.Dir = mount(f.Path)
 	} else if isRemote(f.Path) {

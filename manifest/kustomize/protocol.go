@@ -16,6 +16,7 @@ type job struct {
 	// Dir is an absolute path without links, or a git URL. Shown is what the user calls it.
 	Dir, Shown string
 	Confined   bool
+	AnyFile    bool
 	TempDir    string
 }
 

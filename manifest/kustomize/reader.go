@@ -90,6 +90,16 @@ func (r *reader) IsDir(path string) bool {
 
 // ReadFile is the only way in which kustomize reads a file.
 func (r *reader) ReadFile(path string) ([]byte, error) {
+	// Where it may read any file, kustomize no longer asks first whether there is such a file, nor resolves its path.
+	if r.job.AnyFile {
+		dir, base, err := r.CleanedAbs(path)
+		if err != nil {
+			return nil, err
+		} else if base == "" {
+			return nil, errors.New("a folder")
+		}
+		path = dir.Join(base)
+	}
 	// The kustomization of a remote base can be loaded only now that git has fetched it.
 	_, known := r.files[path]
 	if !known && r.refusal == nil && slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path)) {

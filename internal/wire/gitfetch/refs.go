@@ -3,9 +3,12 @@ package gitfetch
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/Masterminds/semver/v3"
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/go-git/go-git/v5/plumbing/object"
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
@@ -38,6 +41,9 @@ func (r refs) resolve(ref string) (string, error) {
 	if ref == "" {
 		ref = "HEAD"
 	}
+	if versions, isRange := strings.CutPrefix(ref, SemverPrefix); isRange {
+		return r.highest(versions)
+	}
 	// A branch named after a commit must not stand in for it.
 	if len(ref) == fullID && commitID.MatchString(ref) {
 		return strings.ToLower(ref), nil
@@ -60,6 +66,27 @@ func (r refs) resolve(ref string) (string, error) {
 		return "", errors.New("the repository has no default branch, or no commit on it; name a branch")
 	}
 	return "", fmt.Errorf("the repository has no branch or tag %q", ref)
+}
+
+// SemverPrefix and a range of versions, as in "semver:^1.2", name the highest tag in that range. No reference has a colon.
+const SemverPrefix = "semver:"
+
+func (r refs) highest(versions string) (string, error) {
+	constraint, err := semver.NewConstraint(versions)
+	if err != nil {
+		return "", fmt.Errorf("%q is no range of versions: %w", versions, err)
+	}
+	var best *semver.Version
+	for _, name := range slices.Sorted(maps.Keys(r)) {
+		tag, isTag := strings.CutPrefix(name, "refs/tags/")
+		if version, err := semver.NewVersion(tag); isTag && err == nil && constraint.Check(version) && (best == nil || !version.LessThan(best)) {
+			best = version
+		}
+	}
+	if best == nil {
+		return "", fmt.Errorf("the repository has no tag in the range %q", versions)
+	}
+	return r["refs/tags/"+best.Original()].String(), nil
 }
 
 // readCommit takes the ID of a commit or a tag, or the beginning of a commit's.
