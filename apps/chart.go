@@ -1,0 +1,91 @@
+package apps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+
+	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/chart"
+)
+
+const helmHook = "helm.sh/hook"
+
+// localChart loads a chart from a source's files. Its dependencies may still have to be fetched.
+func (x *expanding) localChart(ctx context.Context, fsys fs.FS, name, version string) (*chart.Chart, error) {
+	loader := chart.Loader{Offline: x.env.Fetch == nil, Isolated: x.Application.Account.Name != ""}
+	c, err := loader.Load(ctx, chart.Source{FS: fsys, Chart: name, Version: version})
+	if errors.Is(err, chart.ErrOffline) {
+		return nil, notExpanded{err}
+	}
+	return c, err
+}
+
+// chartOf returns a remote's chart. A folder that stands for a repository has it as NAME or NAME-VERSION.tgz, or is the chart itself.
+func (x *expanding) chartOf(ctx context.Context, artifact Artifact, r Remote) (*chart.Chart, error) {
+	if artifact.Chart != nil {
+		return artifact.Chart, nil
+	}
+	for _, name := range []string{r.Chart + "-" + r.Semver + ".tgz", r.Chart + "/Chart.yaml", "./Chart.yaml"} {
+		if _, err := fs.Stat(artifact.Files, path.Clean(name)); err == nil {
+			return x.localChart(ctx, artifact.Files, strings.TrimSuffix(name, "/Chart.yaml"), "")
+		}
+	}
+	return nil, fmt.Errorf("the folder that stands for %s has no such chart", r)
+}
+
+// renderChart renders for the cluster, if there is one, and passes the objects through process. The key changes whenever process would do otherwise.
+func (x *expanding) renderChart(ctx context.Context, c *chart.Chart, options chart.Options, key string, process func(*chart.Result) ([]manifest.Object, error)) ([]manifest.Object, error) {
+	keys := x.ownKeys()
+	options.Decrypter, options.Decrypted = keys, x.secrets
+	input, err := c.InputDigest(options)
+	if err != nil {
+		return nil, err
+	}
+	x.charts = append(x.charts, digest([]byte(input), []byte(key)))
+	result, err := c.Render(ctx, options)
+	if err := x.settle(keys, err); err != nil {
+		return nil, err
+	}
+	return process(result)
+}
+
+// cluster returns what a chart is to see. It looks things up with the application's account.
+func (x *expanding) cluster(ctx context.Context) (chart.Cluster, error) {
+	if x.preview() {
+		return chart.Cluster{KubeVersion: x.env.KubeVersion, APIVersions: x.env.APIVersions}, nil
+	}
+	c, err := x.client(x.Application.Account)
+	if err != nil {
+		return chart.Cluster{}, err
+	}
+	cluster, err := chart.ClusterOf(ctx, c)
+	lookup := cluster.Lookup
+	cluster.Lookup = func(ctx context.Context, what chart.Lookup) (map[string]any, error) {
+		if what.Kind == kindSecret && what.Namespace != x.app.Namespace && (what.Namespace == "" || what.Namespace != x.app.TargetNamespace) {
+			return nil, fmt.Errorf("an application may look up Secrets only in its own namespace and in its target namespace, not in %q", what.Namespace)
+		}
+		return lookup(ctx, what)
+	}
+	return cluster, err
+}
+
+// entryChart renders an entry that is a chart of applications, with its own values.
+func (x *expanding) entryChart(ctx context.Context, fsys fs.FS, dir string) ([]manifest.Object, error) {
+	c, err := x.localChart(ctx, fsys, dir, "")
+	if err != nil {
+		return nil, err
+	}
+	options := chart.Options{Release: x.app.Name, Namespace: x.app.Namespace}
+	if options.Cluster, err = x.cluster(ctx); err != nil {
+		return nil, err
+	}
+	result, err := c.Render(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	return result.Objects, nil
+}

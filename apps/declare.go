@@ -1,0 +1,177 @@
+package apps
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/thole-dev/thole/apps/internal/spec"
+	"github.com/thole-dev/thole/manifest"
+)
+
+// maxDepth ends applications that declare each other under ever new names.
+const maxDepth = 32
+
+// The kinds that applications read.
+const (
+	kindGit       = "GitRepository"
+	kindOCI       = "OCIRepository"
+	kindHelmRepo  = "HelmRepository"
+	kindHelmChart = "HelmChart"
+	kindArtifact  = "ExternalArtifact"
+	kindGenerator = "ArtifactGenerator"
+	kindProject   = "AppProject"
+	kindConfigMap = "ConfigMap"
+	kindSecret    = "Secret"
+)
+
+const fluxSources, argoGroup = "source.toolkit.fluxcd.io", "argoproj.io"
+
+// declaredKind describes a kind that is read here, and never sent to the cluster.
+type declaredKind struct {
+	group, version, plural string
+	// isApplication is false for a kind that applications only refer to.
+	isApplication bool
+}
+
+var declaredKinds = map[string]declaredKind{
+	KindKustomization:  {"kustomize.toolkit.fluxcd.io", "v1", "kustomizations", true},
+	KindHelmRelease:    {"helm.toolkit.fluxcd.io", "v2", "helmreleases", true},
+	KindApplication:    {argoGroup, "v1alpha1", "applications", true},
+	KindApplicationSet: {argoGroup, "v1alpha1", "applicationsets", true},
+	kindProject:        {argoGroup, "v1alpha1", "appprojects", false},
+	kindGit:            {fluxSources, "v1", "gitrepositories", false},
+	kindOCI:            {fluxSources, "v1", "ocirepositories", false},
+	kindHelmRepo:       {fluxSources, "v1", "helmrepositories", false},
+	kindHelmChart:      {fluxSources, "v1", "helmcharts", false},
+	kindGenerator:      {"source.extensions.fluxcd.io", "v1beta1", "artifactgenerators", false},
+}
+
+func declaredKindOf(kind schema.GroupVersionKind) (declaredKind, bool) {
+	known, ok := declaredKinds[kind.Kind]
+	return known, ok && known.group == kind.Group
+}
+
+func (x *expanding) idOf(o manifest.Object) ID {
+	return ID{o.GetKind(), cmp.Or(o.GetNamespace(), x.app.TargetNamespace, x.Application.Namespace), o.GetName()}
+}
+
+// divide sorts what was built into objects, children and other declarations.
+func (x *expanding) divide(ctx context.Context, objects []manifest.Object) error {
+	parent := x.Application
+	if x.app != parent {
+		aliased := *parent
+		aliased.alias, parent = x.app.ID, &aliased
+	}
+	seen, waves := map[ID]manifest.Source{}, map[*Application]int{}
+	for _, o := range objects {
+		kind, isDeclaration := declaredKindOf(o.GroupVersionKind())
+		if !isDeclaration {
+			x.Objects = append(x.Objects, o)
+			continue
+		}
+		id := x.idOf(o)
+		if first, twice := seen[id]; twice {
+			return placed(o.Source, fmt.Errorf("%s is declared twice; the first is at %s", id, first))
+		}
+		seen[id] = o.Source
+		switch {
+		case !kind.isApplication:
+			x.declared = append(x.declared, x.declarationsIn(o)...)
+		case id != x.app.ID: // An application may declare itself.
+			child, err := x.child(parent, o)
+			if err != nil {
+				return placed(o.Source, err)
+			}
+			x.Children = append(x.Children, child)
+			if waves[child], err = waveOf(o); err != nil {
+				return placed(o.Source, err)
+			}
+		}
+	}
+	orderByWaves(x.Children, waves)
+	return x.checkRights(ctx)
+}
+
+// child fails only if the parent cannot have such a child. A fault of the declaration itself is the child's.
+func (x *expanding) child(parent *Application, o manifest.Object) (*Application, error) {
+	a := &Application{ID: x.idOf(o), Set: o.GetName(), Parent: parent, Source: o.Source, Labels: o.GetLabels(), Account: parent.Account, secrets: x.secretsIn(o)}
+	depth := 0
+	for above := parent; above != nil; above = above.Parent {
+		if depth++; above.ID == a.ID || above.alias == a.ID {
+			return nil, fmt.Errorf("a cycle: %s is declared beneath itself", a.ID)
+		} else if depth > maxDepth {
+			return nil, fmt.Errorf("%w: applications are nested more than %d deep", manifest.ErrLimit, maxDepth)
+		}
+		if above.Namespace == a.Namespace && above.Set == a.Name {
+			a.Set = a.Name + "." + strings.ToLower(a.Kind)
+		}
+	}
+	var err error
+	if a.spec, err = json.Marshal(o.Object["spec"]); err != nil {
+		return nil, err
+	}
+	if err = cmp.Or(a.read(o), checkNames(a)); err != nil {
+		at := o.Source
+		if unsupported, ok := errors.AsType[*UnsupportedError](err); ok {
+			at = o.Locate(spec.Keys(unsupported.Field)...)
+		}
+		a.Err = a.secrets.hideIn(placed(at, err))
+	}
+	a.DeleteOnRemoval = a.DeleteOnRemoval && !keptByParent(o)
+	// What the entry declares under its own name is there before any application.
+	for above := parent; above != nil; above = above.Parent {
+		isEntry := func(id ID) bool { return id == above.alias }
+		a.DependsOn, a.WaitFor = slices.DeleteFunc(a.DependsOn, isEntry), slices.DeleteFunc(a.WaitFor, isEntry)
+	}
+	a.Digest = digest(a.spec, fmt.Append(nil, a.ID, a.Set, a.Account, a.Labels, a.DeleteOnRemoval, a.Suspend))
+	return a, nil
+}
+
+// read fills in an application from its declaration.
+func (a *Application) read(o manifest.Object) error {
+	switch a.Kind {
+	case KindKustomization:
+		return a.readKustomization()
+	case KindHelmRelease:
+		return a.readHelmRelease()
+	case KindApplication:
+		return a.readApplication(o.GetFinalizers())
+	}
+	return a.readApplicationSet()
+}
+
+func checkNames(a *Application) error {
+	switch {
+	case len(validation.IsDNS1123Subdomain(a.Name)) > 0:
+		return fmt.Errorf("%q is not a valid name", a.Name)
+	case len(validation.IsDNS1123Label(a.Namespace)) > 0:
+		return fmt.Errorf("%q is not a valid namespace", a.Namespace)
+	case a.Account.Name != "" && len(validation.IsDNS1123Subdomain(a.Account.Name))+len(validation.IsDNS1123Label(a.Account.Namespace)) > 0:
+		return fmt.Errorf("%q is not a valid service account", a.Account.Name)
+	}
+	return nil
+}
+
+// keptByParent reports whether a declaration is marked to stay when it leaves its parent, and with it all that it has deployed.
+func keptByParent(o manifest.Object) bool {
+	const prune = "kustomize.toolkit.fluxcd.io/prune"
+	marks := o.GetAnnotations()
+	options := marks["argocd.argoproj.io/sync-options"]
+	return strings.EqualFold(marks[prune], "disabled") || strings.EqualFold(o.GetLabels()[prune], "disabled") || marks["helm.sh/resource-policy"] == "keep" ||
+		slices.ContainsFunc([]string{"Prune=false", "Prune=confirm", "Delete=false", "Delete=confirm"}, func(option string) bool { return strings.Contains(options, option) })
+}
+
+// checked is a spec that can say whether its values are supported.
+type checked interface{ Check() error }
+
+func decode(text []byte, into checked) error {
+	return cmp.Or(spec.Decode(text, "spec", into), into.Check())
+}

@@ -1,0 +1,137 @@
+package apps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/thole-dev/thole/apps/internal/files"
+	"github.com/thole-dev/thole/apps/internal/spec"
+	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/manifest"
+)
+
+// entry reads the entry path. If that declares an application for itself, as a bootstrapped repository does,
+// it is then built as that application says.
+func (x *expanding) entry(ctx context.Context) ([]manifest.Object, error) {
+	at := string(x.app.spec)
+	if !fs.ValidPath(at) {
+		return nil, manifest.ErrOutside
+	}
+	keys := x.ownKeys()
+	keys.mayMakeUp = true // The keys may be named by a declaration that has yet to be read.
+	objects, err := x.plainEntry(ctx, at, keys)
+	if err != nil {
+		return nil, err
+	}
+	x.own = map[ID]*declaration{}
+	for _, o := range objects {
+		if kind, declared := declaredKindOf(o.GroupVersionKind()); declared && !kind.isApplication {
+			for _, d := range x.declarationsIn(o) {
+				x.own[d.ID] = d
+			}
+		}
+	}
+	i := slices.IndexFunc(objects, func(o manifest.Object) bool { return x.declaresEntry(o, at) })
+	switch {
+	case i < 0 && keys.madeUp.Load() && !x.preview():
+		return x.plainEntry(ctx, at, x.ownKeys())
+	case i < 0:
+		return objects, x.settle(keys, nil)
+	}
+	x.standIns = keys.madeUp.Load()
+	for _, d := range x.dataIn(objects) {
+		x.own[d.ID] = d
+	}
+	if x.app, err = x.child(x.Application, objects[i]); err != nil {
+		return nil, err
+	}
+	x.Empty, x.standIns, x.Suspended = nil, false, x.app.Suspend || x.app.Manual
+	return x.objects(ctx)
+}
+
+func (x *expanding) plainEntry(ctx context.Context, at string, keys *keyRing) ([]manifest.Object, error) {
+	fsys := files.Ignore(x.checkout, "")
+	about, err := fs.Stat(fsys, at)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("the repository has no such file or folder: %w", fs.ErrNotExist)
+	} else if err != nil {
+		return nil, err
+	}
+	loader := manifest.Loader{Decrypter: keys}
+	if !about.IsDir() {
+		return x.loadAll(ctx, loader, at, []any{manifest.FSPath{FS: fsys, Path: at}})
+	}
+	if file, err := kustomizationIn(fsys, at); err != nil {
+		return nil, err
+	} else if file != "" {
+		return loader.Load(ctx, build{fsys: fsys, dir: at, file: file, anyFile: true, keys: keys})
+	}
+	if _, err := fs.Stat(fsys, path.Join(at, "Chart.yaml")); err == nil {
+		return x.entryChart(ctx, fsys, at)
+	}
+	manifests, bases, err := scan(fsys, at, ".yaml", ".yml")
+	if err != nil {
+		return nil, err
+	}
+	var inputs []any
+	for _, name := range manifests {
+		if relative, _ := files.Within(at, name); !strings.Contains("/"+relative, "/.") {
+			inputs = append(inputs, manifest.FSPath{FS: fsys, Path: name})
+		}
+	}
+	for _, dir := range bases {
+		file, err := kustomizationIn(fsys, dir)
+		if err != nil {
+			return nil, err
+		}
+		inputs = append(inputs, build{fsys: fsys, dir: dir, file: file, anyFile: true, keys: keys})
+	}
+	return x.loadAll(ctx, loader, at, inputs)
+}
+
+// loadAll notes a path that gives no objects as empty.
+func (x *expanding) loadAll(ctx context.Context, loader manifest.Loader, at string, inputs []any) ([]manifest.Object, error) {
+	objects, err := loader.Load(ctx, inputs...)
+	if err == nil && len(objects) == 0 {
+		x.Empty = append(x.Empty, at)
+	}
+	return objects, err
+}
+
+// declaresEntry reports whether the object is an application of the repository itself, with the entry's path.
+func (x *expanding) declaresEntry(o manifest.Object, at string) bool {
+	if _, declared := declaredKindOf(o.GroupVersionKind()); !declared {
+		return false
+	}
+	text := func(keys ...string) string { return nested.Text(o.Object, keys...) }
+	var dir string
+	var remote Remote
+	switch o.GetKind() {
+	case KindKustomization:
+		dir = text("spec", "path")
+	case KindApplication:
+		dir, remote = text("spec", "source", "path"), argoRemote(text("spec", "source", "repoURL"), text("spec", "source", "targetRevision"))
+	default:
+		return false
+	}
+	if dir, _ = files.Join(".", dir); dir != at {
+		return false
+	}
+	if o.GetKind() == KindKustomization {
+		source := referenced(spec.Reference{Kind: text("spec", "sourceRef", "kind"), Namespace: text("spec", "sourceRef", "namespace"), Name: text("spec", "sourceRef", "name")}, x.idOf(o).Namespace)
+		var git spec.GitRepository
+		d := x.own[source]
+		if source.Name == bootstrap && source.Kind != kindArtifact && (d == nil || source.Namespace == bootstrap) {
+			return true
+		} else if d == nil || d.Kind != kindGit || decodeDeclared(d, &git) != nil {
+			return false
+		}
+		remote = gitRemote(&git)
+	}
+	return x.isItself(remote)
+}

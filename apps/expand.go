@@ -1,0 +1,165 @@
+package apps
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/apps/internal/files"
+	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/status/cel"
+)
+
+// Env is all that an expansion can reach.
+type Env struct {
+	// Files is the repository itself, from its root. It must be safe for concurrent use. On disk, take it from [os.Root], which keeps links inside.
+	Files fs.FS
+	// URLs are the repository's own, and Branches those that Files stands for. A source with such a URL is read
+	// from Files, unless it names another branch, a tag or a commit. Flux's source flux-system always is.
+	URLs, Branches []string
+	// Revision is the commit of Files, if there is one.
+	Revision string
+	// Sources has the files of other sources by their URLs. They stand for any revision. Nil stands for Files.
+	Sources map[string]fs.FS
+	// Fetch gets any other source; see [Fetcher]. Without it, an application that needs one is [ErrNotExpanded].
+	Fetch func(context.Context, Remote) (Artifact, error)
+
+	// Client returns a client with the account's rights. Without it there is no cluster, and an expansion is only a preview.
+	Client func(Account) (*thole.Client, error)
+	// KubeVersion and APIVersions describe the cluster to charts when there is none.
+	KubeVersion string
+	APIVersions []string
+
+	// Keys decrypts SOPS files for an application that has no service account and no key Secret, and in a preview for any.
+	Keys manifest.Decrypter
+
+	// Declared has the sources and AppProjects that applications have declared so far.
+	Declared *Declarations
+	// Pending says that there are applications yet to be expanded, which may declare more. A source or an AppProject that is not
+	// in Declared is then a [*MissingError]. Otherwise the cluster is asked for it, and the project "default" allows everything.
+	Pending bool
+
+	// planned is set in a walk, which applies nothing, and so must take ConfigMaps and Secrets from the repository.
+	planned *planned
+}
+
+// Expansion is what an application consists of.
+type Expansion struct {
+	Application *Application
+	// Objects are to be applied. They lack the declarations of applications, sources and projects.
+	Objects []manifest.Object
+	// Children are the applications that it declares. One that cannot be read has its Err set.
+	Children []*Application
+	// Suspended says that the application, or a source of it, is to be left as it is.
+	Suspended bool
+	// Empty names the files and folders that should have given objects, and had nothing in them. That is what a failed
+	// generator leaves, so neither objects nor children should be pruned.
+	Empty []string
+	// Incomplete says what a preview had to do without: a key, or the variables in a cluster.
+	Incomplete []string
+	Reads      Reads
+	// Status is the declaration's own rule of readiness, or nil.
+	Status cel.Rule
+
+	declared []*declaration
+	secrets  secrets
+	// options add to [Expansion.ApplyOptions].
+	options []func(*apply.Options)
+	// charts has a digest of the input of each chart. Equal inputs are the same release, whatever the chart makes up at random.
+	charts []string
+	// standIns says that made-up values have taken the place of some that could not be decrypted.
+	standIns bool
+}
+
+// Reads is what an expansion depends on, besides its declaration. While none of it changes, neither does the expansion.
+type Reads struct {
+	// Files are the paths of [Env.Files] that were read or looked for. A folder that was listed ends in a slash: "./" for the root.
+	Files []string
+	// Revision says that [Env.Revision] was read.
+	Revision bool
+	// Objects are the sources, AppProjects, ConfigMaps and Secrets that were read or looked for.
+	Objects []ID
+	// Remotes has the [Remote.Key] of each source that was asked of [Env.Fetch].
+	Remotes []string
+	// Cluster says that the cluster was asked, for one of Objects or by a chart.
+	Cluster bool
+}
+
+// expanding is one call of Expand.
+type expanding struct {
+	*Expansion
+	env Env
+	// app is the application whose declaration is being followed. Only for the entry can it be another than the expansion's.
+	app      *Application
+	checkout *files.Recorder
+	// own has what the entry declares, while it is built a second time by its own declaration.
+	own map[ID]*declaration
+}
+
+// Expand returns one application's objects and children. It may be called from many goroutines. The expansion is never nil,
+// but with an error it has only its Application and Reads. No error holds a value that was read from a Secret.
+func Expand(ctx context.Context, app *Application, env Env) (*Expansion, error) {
+	x := &expanding{
+		Expansion: &Expansion{Application: app, Suspended: app.Suspend, secrets: slices.Clip(app.secrets)},
+		env:       env, app: app, checkout: files.Record(env.Files),
+	}
+	objects, err := x.objects(ctx)
+	if err == nil {
+		x.Empty = append(x.Empty, manifest.EmptyInputs(objects)...)
+		if len(app.secrets) > 0 {
+			manifest.NoteDecrypted(objects, app.secrets)
+		}
+		err = x.divide(ctx, objects)
+	}
+	x.Reads.Files = x.checkout.Paths()
+	if err != nil {
+		return &Expansion{Application: app, Reads: x.Reads}, x.secrets.hideIn(placed(app.Source, err))
+	}
+	return x.Expansion, nil
+}
+
+func (x *expanding) objects(ctx context.Context) ([]manifest.Object, error) {
+	if x.app.Err != nil {
+		return nil, x.app.Err
+	}
+	switch x.app.Kind {
+	case KindEntry:
+		return x.entry(ctx)
+	case KindKustomization:
+		return x.kustomization(ctx)
+	case KindHelmRelease:
+		return x.helmRelease(ctx)
+	case KindApplication:
+		return x.argoApplication(ctx)
+	case KindApplicationSet:
+		return x.applicationSet(ctx)
+	}
+	return nil, fmt.Errorf("%q is no kind of application", x.app.Kind)
+}
+
+func (x *expanding) noteRead(id ID) {
+	if !slices.Contains(x.Reads.Objects, id) {
+		x.Reads.Objects = append(x.Reads.Objects, id)
+	}
+}
+
+func (x *expanding) noteIncomplete(format string, args ...any) {
+	if note := fmt.Sprintf(format, args...); !slices.Contains(x.Incomplete, note) {
+		x.Incomplete = append(x.Incomplete, note)
+	}
+}
+
+func (x *expanding) preview() bool { return x.env.Client == nil }
+
+func digest(parts ...[]byte) string {
+	sum := sha256.New()
+	for _, part := range parts {
+		fmt.Fprintf(sum, "%d:%s", len(part), part)
+	}
+	return hex.EncodeToString(sum.Sum(nil)[:16])
+}
