@@ -97,7 +97,7 @@ func (x *expanding) argoApplication(ctx context.Context) ([]manifest.Object, err
 	if x.Empty = nil; len(objects) == 0 && (s.SyncPolicy.Automated == nil || !s.SyncPolicy.Automated.AllowEmpty) {
 		x.Empty = []string{cmp.Or(sources[0].Path, sources[0].Chart, ".")}
 	}
-	x.addOption(func(o *apply.Options) {})
+	x.keepRevisions(s.RevisionHistoryLimit, 1) // Hooks and charts need the newest.
 	return lastOfEach(objects), nil
 }
 

@@ -1,6 +1,7 @@
 package apps
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -63,8 +64,6 @@ type Expansion struct {
 	// Incomplete says what a preview had to do without: a key, or the variables in a cluster.
 	Incomplete []string
 	Reads      Reads
-	// Status is the declaration's own rule of readiness, or nil.
-	Status cel.Rule
 
 	declared []*declaration
 	secrets  secrets
@@ -114,7 +113,7 @@ func Expand(ctx context.Context, app *Application, env Env) (*Expansion, error) 
 		if len(app.secrets) > 0 {
 			manifest.NoteDecrypted(objects, app.secrets)
 		}
-		err = x.divide(ctx, objects)
+		err = cmp.Or(cel.Check(objects), x.divide(ctx, objects))
 	}
 	x.Reads.Files = x.checkout.Paths()
 	if err != nil {

@@ -10,13 +10,16 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/kustomize/api/types"
 
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps/internal/files"
 	"github.com/thole-dev/thole/apps/internal/spec"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/chart"
+	"github.com/thole-dev/thole/status"
 )
 
 func (a *Application) readHelmRelease() error {
@@ -84,8 +87,20 @@ func (x *expanding) helmRelease(ctx context.Context) ([]manifest.Object, error) 
 
 // addReleaseOptions follows the settings of the action that is due: an install or an upgrade.
 func (x *expanding) addReleaseOptions(r *spec.HelmRelease, action *spec.Action, inCRDs func(apply.ID) bool) {
+	x.keepRevisions(r.MaxHistory, 0)
 	x.addOption(func(o *apply.Options) {
 		o.Wait, o.Timeout = o.Wait || !action.DisableWait, cmp.Or(action.Timeout.Duration, o.Timeout)
+		if action.DisableHooks {
+			o.Hooks = apply.HooksSkip
+		}
+		if rule := o.Status; action.DisableWaitForJobs {
+			o.Status = func(object *unstructured.Unstructured) (status.Status, bool) {
+				if object.GroupVersionKind().GroupKind() == builtin.Job && object.GetAnnotations()[helmHook] == "" {
+					return status.Status{State: status.Ready}, true
+				}
+				return rule(object)
+			}
+		}
 		others := o.Ignore
 		o.Ignore = func(id apply.ID, object metav1.Object) bool {
 			exists := object.GetUID() != ""

@@ -1,6 +1,7 @@
 package apps
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,6 +24,10 @@ func (e *Expansion) ApplyOptions(base apply.Options) apply.Options {
 	}
 	// An application may consist of other applications alone.
 	options.Prune, options.AllowEmpty = options.Prune && (len(e.Empty) == 0 || base.AllowEmpty), true
+	options.RollbackOnFailure, options.WaitForWaves = base.RollbackOnFailure || a.Rollback, a.Kind != KindHelmRelease
+	if options.Status == nil {
+		options.Status = cel.Annotations
+	}
 	if a.Timeout > 0 {
 		options.Timeout = a.Timeout
 	}
@@ -51,6 +56,13 @@ func markedToForce(kind string, o *unstructured.Unstructured) bool {
 
 func (x *expanding) addOption(add func(*apply.Options)) { x.options = append(x.options, add) }
 
+// keepRevisions takes the number of revisions to keep, if the declaration has one, and what a zero stands for.
+func (x *expanding) keepRevisions(limit *int, zero int) {
+	if limit != nil {
+		x.addOption(func(o *apply.Options) { o.History = cmp.Or(*limit, zero) })
+	}
+}
+
 func (x *expanding) addHealthRules(rules []spec.HealthRule) error {
 	if len(rules) == 0 {
 		return nil
@@ -63,13 +75,13 @@ func (x *expanding) addHealthRules(rules []spec.HealthRule) error {
 	if err != nil {
 		return fmt.Errorf("spec.healthCheckExprs: %w", err)
 	}
-	x.Status = rule
+	x.addOption(func(o *apply.Options) { o.Status = rule })
 	return nil
 }
 
 // addFluxOptions applies hooks as the ordinary objects that they are to a Kustomization, unless they are thole's own.
 func (x *expanding) addFluxOptions(objects []manifest.Object) {
 	if !slices.ContainsFunc(objects, func(o manifest.Object) bool { return o.GetAnnotations()["thole.dev/hook"] != "" }) {
-		x.addOption(func(o *apply.Options) {})
+		x.addOption(func(o *apply.Options) { o.Hooks = apply.HooksPlain })
 	}
 }
