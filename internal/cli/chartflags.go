@@ -14,6 +14,7 @@ import (
 
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/chart"
+	"github.com/thole-dev/thole/manifest/kustomize"
 )
 
 // chartFlags are the flags that name a chart and its values. Their names and meanings are Helm's.
@@ -170,6 +171,14 @@ func (f *chartFlags) render(ctx context.Context, a *app, c *chart.Chart, options
 	}
 	options.Namespace = client.Namespace()
 	return c.Render(ctx, options)
+}
+
+// forKustomize returns how to render the helmCharts of a kustomization.
+func (f *chartFlags) forKustomize(a *app) *kustomize.Charts {
+	return &kustomize.Charts{
+		Load: f.loader.Load, KubeVersion: f.options.Cluster.KubeVersion, APIVersions: f.options.Cluster.APIVersions,
+		Warn: func(warning chart.Warning) { a.notef("warning: %s", warning) },
+	}
 }
 
 func (f *chartFlags) advise(err error) error {

@@ -74,7 +74,7 @@ func (in *inputs) load(ctx context.Context, a *app) ([]manifest.Object, error) {
 	}
 	folders := make([]kustomize.Folder, len(in.kustomizations))
 	for i, dir := range in.kustomizations {
-		folders[i].Path = dir
+		folders[i].Path, folders[i].Charts = dir, in.chart.forKustomize(a)
 	}
 	var objects []manifest.Object
 	if in.chart.given() {

@@ -79,6 +79,7 @@ func (r *reader) build() (docs []manifest.Rendered, err error) {
 			openapi.ResetOpenAPI()
 			defer openapi.ResetOpenAPI()
 		}
+		top.noteUses(namespaces{})
 		if docs, err := r.buildInBatches(top); !errors.Is(err, errNotInBatches) {
 			return docs, err
 		}

@@ -98,8 +98,9 @@ var harmless = regexp.MustCompile(strings.Join([]string{
 
 // reworded has the causes behind messages that name none.
 var reworded = map[string]string{
-	"Unexpected kind: ":        "the op of a JSON patch must be add, remove, replace, move, copy or test",
-	"number of previous names": "a name or a namespace has a comma in it",
+	"Unexpected kind: ":          "the op of a JSON patch must be add, remove, replace, move, copy or test",
+	"must specify --enable-helm": "a chart cannot be a generator; list it under helmCharts",
+	"number of previous names":   "a name or a namespace has a comma in it",
 }
 
 var (

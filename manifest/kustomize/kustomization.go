@@ -36,6 +36,8 @@ type kustomization struct {
 	hasRemote bool
 	// size counts it and every use of a base beneath it. It is 0 until all of those are loaded.
 	size int
+	// uses has an element for each time that it is built.
+	uses []namespaces
 }
 
 // member is an object or a base.
@@ -122,7 +124,7 @@ func (r *reader) load(dir string, depth int) (*kustomization, error) {
 	}
 	k.FixKustomization()
 	k.size = size
-	return k, nil
+	return k, r.prepareCharts(k, path)
 }
 
 func (r *reader) decode(k *kustomization, name string, raw []byte) ([]byte, error) {
@@ -136,9 +138,6 @@ func (r *reader) decode(k *kustomization, name string, raw []byte) ([]byte, erro
 	k.locator = document.NewLocator(docs[0].part)
 	if err := k.Unmarshal([]byte(text)); err != nil {
 		return nil, r.withoutInput(err)
-	}
-	if len(k.HelmCharts) > 0 || len(k.HelmChartInflationGenerator) > 0 {
-		return nil, errors.New("helmCharts would run Helm, which is not done here; render the chart first")
 	}
 	// Characters that are written as escapes need the mask too, since kustomize writes its settings out and reads them again.
 	unescaped, err := toJSON(k.Kustomization)

@@ -15,7 +15,7 @@ import (
 	"github.com/thole-dev/thole/manifest/internal/child"
 )
 
-// Folder is a kustomization, as an input of [manifest.Load]. Plugins and Helm charts are refused.
+// Folder is a kustomization, as an input of [manifest.Load]. Plugins are refused.
 // An object's source is the resource file that it began in, where that is certain, and else the kustomization.
 type Folder struct {
 	// Path is the folder that holds the kustomization. Without FS it is on disk or a git URL, and as
@@ -30,6 +30,8 @@ type Folder struct {
 	Decrypter manifest.Decrypter
 	// AnyFile lets a kustomization name files outside its own folder, as Flux does. It takes FS, which they must still be in.
 	AnyFile bool
+	// Charts may be nil. A kustomization's helmCharts are rendered by package chart, with no helm program.
+	Charts *Charts
 }
 
 // Build loads the [Folder] dir on disk.
@@ -61,6 +63,7 @@ func (f Folder) Render(ctx context.Context) (manifest.Rendering, error) {
 	}
 	var done result
 	secrets := decryptions{with: f.Decrypter}
+	charts := chartServer{Folder: f, secrets: &secrets}
 	run := child.Run
 	// Only a confined build leaves nothing behind in its process.
 	if job.Confined {
@@ -79,15 +82,21 @@ func (f Folder) Render(ctx context.Context) (manifest.Rendering, error) {
 				done = *m.Result
 				return nil
 			}
-			if m.Decrypt != "" {
+			switch {
+			case m.Decrypt != "":
 				err = c.Encode(secrets.answer(ctx, m))
-			} else {
+			case m.Chart != nil:
+				err = c.Encode(charts.answer(ctx, m.Chart))
+			default:
 				err = c.Encode(files.answer(m))
 			}
 		}
 	})
 	if err != nil {
 		return manifest.Rendering{}, &manifest.Error{Source: source, Err: err}
+	}
+	if charts.failed != nil {
+		return manifest.Rendering{}, charts.failed
 	}
 	if done.Fault != nil {
 		return manifest.Rendering{}, &manifest.Error{Source: done.Source, Err: secrets.explain(done.Fault)}

@@ -129,7 +129,7 @@ func TestFaults(t *testing.T) {
 		{"secretGenerator:\n- name: a\n  files: [password=hunter2]", "", "kustomization.yaml:3: secretGenerator: file does not exist"},
 		{"transformers: [a.yaml]", "{apiVersion: builtin, kind: PatchTransformer, metadata: {name: p}, patch: '{kind: A, metadata: {name: a}, b: &b {c: *b}}'}", "nests without end"},
 		{"resourcez: [a.yaml]", "", "resourcez"},
-		{"helmCharts: [{name: a}]", "", "would run Helm"},
+		{"helmCharts: [{name: a}]", "", "the chart has no repo, and is not here"},
 		{"secretGenerator: [{name: a, literals: [hunter2]}]", "", "literal"},
 		{"patches: [{path: a.yaml}]", secretPatch, "absent"},
 		{fmt.Sprintf("patches: [{patch: %q}]", secretPatch+"  x: ["), "", "patch"},

@@ -20,12 +20,13 @@ type job struct {
 	TempDir    string
 }
 
-// message asks to resolve a path or to read a file, or ends the build.
+// message asks to resolve a path, to read or decrypt a file or to render a chart, or ends the build.
 type message struct {
 	Resolve, Read string
 	// Decrypt is the name of an encrypted file, and Data its content.
 	Decrypt string
 	Data    []byte
+	Chart   *chartRequest
 	Result  *result
 }
 
@@ -33,6 +34,7 @@ type reply struct {
 	// Base is empty if the path is a folder.
 	Dir, Base string
 	Data      []byte
+	Documents []manifest.Rendered
 	Fault     *fault
 }
 

@@ -35,6 +35,7 @@ type reader struct {
 	asData         map[string]bool           // files that a generator takes byte for byte
 	downloads      map[string]preparation    // by URL
 	kustomizations map[string]*kustomization // by resolved folder
+	charts         map[string]*chartFile     // by resolved path
 
 	top    string // the first kustomization's file
 	byKind map[string][]*resource
@@ -57,6 +58,7 @@ func newReader(j job, ask func(message) reply) *reader {
 		FileSystem: filesys.MakeFsInMemory(), job: j, ask: ask,
 		resolved: map[string]reply{}, files: map[string][]byte{}, prepared: map[string][]byte{}, asData: map[string]bool{},
 		downloads: map[string]preparation{}, kustomizations: map[string]*kustomization{}, byKind: map[string][]*resource{},
+		charts: map[string]*chartFile{},
 	}
 }
 
@@ -103,10 +105,18 @@ func (r *reader) ReadFile(path string) ([]byte, error) {
 	// The kustomization of a remote base can be loaded only now that git has fetched it.
 	_, known := r.files[path]
 	if !known && r.refusal == nil && slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path)) {
-		_, r.refusal = r.load(filepath.Dir(path), 0)
+		var base *kustomization
+		if base, r.refusal = r.load(filepath.Dir(path), 0); r.refusal == nil {
+			base.noteUses(r.aboveRemote())
+		}
 	}
 	if r.refusal != nil {
 		return nil, r.refusal
+	}
+	if chart := r.charts[path]; chart != nil {
+		data, err := r.readChart(chart)
+		r.refusal = err
+		return data, err
 	}
 	if data, ok := r.prepared[path]; ok && !r.asData[path] {
 		return data, nil
