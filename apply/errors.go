@@ -104,6 +104,8 @@ func (e *ClaimedError) Error() string { return (*plan.OwnerError)(e).Error() }
 type NotReadyError struct {
 	State  status.State
 	Reason string
+	// Hook is the event, if the object is a hook.
+	Hook string
 }
 
 func (e *NotReadyError) Error() string { return (*execute.NotReadyError)(e).Error() }

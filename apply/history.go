@@ -71,6 +71,9 @@ type Hold struct {
 	// From is the revision that was rolled back from, and At the one that the set is held at.
 	From int `json:"from"`
 	At   int `json:"at"`
+	// Commit is that of the held revision's source, and Error what made the other fail, if it did.
+	Commit string `json:"commit,omitempty"`
+	Error  string `json:"error,omitempty"`
 }
 
 func (h Hold) String() string {
@@ -78,10 +81,11 @@ func (h Hold) String() string {
 }
 
 func holdOf(h set.History) *Hold {
-	if h.Hold == 0 || h.Newest() == nil {
+	from := h.Find(h.Hold)
+	if from == nil {
 		return nil
 	}
-	return &Hold{From: h.Hold, At: h.Newest().Number}
+	return &Hold{From: h.Hold, At: h.Newest().Number, Commit: h.Newest().Origin.Commit, Error: from.Error}
 }
 
 func revisionOf(record *set.Record, r set.Revision) Revision {

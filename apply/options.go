@@ -18,6 +18,9 @@ const (
 	DefaultHistory       = 10
 )
 
+// MostHistory is the most revisions that a set's record has room for.
+const MostHistory = 200
+
 // Options says how to apply. The zero value creates and updates objects, and
 // deletes nothing. Its functions, except Progress, may be called from several
 // goroutines at once; none may change its arguments.
@@ -62,7 +65,7 @@ type Options struct {
 	Source Source
 	// History is how many of the set's revisions to keep. Negative means none.
 	History int
-	// RollbackOnFailure implies Wait. If a new revision fails or times out, the set goes back to the last one that was
+	// RollbackOnFailure implies Wait, unless WaitIfNew is set. If a new revision fails or times out, the set goes back to the last one that was
 	// deployed, which may take the Timeout again. The error then has [ErrRolledBack]. A first revision is left as it is.
 	RollbackOnFailure bool
 	// KeepHold is for a program that applies the set again and again. After a rollback, and as long as the input is
@@ -107,6 +110,8 @@ type Options struct {
 
 	// Wait makes the run last until every object is ready.
 	Wait bool
+	// WaitIfNew does so only if the run begins a revision, or goes on with one that has not been deployed.
+	WaitIfNew bool
 	// Status is the caller's own rule of readiness, for the objects for which it returns true. Package status/cel has
 	// one for the annotations thole.dev/ready-when and thole.dev/failed-when, and without one such an object fails the wait.
 	Status func(*unstructured.Unstructured) (status.Status, bool)

@@ -130,7 +130,7 @@ type Result struct {
 	Changes []Change
 	// Revision is the set's newest after the run. It is 0 outside a set.
 	Revision int
-	// Hold is set if [Options.KeepHold] has had a stored revision applied in place of the input.
+	// Hold is set by a rollback, and if [Options.KeepHold] has had a stored revision applied in place of the input.
 	Hold *Hold
 	// RolledBack is the result of the rollback that [Options.RollbackOnFailure] has begun, if any.
 	RolledBack *Result

@@ -94,7 +94,9 @@ func (r *run) bounded(ctx context.Context, name string, objects []manifest.Objec
 	} else if record != nil && record.History.Newest() != nil && !r.settings.Dissolve {
 		result.Revision = record.History.Newest().Number
 	}
-	result.Hold = r.hold
+	if result.Hold = r.hold; r.plan.Input.RollbackTo != 0 && r.env.Lease != nil {
+		result.Hold = holdOf(r.env.Lease.Record().History)
+	}
 	return result, err
 }
 

@@ -47,7 +47,7 @@ func (p *Plan) Save(ctx context.Context, w io.Writer, passphrase string) error {
 	}
 	saved := &planfile.Run{ID: in.RunID, Cluster: cluster, Input: *history.ContentOf(in), Reviewed: plan.Review(r.steps), Options: planfile.Options{
 		Namespace: in.Namespace, CreateNamespace: o.CreateNamespace, Set: r.opts.Set, Prune: in.Prune, AllowDataLoss: o.AllowDataLoss,
-		Force: int(o.Force), TakeOver: o.TakeOver, Recreate: int(o.Recreate), Verify: o.Verify, Wait: in.Wait, Hooks: int(o.Hooks),
+		Force: int(o.Force), TakeOver: o.TakeOver, Recreate: int(o.Recreate), Verify: o.Verify, Wait: in.Wait || in.WaitIfNew, Hooks: int(o.Hooks),
 		History: in.HistoryLimit, RollbackOnFailure: r.opts.RollbackOnFailure, RollbackTo: in.RollbackTo, Source: in.Source.Origin,
 	}}
 	for _, id := range r.opts.Delete {
@@ -116,13 +116,16 @@ func ReadPlan(r io.Reader) (*SavedPlan, error) {
 // finished, and a second one does nothing.
 //
 // The options that decide what a run does come from the plan. Of those given, only Wait, Timeout, Concurrency,
-// Limiter, LeaseDuration, DryRun, Status, Progress and HookLog count. Result and error are as for [Run].
+// Limiter, LeaseDuration, DryRun, Status, Progress and HookLog count, and a Namespace or Set must be the plan's. Result and error are as for [Run].
 func (p *SavedPlan) Run(ctx context.Context, c *thole.Client, passphrase string, how Options) (*Result, error) {
 	saved, err := p.file.Open(passphrase)
 	if err != nil {
 		return nil, err
 	}
 	o := saved.Options
+	if how.Namespace != "" && how.Namespace != o.Namespace || how.Set != "" && how.Set != o.Set {
+		return nil, fmt.Errorf("the plan was made for the namespace %q and the set %q", o.Namespace, o.Set)
+	}
 	opts := Options{
 		Namespace: o.Namespace, CreateNamespace: o.CreateNamespace, Set: o.Set, Prune: o.Prune, AllowEmpty: true, AllowDataLoss: o.AllowDataLoss,
 		FieldManager: saved.Input.Manager, Force: Force(o.Force), TakeOver: o.TakeOver, Recreate: Recreate(o.Recreate), Verify: o.Verify,

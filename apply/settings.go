@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -32,10 +33,12 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 		return nil, errors.New("there is no such dry run")
 	case opts.Hooks < HooksOnChange || opts.Hooks > HooksPlain:
 		return nil, errors.New("there is no such way to run hooks")
+	case opts.History > MostHistory:
+		return nil, fmt.Errorf("a set keeps at most %d revisions", MostHistory)
 	case opts.RollbackOnFailure && (opts.Set == "" || opts.History < 0):
 		return nil, errors.New("rolling back needs a set that keeps history")
 	}
-	opts.Wait = opts.Wait || opts.RollbackOnFailure
+	opts.Wait = opts.Wait || opts.RollbackOnFailure && !opts.WaitIfNew
 	link := (*conn.Conn)(c)
 	opts.Concurrency = cmp.Or(opts.Concurrency, DefaultConcurrency)
 	opts.LeaseDuration = cmp.Or(opts.LeaseDuration, DefaultLeaseDuration)
@@ -64,7 +67,7 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 			Values: opts.Source.Values, Detail: opts.Source.Detail,
 		},
 		SkipHooks: opts.Hooks == HooksSkip, AlwaysHooks: opts.Hooks == HooksAlways, PlainHooks: opts.Hooks == HooksPlain, WaitForWaves: opts.WaitForWaves,
-		HistoryLimit: max(cmp.Or(opts.History, DefaultHistory), 0), NeedsHistory: opts.RollbackOnFailure, Repair: opts.Repair,
+		HistoryLimit: max(cmp.Or(opts.History, DefaultHistory), 0), NeedsHistory: opts.RollbackOnFailure, Repair: opts.Repair, WaitIfNew: opts.WaitIfNew,
 	}}
 	r.env = execute.Env{Client: c, API: api.New(link, opts.Concurrency), Mode: execute.Mode(opts.DryRun), Status: opts.Status}
 	r.env.Progress, r.env.HookLog = r.reporters()

@@ -52,6 +52,7 @@ type metrics struct {
 	revision                                     *prometheus.GaugeVec
 	duration                                     prometheus.Histogram
 	leader, synced, lastSuccess, failing, fights prometheus.Gauge
+	held                                         prometheus.Gauge
 	shown                                        string // the label of revision
 }
 
@@ -75,6 +76,7 @@ func newMetrics(namespace, set string) *metrics {
 		synced:      gauge("in_sync", "1 if the set matched the source after this replica's last round."),
 		lastSuccess: gauge("last_success_timestamp_seconds", "When a fetch last ended with the set matching the source."),
 		failing:     gauge("failed_objects", "Objects that failed in the last round."),
+		held:        gauge("held", "1 while the set is kept at a revision that it was rolled back to."),
 		fights:      gauge("contested_objects", "Objects that are left alone because another writer keeps changing them."),
 	}
 }
@@ -90,6 +92,9 @@ func (m *metrics) record(round Round, status Status, fights int) {
 	m.rounds.WithLabelValues(trigger, result).Inc()
 	m.duration.Observe(round.Duration.Seconds())
 	m.fights.Set(float64(fights))
+	if m.held.Set(0); status.Hold != nil {
+		m.held.Set(1)
+	}
 	if round.Err != nil || status.Error != "" {
 		m.synced.Set(0)
 	} else {

@@ -218,7 +218,7 @@ func (l *ledger) end(result *apply.Result, suspects map[apply.ID]*mark, known bo
 	members := make(map[apply.ID]*member, len(l.members))
 	for i := range result.Changes {
 		change := &result.Changes[i]
-		if change.Action == apply.Pruned || change.Action == apply.Deleted || change.Action == apply.Absent || change.Action == apply.Kept {
+		if change.Hook != "" || change.Action == apply.Pruned || change.Action == apply.Deleted || change.Action == apply.Absent || change.Action == apply.Kept {
 			continue
 		}
 		m, suspected := l.members[change.ID], suspects[change.ID]

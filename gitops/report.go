@@ -53,7 +53,7 @@ func (t *term) store(ctx context.Context, round Round, status Status) (Status, e
 	if err != nil && !errors.Is(err, apply.ErrNoSet) {
 		return status, fmt.Errorf("read the status: %w", err)
 	}
-	before := storedStatus(set)
+	before := StatusOf(set)
 	status.Revision = cmp.Or(status.Revision, before.Revision)
 	if status.Attempted == status.Revision {
 		status.Attempted = ""
@@ -78,7 +78,16 @@ func (t *term) store(ctx context.Context, round Round, status Status) (Status, e
 func events(round Round, before, after Status) []thole.Event {
 	var all []thole.Event
 	changes := summary(round.Result)
+	if before.Hold != nil && after.Hold == nil {
+		all = append(all, thole.Event{Reason: "HoldEnded", Message: "The set follows its source again"})
+	}
 	switch {
+	case after.Hold != nil && (before.Hold == nil || before.Hold.At != after.Hold.At):
+		all = append(all, thole.Event{Warning: true, Reason: "Held", Message: fmt.Sprintf("Revision %s is not applied: %s", round.Revision, holdMessage(*after.Hold))})
+	case after.Hold != nil && after.Error == holdMessage(*after.Hold):
+		if changes != "" {
+			all = append(all, thole.Event{Reason: "DriftRepaired", Message: changes})
+		}
 	case after.Error == "" && (after.Revision != before.Revision || before.Error != ""):
 		all = append(all, thole.Event{Reason: "Synced", Message: fmt.Sprintf("Revision %s: %s", after.Revision, cmp.Or(changes, "nothing to change"))})
 	case after.Error != "" && (after.Error != before.Error || after.Attempted != before.Attempted):
@@ -162,7 +171,9 @@ func (t *term) logRound(round Round, status Status) {
 	switch {
 	case round.Err != nil:
 		log.Error("sync failed", "error", cmp.Or(status.Error, round.Err.Error()))
-	case round.Repair && changed > 0:
+	case status.Hold != nil && news:
+		log.Warn("held after a rollback", "at", status.Hold.At, "from", status.Hold.From, "changed", changed)
+	case (round.Repair || status.Hold != nil) && changed > 0:
 		log.Info("repaired drift", "changed", changed, "took", took)
 	case !round.Repair && (changed > 0 || news):
 		log.Info("synced", "changed", changed, "took", took)

@@ -1,12 +1,14 @@
 package gitops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +18,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/status/cel"
 )
 
 // Round is the outcome of one attempt to match the set to the source.
@@ -48,6 +51,9 @@ type term struct {
 	current Revision
 	// complete is the ID of the last revision that was applied without a failure.
 	complete string
+	// hold is set while the set is kept at a revision that it was rolled back to, in place of the source's heldFrom.
+	hold     *apply.Hold
+	heldFrom string
 	// refused is the newest revision, if that could not be fetched, read or begun.
 	refused  *fetched
 	recalled bool
@@ -97,7 +103,8 @@ func (t *term) repair(ctx context.Context) Round {
 }
 
 func (t *term) busy() (done func()) {
-	t.deadline.Store(time.Now().Add(t.opts.Timeout + 3*reportTimeout).UnixNano())
+	// The hooks for a failure get the timeout again, and so does a rollback with its own.
+	t.deadline.Store(time.Now().Add(4*t.opts.Timeout + 3*reportTimeout).UnixNano())
 	return func() { t.deadline.Store(0) }
 }
 
@@ -109,24 +116,36 @@ func (t *term) recall(ctx context.Context) error {
 	if err != nil && !errors.Is(err, apply.ErrNoSet) {
 		return err
 	}
-	t.complete, t.recalled = storedStatus(set).Revision, true
+	stored := StatusOf(set)
+	if t.complete, t.recalled = stored.Revision, true; stored.Hold != nil {
+		t.hold, t.heldFrom = stored.Hold, stored.Attempted
+	}
 	return nil
 }
 
 func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*apply.Result, error) {
 	known := revision.ID == t.current.ID
-	applied := revision.ID == t.complete
+	applied := revision.ID == t.complete || t.hold != nil && revision.ID == t.heldFrom
 	suspects, paused := t.ledger.begin(known, time.Now())
 	due := t.ledger.dueForVerifying(time.Now())
-	wait := t.opts.Wait && !repair && (!applied || !known)
+	waits := t.opts.Wait || t.opts.RollbackOnFailure
+	wait := waits && !repair && (!applied || !known)
 	opts := apply.Options{
 		// A repair does not wait, so it must not prune for a revision that has not been ready yet.
-		Set: t.opts.Set, Namespace: t.opts.Namespace, Prune: !t.opts.Wait || wait || applied, Force: apply.ForceMembers,
+		Set: t.opts.Set, Namespace: t.opts.Namespace, Prune: !waits || wait || applied, Force: apply.ForceMembers,
 		FieldManager: t.opts.FieldManager, Timeout: t.opts.Timeout, Progress: t.opts.Progress,
 		AllowEmpty: t.opts.AllowEmpty, AllowDataLoss: t.opts.AllowDataLoss, Wait: wait,
-		TakeOver:   slices.DeleteFunc(slices.Clone(t.opts.TakeOver), func(manager string) bool { return manager == t.opts.FieldManager }),
+		TakeOver:  slices.DeleteFunc(slices.Clone(t.opts.TakeOver), func(manager string) bool { return manager == t.opts.FieldManager }),
+		WaitIfNew: waits, Status: cel.Annotations, Hooks: t.opts.Hooks, HookLog: t.opts.HookLog,
+		Source: apply.Source{Path: t.source.String(), Commit: revision.ID}, History: t.opts.History,
+		RollbackOnFailure: t.opts.RollbackOnFailure, KeepHold: true, Repair: repair,
 		VerifyIf:   func(id apply.ID, _ metav1.Object) bool { return suspects[id] != nil || due[id] },
 		RecreateIf: func(*unstructured.Unstructured) apply.Recreate { return t.opts.Recreate },
+	}
+	if opts.HookLog == nil && t.opts.Logger != nil {
+		opts.HookLog = func(hook apply.ID, container, line string) {
+			t.log.Info("hook output", "object", hook.String(), "container", container, "line", line)
+		}
 	}
 	// Only this option runs a failed Job again, which must not happen in every round.
 	if !known {
@@ -151,11 +170,15 @@ func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*appl
 		return paused[id] || recreatedAlready
 	}
 	result, err := t.run(ctx, revision.Objects, opts)
-	t.ledger.end(result, suspects, known, time.Now())
+	last := result
 	if result != nil {
-		t.current = revision
+		last, t.current = cmp.Or(result.RolledBack, result), revision
+		t.hold, t.heldFrom = last.Hold, revision.ID
 	}
-	if err == nil && (!repair || !t.opts.Wait) {
+	t.ledger.end(last, suspects, known, time.Now())
+	if t.hold != nil {
+		t.complete = t.hold.Commit
+	} else if err == nil && (!repair || !waits) {
 		t.complete = revision.ID
 	}
 	return result, err
@@ -171,6 +194,19 @@ func (t *term) holds(revision Revision, id apply.ID) bool {
 		}
 	}
 	return false
+}
+
+// Ignore returns an [apply.Options.Ignore] for one run, such as a rollback, that heeds the marks as a sync does.
+func Ignore() func(apply.ID, metav1.Object) bool {
+	var inInput sync.Map
+	return func(id apply.ID, object metav1.Object) bool {
+		if object.GetUID() == "" { // An object of the input is asked about as the input has it, before it is as the server has it.
+			inInput.Store(id, true)
+		}
+		_, wanted := inInput.Load(id)
+		mark := ignoreMark(object)
+		return mark == ignoreAlways || mark == ignoreForPruning && !wanted
+	}
 }
 
 type ignoring int

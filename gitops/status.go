@@ -25,6 +25,8 @@ type Status struct {
 	Error string `json:"error,omitempty"`
 	// Objects lists the first hundred objects that failed or are being fought over.
 	Objects []ObjectStatus `json:"objects,omitempty"`
+	// Hold is set while the set is kept at a revision of its history that it was rolled back to.
+	Hold *apply.Hold `json:"hold,omitempty"`
 	// Since is when any of this last changed.
 	Since time.Time `json:"since"`
 }
@@ -51,8 +53,8 @@ func ReadStatus(ctx context.Context, c *thole.Client, namespace, set string) (St
 	return status, nil
 }
 
-// storedStatus takes a damaged status for none, so that it is written anew.
-func storedStatus(set *apply.Set) Status {
+// StatusOf returns the status in a set's record. It is zero if that is missing or damaged, or if the set is nil.
+func StatusOf(set *apply.Set) Status {
 	var status Status
 	if set == nil || json.Unmarshal([]byte(set.Status), &status) != nil {
 		return Status{}
@@ -62,12 +64,13 @@ func storedStatus(set *apply.Set) Status {
 
 func (s Status) sameAs(other Status) bool {
 	return s.Source == other.Source && s.Revision == other.Revision && s.Attempted == other.Attempted &&
-		s.Error == other.Error && slices.Equal(s.Objects, other.Objects)
+		s.Error == other.Error && (s.Hold == other.Hold || s.Hold != nil && other.Hold != nil && *s.Hold == *other.Hold) &&
+		slices.Equal(s.Objects, other.Objects)
 }
 
 // status describes the set after a round. A source that is failing stays in it through repairs.
 func (t *term) status(round Round, fights map[apply.ID]string) Status {
-	status := Status{Source: t.source.String(), Revision: t.complete, Attempted: round.Revision}
+	status := Status{Source: t.source.String(), Revision: t.complete, Attempted: round.Revision, Hold: t.hold}
 	if round.Result != nil {
 		for _, change := range round.Result.Changes {
 			if change.Err != nil {
@@ -78,6 +81,8 @@ func (t *term) status(round Round, fights map[apply.ID]string) Status {
 	switch failed := len(status.Objects); {
 	case t.refused != nil:
 		status.Attempted, status.Error = t.refused.ID, clip(t.refused.err.Error())+t.opts.Advise(t.refused.err)
+	case t.hold != nil && (round.Err == nil || errors.Is(round.Err, apply.ErrRolledBack)):
+		status.Error = holdMessage(*t.hold)
 	case failed == 1:
 		status.Error = clip(status.Objects[0].String() + ": " + status.Objects[0].Error)
 	case failed > 1:
@@ -96,6 +101,14 @@ func (t *term) status(round Round, fights map[apply.ID]string) Status {
 		status.Attempted = ""
 	}
 	return status
+}
+
+func holdMessage(hold apply.Hold) string {
+	message := "the set is " + hold.String()
+	if hold.Error != "" {
+		message += ", which failed: " + hold.Error
+	}
+	return message
 }
 
 func fightMessage(rival string) string {

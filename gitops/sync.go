@@ -46,6 +46,12 @@ type Options struct {
 	Recreate                        apply.Recreate
 	AllowEmpty, AllowDataLoss, Wait bool
 	Progress                        func(apply.Event)
+	// So do these. Hooks cannot run always, and without a HookLog their lines go to the Logger. After
+	// a rollback, on failure or by hand, the set is held at that revision until the source has other objects.
+	Hooks             apply.Hooks
+	HookLog           func(hook apply.ID, container, line string)
+	History           int
+	RollbackOnFailure bool
 
 	// NoElection makes [Syncer.Run] start at once, without the Lease "thole-sync-SET".
 	NoElection bool
@@ -92,6 +98,10 @@ func New(c *thole.Client, source Source, opts Options) (*Syncer, error) {
 		return nil, errors.New("a sync needs a source")
 	case opts.Interval < 0 || opts.Timeout < 0:
 		return nil, errors.New("the interval and the timeout must not be negative")
+	case opts.Hooks == apply.HooksAlways:
+		return nil, errors.New("a sync cannot run hooks in every round")
+	case opts.RollbackOnFailure && opts.History < 0:
+		return nil, errors.New("rolling back needs a history")
 	case opts.LeaseDuration != 0 && opts.LeaseDuration < time.Second:
 		return nil, errors.New("the lease must last at least a second")
 	}

@@ -11,21 +11,28 @@ import (
 func applyCommand(a *app) *cobra.Command {
 	var f applyFlags
 	cmd := &cobra.Command{
-		Use:   "apply (-f FILE|FOLDER|URL|- | -k FOLDER | --chart CHART)...",
+		Use:   "apply (-f FILE|FOLDER|URL|- | -k FOLDER | --chart CHART | --plan FILE)...",
 		Short: "Make the cluster match manifests",
 		Long: `Make the cluster match manifests.
 
 Objects go in the order of what they need, by server-side apply, and those that
 have not changed are not sent. With --applyset they are tracked as a set, and
 --prune deletes those that have left it. Volumes, and CRDs and namespaces
-that hold other objects, are kept unless --allow-data-loss is given.`,
+that hold other objects, are kept unless --allow-data-loss is given.
+
+Hooks run before and after, and waves go one after the other. Each new input
+of a set is a revision, which 'thole history' lists and 'thole rollback' undoes.`,
 		Example: `  thole apply -f deploy --wait
   thole apply -R -f deploy --applyset shop --prune
-  thole apply --chart ./chart --values prod.yaml --applyset shop --prune`,
+  thole apply --chart ./chart --values prod.yaml --applyset shop --prune
+  thole apply --plan shop.plan`,
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{changesCluster: "yes"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			defer runtime.KeepAlive(collectLess())
+			if cmd.Flags().Changed("plan") {
+				return a.applyPlan(cmd, &f)
+			}
 			c, objects, err := f.prepare(cmd.Context(), a)
 			if err != nil {
 				return err
@@ -41,5 +48,6 @@ that hold other objects, are kept unless --allow-data-loss is given.`,
 		},
 	}
 	f.addApplyFlags(a, cmd)
+	cmd.Flags().StringVar(&f.plan, "plan", "", "Run the plan that 'thole diff --out' has saved, unless it would now do what was not reviewed")
 	return cmd
 }

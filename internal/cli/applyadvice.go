@@ -15,7 +15,14 @@ func applyAdvice(err error) string {
 	_, conflict := errors.AsType[*apply.ConflictError](err)
 	foreign, _ := errors.AsType[*apply.ClaimedError](err)
 	object, _ := errors.AsType[*apply.ObjectError](err)
+	unready, _ := errors.AsType[*apply.NotReadyError](err)
 	switch {
+	case unready != nil && unready.Hook != "":
+		return ""
+	case errors.Is(err, apply.ErrPassphrase):
+		return "; it is read from the variable " + planKeyVariable
+	case errors.Is(err, apply.ErrDeleteHooks):
+		return "; --hooks skip deletes the set without them"
 	case conflict:
 		return "; take the field with --force-conflicts, or leave it to its owner by naming it in the annotation thole.dev/yield"
 	case foreign != nil && len(foreign.Managers) == 0:

@@ -12,7 +12,9 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/status/cel"
 )
 
 // runFlags are shared by apply, diff and delete.
@@ -21,16 +23,22 @@ type runFlags struct {
 	options apply.Options
 	dryRun  string
 
-	setFlag *pflag.Flag
+	setFlag, managerFlag *pflag.Flag
 }
 
 func (f *runFlags) addRunFlags(a *app, cmd *cobra.Command, setUsage string) {
 	f.addFlags(cmd)
+	f.addSetFlags(a, cmd, setUsage)
+}
+
+// addSetFlags adds all but the flags that name an input.
+func (f *runFlags) addSetFlags(a *app, cmd *cobra.Command, setUsage string) {
 	flags, o := cmd.Flags(), &f.options
 	flags.StringVar(&o.Set, "applyset", "", setUsage)
 	f.setFlag = flags.Lookup("applyset")
 	flags.BoolVar(&o.AllowDataLoss, "allow-data-loss", false, "Let a set's PersistentVolumes and PersistentVolumeClaims be deleted, and its CRDs and namespaces with what they hold")
 	flags.StringVar(&o.FieldManager, "field-manager", "thole", "Name under which the server records the fields that are applied")
+	f.managerFlag = flags.Lookup("field-manager")
 	flags.DurationVar(&o.Timeout, "timeout", apply.DefaultTimeout, "Give up after this long; 0 never does")
 	flags.IntVar(&o.Concurrency, "concurrency", apply.DefaultConcurrency, "Most requests in flight; fewer while the server answers 429")
 	flags.DurationVar(&o.LeaseDuration, "lease-duration", apply.DefaultLeaseDuration, "How long this run, if it dies, keeps others from writing the set")
@@ -63,8 +71,12 @@ func (f *runFlags) check(a *app) error {
 		o.Timeout = -1
 	}
 	o.Namespace = a.config.Namespace
-	o.DryRun = dryRunOf(f.dryRun)
+	o.DryRun, o.Status, o.HookLog = dryRunOf(f.dryRun), cel.Annotations, a.printHookLog
 	return nil
+}
+
+func (a *app) printHookLog(hook apply.ID, container, line string) {
+	a.notef("%s %s | %s", hook.KindName(), container, screen.Line(line))
 }
 
 func dryRunOf(flag string) apply.DryRun {
@@ -91,6 +103,8 @@ func (f *runFlags) advise(err error) error {
 type applyFlags struct {
 	runFlags
 	force, recreate bool
+	// plan is the file of --plan.
+	plan string
 }
 
 func (f *applyFlags) addApplyFlags(a *app, cmd *cobra.Command) {
@@ -99,13 +113,39 @@ func (f *applyFlags) addApplyFlags(a *app, cmd *cobra.Command) {
 	f.chart.addFlags(cmd, &o.Set)
 	flags.BoolVar(&o.Prune, "prune", false, "Delete the set's members that are no longer in the input")
 	flags.BoolVar(&o.AllowEmpty, "allow-empty", false, "Accept an input without objects, and prune even if one of several inputs is empty")
-	flags.BoolVar(&o.Wait, "wait", false, "Wait until every object is ready, and prune only then")
 	flags.BoolVar(&o.CreateNamespace, "create-namespace", false, "Create the namespace of -n if it does not exist; it is never pruned")
+	flags.Bool("server-side", true, "Accepted for kubectl's sake: every apply is server-side")
+	f.addWriteFlags(cmd)
+	addHistoryFlag(cmd, &o.History)
+	addRollbackFlag(cmd, &o.RollbackOnFailure)
+}
+
+// addWriteFlags adds those that a rollback has too.
+func (f *applyFlags) addWriteFlags(cmd *cobra.Command) {
+	flags, o := cmd.Flags(), &f.options
+	addHooksFlag(cmd, &o.Hooks, hooksUsage, "on-change", "always", "skip", "plain")
+	flags.BoolVar(&o.Wait, "wait", false, "Wait until every object is ready, and prune only then")
 	flags.BoolVar(&f.force, "force-conflicts", false, "Take fields from other managers, and objects from other sets")
 	flags.StringSliceVar(&o.TakeOver, "take-over", nil, "Make all fields of this manager ours, such as helm or kubectl; may be repeated")
 	flags.BoolVar(&f.recreate, "recreate", false, "Delete and create objects that cannot be changed in place, and Jobs and Pods that have changed or failed")
 	flags.BoolVar(&o.Verify, "verify", false, "Ask the server about every object, also those that look unchanged")
-	flags.Bool("server-side", true, "Accepted for kubectl's sake: every apply is server-side")
+}
+
+func (f *applyFlags) checkWriteFlags(a *app) error {
+	o := &f.options
+	switch {
+	case o.RollbackOnFailure && o.Set == "":
+		return usagef("--rollback-on-failure needs --applyset NAME, whose history it goes back in")
+	case o.RollbackOnFailure && o.History < 0:
+		return usagef("--rollback-on-failure excludes --history 0")
+	}
+	if o.Wait = o.Wait || o.RollbackOnFailure; f.force {
+		o.Force = apply.ForceAlways
+	}
+	if f.recreate {
+		o.Recreate = apply.RecreateOnChange
+	}
+	return f.check(a)
 }
 
 // prepare checks the flags, and reads the input before it connects.
@@ -119,15 +159,10 @@ func (f *applyFlags) prepare(ctx context.Context, a *app) (*thole.Client, []mani
 	case o.Prune && f.selector != "":
 		return nil, nil, usagef("--prune excludes -l: every member that the selector leaves out would be deleted")
 	}
-	if err := f.check(a); err != nil {
+	if err := f.checkWriteFlags(a); err != nil {
 		return nil, nil, err
 	}
-	if f.force {
-		o.Force = apply.ForceAlways
-	}
-	if f.recreate {
-		o.Recreate = apply.RecreateOnChange
-	}
+	o.Source.Path = f.describe()
 	objects, err := f.loadWithin(ctx, a, &o.Timeout)
 	if err != nil {
 		return nil, nil, err

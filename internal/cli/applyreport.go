@@ -82,6 +82,9 @@ func (r *runReport) end(result *apply.Result, err error) error {
 		r.a.document = document
 	}
 	r.a.notef("%s", runSummary(result, r.dry))
+	if result.RolledBack != nil {
+		r.a.notef("the rollback: %s", runSummary(result.RolledBack, r.dry))
+	}
 	for i := range result.Changes {
 		if c := &result.Changes[i]; len(c.Log) > 0 {
 			r.a.notef("the last lines of a container of %s:", c.ID)
@@ -96,7 +99,7 @@ func (r *runReport) end(result *apply.Result, err error) error {
 func runSummary(result *apply.Result, dry bool) string {
 	var parts []string
 	for _, action := range []apply.Action{
-		apply.Created, apply.Updated, apply.Recreated, apply.Unchanged, apply.Pruned, apply.Deleted,
+		apply.Created, apply.Updated, apply.Recreated, apply.Ran, apply.Unchanged, apply.Pruned, apply.Deleted,
 		apply.Absent, apply.Kept, apply.Ignored, apply.Skipped, apply.Failed,
 	} {
 		if n := result.Count(action); n > 0 {
@@ -108,7 +111,7 @@ func runSummary(result *apply.Result, dry bool) string {
 	}
 	text, ready := strings.Join(parts, ", "), 0
 	for i := range result.Changes {
-		if result.Changes[i].Ready {
+		if result.Changes[i].Ready && result.Changes[i].Hook == "" {
 			ready++
 		}
 	}
@@ -127,6 +130,10 @@ type runDocument struct {
 	Ready   bool                 `json:"ready,omitempty"` // printDocument makes it false for a failure
 	Objects []objectDocument     `json:"objects"`
 	Counts  map[apply.Action]int `json:"counts"`
+
+	Revision   int          `json:"revision,omitempty"`
+	Hold       *apply.Hold  `json:"hold,omitempty"`
+	RolledBack *runDocument `json:"rolledBack,omitempty"`
 }
 
 type objectDocument struct {
@@ -135,6 +142,7 @@ type objectDocument struct {
 	UID        types.UID        `json:"uid,omitempty"`
 	Source     manifest.Source  `json:"source,omitzero"`
 	Action     apply.Action     `json:"action"`
+	Hook       string           `json:"hook,omitempty"`
 	Note       string           `json:"note,omitempty"`
 	Ready      *bool            `json:"ready,omitempty"`
 	Error      string           `json:"error,omitempty"`
@@ -146,11 +154,14 @@ type objectDocument struct {
 }
 
 func runDocumentOf(result *apply.Result, dry bool) runDocument {
-	doc := runDocument{DryRun: dry, Objects: []objectDocument{}, Counts: map[apply.Action]int{}}
+	doc := runDocument{DryRun: dry, Objects: []objectDocument{}, Counts: map[apply.Action]int{}, Revision: result.Revision, Hold: result.Hold}
+	if result.RolledBack != nil {
+		doc.RolledBack = new(runDocumentOf(result.RolledBack, dry))
+	}
 	for i := range result.Changes {
 		c := &result.Changes[i]
 		object := objectDocument{
-			ID: c.ID, APIVersion: c.APIVersion, UID: c.UID, Source: c.Source, Action: c.Action,
+			ID: c.ID, APIVersion: c.APIVersion, UID: c.UID, Source: c.Source, Action: c.Action, Hook: c.Hook,
 			Note: noteOf(c), Log: c.Log, Diff: c.Diff(), Local: c.Local,
 		}
 		if c.Err != nil {
@@ -172,7 +183,9 @@ func (d *runDocument) setReadiness(result *apply.Result) {
 		switch c := &result.Changes[i]; c.Action {
 		case apply.Pruned, apply.Deleted, apply.Absent, apply.Kept, apply.Ignored:
 		default:
-			d.Objects[i].Ready, d.Ready = &c.Ready, d.Ready && (c.Ready || c.Action == apply.Skipped) // Only a hook is skipped in a run that succeeds.
+			if c.Hook == "" {
+				d.Objects[i].Ready, d.Ready = &c.Ready, d.Ready && c.Ready
+			}
 		}
 	}
 }

@@ -20,8 +20,8 @@ func deleteCommand(a *app) *cobra.Command {
 		Long: `Delete objects, in the reverse of the order of applying, and wait until they are gone.
 
 What is named by file or as KIND/NAME is deleted whatever it holds. --applyset
-prunes the set to nothing, so it keeps data as pruning does. Deleting what is
-absent succeeds.`,
+prunes the set to nothing, so it keeps data as pruning does, and runs the delete
+hooks of its newest revision. Deleting what is absent succeeds.`,
 		Example: `  thole delete -f deploy
   thole delete deploy/web svc/web
   thole delete --applyset shop`,
@@ -47,6 +47,7 @@ absent succeeds.`,
 				Namespace: o.Namespace, AllowDataLoss: o.AllowDataLoss, FieldManager: o.FieldManager,
 				DryRun: o.DryRun == apply.DryRunServer, ClientDryRun: o.DryRun == apply.DryRunClient,
 				NoWait: !wait, Timeout: o.Timeout, Concurrency: o.Concurrency, LeaseDuration: o.LeaseDuration, Progress: report.event,
+				SkipHooks: o.Hooks == apply.HooksSkip, HookLog: o.HookLog, Status: o.Status,
 			}
 			if o.Set == "" {
 				return report.end(apply.Delete(ctx, c, objects, options))
@@ -60,6 +61,7 @@ absent succeeds.`,
 		},
 	}
 	f.addRunFlags(a, cmd, "Delete the members of this set, and then its record")
+	addHooksFlag(cmd, &f.options.Hooks, "Whether a set's delete hooks run: always, or skip", "always", "skip")
 	cmd.Flags().BoolVar(&wait, "wait", true, "Wait for each stage to be gone before the next, and for the last")
 	cmd.Flags().Bool("ignore-not-found", true, "Accepted for kubectl's sake: deleting what is absent always succeeds")
 	return cmd

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,8 +18,10 @@ import (
 func diffCommand(a *app) *cobra.Command {
 	var f applyFlags
 	var stat bool
+	var out string
+	var revision int
 	cmd := &cobra.Command{
-		Use:   "diff (-f FILE|FOLDER|URL|- | -k FOLDER | --chart CHART)...",
+		Use:   "diff (-f FILE|FOLDER|URL|- | -k FOLDER | --chart CHART | --revision N | --plan FILE)...",
 		Short: "Show what apply would change",
 		Long: `Show what apply would change with the same flags, and change nothing.
 
@@ -26,29 +29,44 @@ The server's dry run supplies defaults and admission, and shows conflicts and
 immutable fields. It takes the right to write; --dry-run=client only reads.
 Values of Secrets are never shown. The counts go to standard error.
 
+--out saves the plan, and 'thole apply --plan' runs no more than it shows. An
+input with Secrets needs a passphrase in THOLE_PLAN_KEY for that.
+
 The exit code is 0 without differences, 1 with them, and 2 for any error.`,
 		Example: `  thole diff -f deploy
   thole diff -f deploy --stat
   thole diff -f deploy -o markdown > comment.md
-  thole diff -R -f deploy --applyset shop --prune --recreate`,
+  thole diff -R -f deploy --applyset shop --prune --recreate
+  thole diff -f deploy --applyset shop --prune --out shop.plan
+  thole diff --applyset shop --revision 3`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			defer runtime.KeepAlive(collectLess())
-			c, objects, err := f.prepare(cmd.Context(), a)
-			if err != nil {
-				return err
+			if cmd.Flags().Changed("plan") {
+				saved, err := readPlan(cmd, f.plan, "stat", "output")
+				if err != nil {
+					return err
+				}
+				return a.showPlan(&saved.Result, stat, nil)
 			}
-			f.options.DryRun = max(f.options.DryRun, apply.DryRunServer)
-			plan, err := apply.NewPlan(cmd.Context(), c, objects, f.options)
-			if plan != nil {
-				err = errors.Join(err, a.printPlan(plan, stat))
+			if cmd.Flags().Changed("out") && (out == "" || dryRunOf(f.dryRun) == apply.DryRunClient) {
+				return usagef("--out needs the name of a file, and the server's dry run")
 			}
-			if err == nil && plan.Modified() {
-				return exitWith(1, nil)
+			plan, err := f.newPlan(cmd, a, revision)
+			if err == nil && out != "" {
+				if err := savePlan(cmd.Context(), plan, out); err != nil {
+					return f.advise(err)
+				}
 			}
-			return f.advise(err)
+			if plan == nil {
+				return f.advise(err)
+			}
+			return a.showPlan(&plan.Result, stat, f.advise(err))
 		},
 	}
+	cmd.Flags().StringVar(&out, "out", "", "Save the plan in this file, for 'thole apply --plan'")
+	cmd.Flags().StringVar(&f.plan, "plan", "", "Show the plan that is saved in this file; it needs no cluster")
+	cmd.Flags().IntVar(&revision, "revision", 0, "Show what going back to this revision of the set would change")
 	f.addApplyFlags(a, cmd)
 	cmd.Flags().BoolVar(&stat, "stat", false, "List each object with its counts of added and removed lines, instead of its diff")
 	for _, name := range []string{"wait", "lease-duration"} {
@@ -57,22 +75,66 @@ The exit code is 0 without differences, 1 with them, and 2 for any error.`,
 	return cmd
 }
 
+// newPlan plans for the input, or with --revision for a rollback.
+func (f *applyFlags) newPlan(cmd *cobra.Command, a *app, revision int) (*apply.Plan, error) {
+	ctx, dry := cmd.Context(), func() apply.Options {
+		f.options.DryRun = max(f.options.DryRun, apply.DryRunServer)
+		return f.options
+	}
+	if !cmd.Flags().Changed("revision") {
+		c, objects, err := f.prepare(ctx, a)
+		if err != nil {
+			return nil, err
+		}
+		return apply.NewPlan(ctx, c, objects, dry())
+	}
+	switch {
+	case revision < 1 || f.options.Set == "":
+		return nil, usagef("--revision needs --applyset NAME, and a number that 'thole history' lists")
+	case f.given() || f.chart.given() || f.selector != "":
+		return nil, usagef("--revision excludes -f, -k, -l and --chart: the revision has its objects")
+	}
+	c, err := f.prepareRollback(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	return apply.NewRollbackPlan(ctx, c, f.options.Set, revision, dry())
+}
+
+// showPlan prints the plan, and returns the error that gives diff its exit code.
+func (a *app) showPlan(plan *apply.Result, stat bool, failure error) error {
+	if err := errors.Join(failure, a.printPlan(plan, stat)); err != nil {
+		return err
+	}
+	// Hooks that run each time are listed, and are no difference.
+	if slices.ContainsFunc(plan.Changes, func(c apply.Change) bool { return c.Action.Modifies() && (c.Hook == "" || c.After != nil) }) {
+		return exitWith(1, nil)
+	}
+	return nil
+}
+
 var planVerbs = map[apply.Action]string{
 	apply.Created: "create", apply.Updated: "update", apply.Recreated: "recreate", apply.Pruned: "prune", apply.Failed: "cannot update",
+	apply.Ran: "run",
 }
 
 // printPlan keeps all but the differences off stdout, which scripts test for emptiness.
-func (a *app) printPlan(plan *apply.Plan, stat bool) (err error) {
+func (a *app) printPlan(plan *apply.Result, stat bool) (err error) {
 	var differing []*apply.Change
 	for i := range plan.Changes {
 		if c := &plan.Changes[i]; c.Before != nil || c.After != nil {
 			differing = append(differing, c)
-		} else if c.Note != "" && a.output == "" {
+		} else if c.Action == apply.Ran && a.output == "" {
+			a.notef("%s would run%s", c.ID, remarkOn(c))
+		} else if c.Note != "" && a.output == "" && (c.Hook == "" || c.Action != apply.Skipped) {
 			a.notef("%s %s%s", c.ID, c.Action, remarkOn(c))
 		}
 	}
 	summary := fmt.Sprintf("%d to create, %d to update, %d to recreate, %d to prune, %d kept, %d unchanged",
 		plan.Count(apply.Created), plan.Count(apply.Updated), plan.Count(apply.Recreated), plan.Count(apply.Pruned), plan.Count(apply.Kept), plan.Count(apply.Unchanged))
+	if hooks := plan.Count(apply.Ran); hooks > 0 {
+		summary += fmt.Sprintf(", %d to run", hooks)
+	}
 	if failed := plan.Count(apply.Failed); failed > 0 {
 		summary += fmt.Sprintf(", %d would fail", failed)
 	}
@@ -152,8 +214,8 @@ func (a *app) printStat(changes []*apply.Change) error {
 	return printTable(a.out, rows)
 }
 
-func planDocument(plan *apply.Plan, stat bool) runDocument {
-	document := runDocumentOf(&plan.Result, true)
+func planDocument(plan *apply.Result, stat bool) runDocument {
+	document := runDocumentOf(plan, true)
 	for i := range document.Objects {
 		if object := &document.Objects[i]; stat && object.Diff != "" {
 			object.Lines, object.Diff = countLines(object.Diff), ""

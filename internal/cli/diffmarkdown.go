@@ -14,7 +14,7 @@ import (
 func markdownEntries(group string, changes []apply.Change, stat bool) (entries []markdown.Entry) {
 	for i := range changes {
 		c := &changes[i]
-		if c.Before == nil && c.After == nil && c.Note == "" && c.Err == nil {
+		if c.Before == nil && c.After == nil && c.Note == "" && c.Err == nil || c.Hook != "" && c.Action == apply.Skipped {
 			continue
 		}
 		entry := markdown.Entry{

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -41,6 +43,22 @@ func (in *inputs) addFlags(cmd *cobra.Command) {
 
 // given reports whether -f or -k was.
 func (in *inputs) given() bool { return len(in.files)+len(in.kustomizations) > 0 }
+
+// describe names the inputs of -f and -k, without what may be a URL's credentials.
+func (in *inputs) describe() string {
+	names := slices.Concat(in.files, in.kustomizations)
+	for i, name := range names {
+		if name == "-" {
+			names[i] = "<stdin>"
+		} else if scheme, _, isURL := strings.Cut(name, "://"); isURL {
+			address, err := url.Parse(name)
+			if names[i] = scheme + "://"; err == nil {
+				names[i] += address.Host + address.Path
+			}
+		}
+	}
+	return strings.Join(names, ", ")
+}
 
 func (in *inputs) check() error {
 	switch {

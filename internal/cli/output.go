@@ -59,9 +59,13 @@ func (a *app) printDocument(cmd *cobra.Command, args, failure []string) error {
 // emptyDocument keeps the fields that scripts loop over, for a command that failed before it had a result.
 func emptyDocument(cmd *cobra.Command, args []string) any {
 	switch cmd.Name() {
-	case "apply", "delete", "diff", "sync":
+	case "apply", "delete", "diff", "sync", "rollback", "test":
 		dry := cmd.Name() == "diff" || dryRunOf(flagValue(cmd, args, "dry-run")) != apply.DryRunNone
 		return runDocumentOf(&apply.Result{}, dry)
+	case "history":
+		return map[string][]revisionDocument{"revisions": {}}
+	case "sets":
+		return map[string][]setDocument{"sets": {}}
 	case "wait", "tree":
 		return map[string][]any{"objects": {}}
 	case "validate":

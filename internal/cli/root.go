@@ -42,10 +42,12 @@ thole finds its cluster as kubectl does, and takes kubectl's connection flags;
 		commands []*cobra.Command
 	}{
 		{"Change a cluster:", []*cobra.Command{
-			applyCommand(a), diffCommand(a), validateCommand(a), renderCommand(a), deleteCommand(a), syncCommand(a), identityCommand(a),
+			applyCommand(a), diffCommand(a), validateCommand(a), renderCommand(a), deleteCommand(a), rollbackCommand(a), testCommand(a),
+			syncCommand(a), identityCommand(a),
 		}},
 		{"Read a cluster:", []*cobra.Command{
-			getCommand(a), waitCommand(a), kindsCommand(a), treeCommand(a), eventsCommand(a), workloadsCommand(a), exportCommand(a), infoCommand(a),
+			getCommand(a), setsCommand(a), historyCommand(a), waitCommand(a),
+			kindsCommand(a), treeCommand(a), eventsCommand(a), workloadsCommand(a), exportCommand(a), infoCommand(a),
 		}},
 		{"Reach pods:", []*cobra.Command{logsCommand(a), execCommand(a), forwardCommand(a), urlCommand(a)}},
 	} {

@@ -52,6 +52,9 @@ that cannot be fetched or read changes nothing, and is tried again.`,
 	flags.BoolVar(&f.once, "once", false, "Sync one time, and exit with the outcome")
 	flags.DurationVar(&o.Timeout, "timeout", apply.DefaultTimeout, "Longest time for each fetch and each apply")
 	flags.BoolVar(&o.Wait, "wait", false, "Count a revision as applied only when its objects are ready")
+	addHooksFlag(cmd, &o.Hooks, "When hooks run: on-change of the source's objects, skip, or plain to apply them as ordinary objects", "on-change", "skip", "plain")
+	addHistoryFlag(cmd, &o.History)
+	addRollbackFlag(cmd, &o.RollbackOnFailure)
 	flags.StringArrayVar(&o.TakeOver, "take-over", nil, "Take objects from this field manager, such as helm, or thole for another set; may be repeated")
 	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "Take fields also on objects that are not yet members")
 	flags.BoolVar(&f.recreate, "recreate", false, "Delete and create objects whose immutable fields changed")
@@ -76,6 +79,8 @@ func (f *syncFlags) check(a *app, cmd *cobra.Command) error {
 		return usagef("-o needs --once; a running sync has --log-format json")
 	case f.webhookFile != "" && f.listen == "":
 		return usagef("--webhook-secret-file needs --listen")
+	case f.options.RollbackOnFailure && f.options.History < 0:
+		return usagef("--rollback-on-failure excludes --history 0")
 	case f.options.Interval <= 0 || f.options.Timeout <= 0:
 		return usagef("--interval and --timeout must be more than zero")
 	}
@@ -126,9 +131,9 @@ func (f *syncFlags) run(ctx context.Context, a *app) error {
 }
 
 func (f *syncFlags) runOnce(ctx context.Context, a *app, c *thole.Client, source gitops.Source) error {
-	report := a.startReport("Syncing", 0, c.Namespace(), &runFlags{options: apply.Options{Wait: f.options.Wait}})
+	report := a.startReport("Syncing", 0, c.Namespace(), &runFlags{options: apply.Options{Wait: f.options.Wait || f.options.RollbackOnFailure}})
 	defer report.display.Stop()
-	f.options.Progress = report.event
+	f.options.Progress, f.options.HookLog = report.event, a.printHookLog
 	syncer, err := gitops.New(c, source, f.options)
 	if err != nil {
 		return usagef("%w", err)
@@ -137,7 +142,11 @@ func (f *syncFlags) runOnce(ctx context.Context, a *app, c *thole.Client, source
 	if err := report.end(round.Result, f.source.advise(err)); err != nil {
 		return err
 	}
-	a.notef("synced to revision %s", round.Revision)
+	if hold := round.Result.Hold; hold != nil {
+		a.notef("revision %s of the source is not applied: the set is %s; 'thole rollback --resume' ends that", round.Revision, hold)
+	} else {
+		a.notef("synced to revision %s", round.Revision)
+	}
 	return nil
 }
 

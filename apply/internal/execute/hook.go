@@ -112,7 +112,7 @@ func (c cluster) awaitHook(ctx context.Context, t *task, outcome *plan.Outcome) 
 	result := results[0]
 	outcome.Ready, outcome.Unfinished = result.Met, !result.Met && result.State != status.Failed && result.State != status.Absent
 	if endLog(!outcome.Unfinished); err != nil {
-		outcome.Action, outcome.Err, outcome.Log = plan.Failed, &NotReadyError{State: result.State, Reason: result.Why()}, result.Log
+		outcome.Action, outcome.Err, outcome.Log = plan.Failed, &NotReadyError{State: result.State, Reason: result.Why(), Hook: t.Hook.Word}, result.Log
 	}
 }
 

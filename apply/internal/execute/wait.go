@@ -20,10 +20,16 @@ import (
 type NotReadyError struct {
 	State  status.State
 	Reason string
+	Hook   string
 }
 
 func (e *NotReadyError) Error() string {
-	if e.State == status.Failed {
+	switch {
+	case e.Hook != "" && e.State == status.Failed:
+		return "the " + e.Hook + " hook failed: " + e.Reason
+	case e.Hook != "":
+		return "the " + e.Hook + " hook has not finished: " + e.Reason
+	case e.State == status.Failed:
 		return "failed: " + e.Reason
 	}
 	return "not ready: " + e.Reason

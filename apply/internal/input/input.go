@@ -68,7 +68,7 @@ type Settings struct {
 	RunID  string
 	Source Source
 	// Test makes the run one of test hooks.
-	Test, SkipHooks, AlwaysHooks, PlainHooks, WaitForWaves, Repair bool
+	Test, SkipHooks, AlwaysHooks, PlainHooks, WaitForWaves, WaitIfNew, Repair bool
 	// HistoryLimit is how many revisions to keep. NeedsHistory makes it an error if one cannot be stored.
 	HistoryLimit int
 	NeedsHistory bool

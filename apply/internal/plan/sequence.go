@@ -63,7 +63,7 @@ func (q *sequence) clear(hooks []*Step, picks func(*Step) bool) {
 }
 
 // waves adds the input's objects, and the hooks that go with them.
-func (q *sequence) waves(in *input.Input, steps []*Step) {
+func (q *sequence) waves(steps []*Step, allWait bool) {
 	slices.SortStableFunc(steps, func(a, b *Step) int {
 		return cmp.Or(cmp.Compare(a.Object.Wave, b.Object.Wave), cmp.Compare(a.Stage, b.Stage))
 	})
@@ -72,7 +72,7 @@ func (q *sequence) waves(in *input.Input, steps []*Step) {
 	}
 	waves := runs(steps, func(a, b *Step) bool { return a.Object.Wave == b.Object.Wave || a.Object.Wave == input.FirstWave })
 	for i, wave := range waves {
-		q.then(i > 0 && (in.Wait || in.WaitForWaves || gated(wave) || gated(waves[i-1])), wave)
+		q.then(i > 0 && (allWait || gated(wave) || gated(waves[i-1])), wave)
 	}
 }
 
@@ -102,11 +102,12 @@ func (p *Plan) arrange(objects, deletions []*Step) {
 		q.clear(hooks, func(*Step) bool { return true })
 		q.then(false, slices.DeleteFunc(deletions, func(s *Step) bool { return !last(s) }))
 	} else {
-		q.waves(in, slices.Concat(objects[first:], sync))
-		q.hooks(post, func(s *Step) bool { return in.Wait || s.Hook.Tool != input.Helm })
+		wait := in.Wait || in.WaitIfNew && p.Revision != nil
+		q.waves(slices.Concat(objects[first:], sync), wait || in.WaitForWaves)
+		q.hooks(post, func(s *Step) bool { return wait || s.Hook.Tool != input.Helm })
 		q.waitOnlyForWrites()
 		q.steps = append(q.steps, idle...)
-		q.barrier().AwaitReady = in.Wait
+		q.barrier().AwaitReady = wait
 		q.steps = append(q.steps, deletions...)
 		q.clear(hooks, func(s *Step) bool { return s.Hook.Tool == input.Argo && s.Hook.DeleteSucceeded })
 	}

@@ -71,7 +71,7 @@ func (w *Write) contains(live *object.Stored, body map[string]any, entry fields.
 	}
 	// The server stores built-in kinds as their Go types, which turn 0.1 into "100m" and leave out most zeros.
 	typed, err := scheme.Scheme.New(w.Object.Kind.GroupVersionKind())
-	if err != nil || runtime.DefaultUnstructuredConverter.FromUnstructured(body, typed) != nil {
+	if err != nil || w.Object.Is(builtin.CRD) || runtime.DefaultUnstructuredConverter.FromUnstructured(body, typed) != nil {
 		return false
 	}
 	stored, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
