@@ -83,6 +83,9 @@ type Options struct {
 	// missing from the input are removed. It is how objects are taken from Helm,
 	// Flux and Argo CD.
 	TakeOver []string
+	// MoveFrom is asked about each object that is a member of another set, which it gets as
+	// "NAMESPACE/NAME". One that it picks is moved to this set, as all are by [ForceAlways].
+	MoveFrom func(id ID, set string) bool
 	// Yield returns paths of fields to write only until another manager owns
 	// them, in addition to those in the object's annotation thole.dev/yield. A
 	// path reads like spec.template.spec.containers[name=app].resources.

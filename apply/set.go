@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/thole-dev/thole"
@@ -37,6 +38,8 @@ type Set struct {
 	Status string
 	// UnfinishedJobs are the Jobs that delete themselves, and that no run has seen complete. They may be gone.
 	UnfinishedJobs []status.Target
+	// UID is the record's.
+	UID types.UID
 	// Created is when the record was.
 	Created time.Time
 	// Revisions lists those that are kept, oldest first. Newest is there even if none are, and nil before the first.
@@ -54,7 +57,7 @@ func noSet(ref set.Ref) error {
 
 func storeOf(c *thole.Client, namespace, name string) (set.Store, error) {
 	ref, err := set.Parse(cmp.Or(namespace, c.Namespace()), name)
-	return set.Store{Conn: (*conn.Conn)(c), Ref: ref}, err
+	return set.Store{Conn: (*conn.Conn)(c).Origin(), Ref: ref}, err
 }
 
 func readExisting(ctx context.Context, c *thole.Client, namespace, name string) (store set.Store, record *set.Record, err error) {
@@ -102,8 +105,11 @@ func listSets(ctx context.Context, configMaps thole.Resource[corev1.ConfigMap]) 
 
 func setOf(rec *set.Record) *Set {
 	s := &Set{
-		Namespace: rec.Ref.Namespace, Name: rec.Ref.Name, Status: rec.Status, Created: rec.Created(), Hold: holdOf(rec.History),
+		Namespace: rec.Ref.Namespace, Name: rec.Ref.Name, Status: rec.Status, Hold: holdOf(rec.History),
 		Kinds: rec.Scope.SortedKinds(), Namespaces: sets.List(rec.Scope.Namespaces), adopted: rec.Adopted,
+	}
+	if rec.Exists() {
+		s.UID, s.Created = rec.UID(), rec.Created()
 	}
 	for _, revision := range rec.History.Revisions {
 		if s.Newest = new(revisionOf(rec, revision)); revision.Limit > 0 {
@@ -126,15 +132,26 @@ func setOf(rec *set.Record) *Set {
 // set applied. It creates the record if need be, writes nothing if the text is
 // there already, and disturbs no run.
 func WriteSetStatus(ctx context.Context, c *thole.Client, namespace, name, text string) error {
+	_, err := UpdateSetStatus(ctx, c, namespace, name, func(*Set) string { return text })
+	return err
+}
+
+// UpdateSetStatus is [WriteSetStatus] for a text that depends on the record, which it returns as it then is.
+// Update is called again if another writer comes first. A set without a record has nothing but its names.
+func UpdateSetStatus(ctx context.Context, c *thole.Client, namespace, name string, update func(*Set) string) (*Set, error) {
 	store, err := storeOf(c, namespace, name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return store.Modify(ctx, func(rec *set.Record) bool {
-		changed := rec.Status != text
-		rec.Status = text
-		return changed
+	record, err := store.Update(ctx, func(rec *set.Record) bool {
+		before := rec.Status
+		rec.Status = update(setOf(rec))
+		return rec.Status != before
 	})
+	if err != nil {
+		return nil, err
+	}
+	return setOf(record), nil
 }
 
 // Selector selects the members, and whatever has copied their labels. It needs
@@ -151,7 +168,7 @@ func (s *Set) Members(ctx context.Context, c *thole.Client) ([]*metav1.PartialOb
 		return nil, err
 	}
 	record := &set.Record{Ref: store.Ref, Scope: set.Scope{Kinds: sets.New(s.Kinds...), Namespaces: sets.New(s.Namespaces...)}, Adopted: s.adopted}
-	labelled, unlisted, err := observe.Labelled(ctx, api.New(store.Conn, DefaultConcurrency), record, nil)
+	labelled, unlisted, err := observe.Labelled(ctx, api.New((*conn.Conn)(c), DefaultConcurrency), record, nil)
 	var members []*metav1.PartialObjectMetadata
 	for _, id := range slices.SortedFunc(maps.Keys(labelled), object.Compare) {
 		if o := labelled[id]; !o.IsHook() && record.Applier(id, o.Live.Meta, store.Conn.FieldManager()) != "" {

@@ -60,8 +60,9 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 		Verify: func(id object.ID, live metav1.Object) bool {
 			return opts.Verify || opts.VerifyIf != nil && opts.VerifyIf(ID(id), live)
 		},
-		Keep:  func(id object.ID) bool { return opts.Keep != nil && opts.Keep(ID(id)) },
-		RunID: strings.ToLower(rand.Text()[:12]),
+		MoveFrom: func(id object.ID, set string) bool { return opts.MoveFrom != nil && opts.MoveFrom(ID(id), set) },
+		Keep:     func(id object.ID) bool { return opts.Keep != nil && opts.Keep(ID(id)) },
+		RunID:    strings.ToLower(rand.Text()[:12]),
 		Source: input.Source{
 			Origin: set.Origin{Path: opts.Source.Path, Commit: opts.Source.Commit, Chart: opts.Source.Chart, Version: opts.Source.Version},
 			Values: opts.Source.Values, Detail: opts.Source.Detail,

@@ -10,6 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/thole-dev/thole/apply"
 )
 
 // Handler serves four paths:
@@ -81,7 +83,8 @@ func newMetrics(namespace, set string) *metrics {
 	}
 }
 
-func (m *metrics) record(round Round, status Status, fights int) {
+// count adds a round to the counters.
+func (m *metrics) count(round Round) {
 	trigger, result := "fetch", "success"
 	if round.Repair {
 		trigger = "drift"
@@ -91,6 +94,26 @@ func (m *metrics) record(round Round, status Status, fights int) {
 	}
 	m.rounds.WithLabelValues(trigger, result).Inc()
 	m.duration.Observe(round.Duration.Seconds())
+	if round.Result == nil {
+		return
+	}
+	for _, change := range round.Result.Changes {
+		if change.Action.Modifies() {
+			m.changes.WithLabelValues(string(change.Action)).Inc()
+		}
+	}
+}
+
+func (m *metrics) show(revision string) {
+	if revision != m.shown {
+		m.revision.Reset()
+		m.revision.WithLabelValues(revision).Set(1)
+		m.shown = revision
+	}
+}
+
+func (m *metrics) record(round Round, status Status, fights int) {
+	m.count(round)
 	m.fights.Set(float64(fights))
 	if m.held.Set(0); status.Hold != nil {
 		m.held.Set(1)
@@ -103,22 +126,16 @@ func (m *metrics) record(round Round, status Status, fights int) {
 			m.lastSuccess.SetToCurrentTime()
 		}
 	}
-	if status.Revision != m.shown {
-		m.revision.Reset()
-		m.revision.WithLabelValues(status.Revision).Set(1)
-		m.shown = status.Revision
+	if m.show(status.Revision); round.Result != nil {
+		m.failing.Set(float64(failures(round.Result)))
 	}
-	if round.Result == nil {
-		return
-	}
-	failed := 0
-	for _, change := range round.Result.Changes {
-		if change.Err != nil {
-			failed++
-		}
-		if change.Action.Modifies() {
-			m.changes.WithLabelValues(string(change.Action)).Inc()
+}
+
+func failures(result *apply.Result) (n int) {
+	for i := range result.Changes {
+		if result.Changes[i].Err != nil {
+			n++
 		}
 	}
-	m.failing.Set(float64(failed))
+	return n
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -49,26 +50,25 @@ func (t *term) finish(ctx context.Context, round Round) Round {
 func (t *term) store(ctx context.Context, round Round, status Status) (Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
-	set, err := apply.ReadSet(ctx, t.client, t.opts.Namespace, t.opts.Set)
-	if err != nil && !errors.Is(err, apply.ErrNoSet) {
-		return status, fmt.Errorf("read the status: %w", err)
-	}
-	before := StatusOf(set)
-	status.Revision = cmp.Or(status.Revision, before.Revision)
-	if status.Attempted == status.Revision {
-		status.Attempted = ""
-	}
-	if !status.sameAs(before) {
+	var before Status
+	news := status
+	set, err := apply.UpdateSetStatus(ctx, t.client, t.opts.Namespace, t.opts.Set, func(set *apply.Set) string {
+		before, status = StatusOf(set), news
+		if status.Revision = cmp.Or(status.Revision, before.Revision); status.Attempted == status.Revision {
+			status.Attempted = ""
+		}
+		if status.sameAs(before) {
+			return set.Status
+		}
 		status.Since = time.Now().UTC().Truncate(time.Second)
-		data, err := json.Marshal(status)
-		if err == nil {
-			err = apply.WriteSetStatus(ctx, t.client, t.opts.Namespace, t.opts.Set, string(data))
-		}
-		if err != nil {
-			return status, fmt.Errorf("store the status: %w", err)
-		}
+		data, _ := json.Marshal(status) // It holds only texts and a time.
+		return string(data)
+	})
+	if err != nil {
+		return status, fmt.Errorf("store the status: %w", err)
 	}
-	if err := t.raise(ctx, events(round, before, status)); err != nil && !errors.Is(err, context.Canceled) {
+	t.stored = status
+	if err := t.raise(ctx, set, events(round, before, status)); err != nil && !errors.Is(err, context.Canceled) {
 		t.log.Warn("cannot raise an Event", "error", err.Error())
 	}
 	return status, nil
@@ -128,16 +128,9 @@ func summary(result *apply.Result) string {
 
 // raise puts Events on the set's record, since a failed object may not exist. It waits for the server and
 // applies no rate limit: a round has few Events, each tells of a change, and the process may end right after.
-func (t *term) raise(ctx context.Context, events []thole.Event) error {
-	if len(events) == 0 {
-		return nil
-	}
-	record, err := thole.For[corev1.ConfigMap](t.client).In(t.opts.Namespace).Metadata().Get(ctx, "thole-set-"+t.opts.Set)
-	if err != nil {
-		return err
-	}
+func (t *term) raise(ctx context.Context, set *apply.Set, events []thole.Event) error {
 	for _, event := range events {
-		event.Object = corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: record.Namespace, Name: record.Name, UID: record.UID}
+		event.Object = corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: set.Namespace, Name: "thole-set-" + set.Name, UID: set.UID}
 		if err := recorder.Store(ctx, (*conn.Conn)(t.client), recorder.Event(event)); err != nil {
 			return err
 		}
@@ -151,17 +144,7 @@ func (t *term) logRound(round Round, status Status) {
 		log = log.With("revision", round.Revision)
 	}
 	news := !status.sameAs(t.reported)
-	changed := 0
-	if round.Result != nil {
-		for _, change := range round.Result.Changes {
-			if change.Action.Modifies() {
-				changed++
-				log.Info(string(change.Action), "object", change.String())
-			} else if change.Action == apply.Kept && news {
-				log.Warn("kept", "object", change.String(), "reason", change.Note)
-			}
-		}
-	}
+	changed := logChanges(log, round.Result, news)
 	for _, object := range status.Objects {
 		if !slices.Contains(t.reported.Objects, object) {
 			log.Error("object failed", "object", object.String(), "source", object.Source, "error", object.Error)
@@ -180,4 +163,20 @@ func (t *term) logRound(round Round, status Status) {
 	default:
 		log.Debug("nothing to do", "took", took)
 	}
+}
+
+// logChanges returns how many objects were changed. Those that were kept are logged only if that is news.
+func logChanges(log *slog.Logger, result *apply.Result, news bool) (changed int) {
+	if result == nil {
+		return 0
+	}
+	for _, change := range result.Changes {
+		if change.Action.Modifies() {
+			changed++
+			log.Info(string(change.Action), "object", change.String())
+		} else if change.Action == apply.Kept && news {
+			log.Warn("kept", "object", change.String(), "reason", change.Note)
+		}
+	}
+	return changed
 }

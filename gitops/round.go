@@ -57,8 +57,8 @@ type term struct {
 	// refused is the newest revision, if that could not be fetched, read or begun.
 	refused  *fetched
 	recalled bool
-	// reported is the status as last logged, which the server may not have taken.
-	reported Status
+	// reported is the status as last logged, which the server may not have taken. Stored is as last seen there.
+	reported, stored Status
 }
 
 func (s *Syncer) newTerm() *term {
@@ -116,9 +116,9 @@ func (t *term) recall(ctx context.Context) error {
 	if err != nil && !errors.Is(err, apply.ErrNoSet) {
 		return err
 	}
-	stored := StatusOf(set)
-	if t.complete, t.recalled = stored.Revision, true; stored.Hold != nil {
-		t.hold, t.heldFrom = stored.Hold, stored.Attempted
+	t.stored = StatusOf(set)
+	if t.complete, t.recalled = t.stored.Revision, true; t.stored.Hold != nil {
+		t.hold, t.heldFrom = t.stored.Hold, t.stored.Attempted
 	}
 	return nil
 }

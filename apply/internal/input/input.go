@@ -63,6 +63,7 @@ type Settings struct {
 	Ignore      func(object.ID, metav1.Object) bool
 	Verify      func(object.ID, metav1.Object) bool
 	Keep        func(object.ID) bool
+	MoveFrom    func(id object.ID, set string) bool
 
 	// RunID is new in each run, but for that of a saved plan.
 	RunID  string

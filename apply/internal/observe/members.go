@@ -8,6 +8,7 @@ import (
 	"maps"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -94,7 +95,7 @@ func Labelled(ctx context.Context, c *api.Client, record *set.Record, ofInput ma
 		}
 		if err == nil {
 			listing := api.Listing{Kind: kind, Labels: record.Selector(), Whole: known && builtin.Custom(kind.GroupVersionKind())}
-			objects, err = listIn(ctx, c, listing, record.Scope.Namespaces)
+			objects, err = listMembers(ctx, c, listing, record)
 		}
 		mu.Lock()
 		defer mu.Unlock()
@@ -113,6 +114,20 @@ func Labelled(ctx context.Context, c *api.Client, record *set.Record, ofInput ma
 		}
 	}
 	return labelled, unlisted, nil
+}
+
+// listMembers lists the record's own namespace with the rights that the record is kept with, if a tenant's do not reach there.
+// That namespace is always in the scope, whether or not the set has ever had a member in it.
+func listMembers(ctx context.Context, c *api.Client, l api.Listing, record *set.Record) ([]*object.Stored, error) {
+	objects, err := listIn(ctx, c, l, record.Scope.Namespaces)
+	if !apierrors.IsForbidden(err) || !l.Kind.Namespaced || c.Conn.Origin() == c.Conn {
+		return objects, err
+	}
+	if objects, err = listIn(ctx, c, l, record.Scope.Namespaces.Clone().Delete(record.Ref.Namespace)); err != nil {
+		return objects, err
+	}
+	home, err := listIn(ctx, api.New(c.Conn.Origin(), 1), l, sets.New(record.Ref.Namespace))
+	return append(objects, home...), err
 }
 
 // Unseen is the error for the kinds that could not be listed, or nil if there are none.

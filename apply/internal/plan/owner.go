@@ -70,9 +70,10 @@ func (w *Write) checkSet() error {
 		if len(managers) > 0 || len(in.TakeOver) == 0 && !in.ForceAll {
 			return &OwnerError{By: fmt.Sprintf("the apply set %q of another tool, which a set of the same name would adopt", label), Managers: orKubectl(managers)}
 		}
-	case !in.ForceAll:
+	case !in.ForceAll && (in.MoveFrom == nil || !in.MoveFrom(w.Object.ID, name)):
 		return &OwnerError{By: fmt.Sprintf("the set %q", cmp.Or(name, label))}
 	default:
+		w.moved = true
 		w.Note("moved from the set %s", cmp.Or(name, label))
 	}
 	return nil

@@ -50,6 +50,8 @@ type Write struct {
 	Why     string
 
 	notes []string
+	// moved is set for an object that is taken from another set.
+	moved bool
 }
 
 // NewWrite plans the first try at a write.
@@ -67,7 +69,7 @@ func NewWrite(in *input.Input, o *input.Object, seen *observe.Object) (*Write, e
 	}
 	label := seen.Live.Meta.Labels[object.MemberLabel]
 	member := in.SetOf(o) != nil && (label == in.SetID || label == "" && seen.Live.Meta.Annotations[object.MemberAnnotation] == in.Set.String())
-	w.Force = in.ForceAll || in.ForceMembers && member
+	w.Force = in.ForceAll || in.ForceMembers && (member || w.moved)
 	switch createOnly := object.Marked(o.Metadata(), object.CreateOnly); {
 	case createOnly != "":
 		w.onlyMarks(createOnly)

@@ -72,13 +72,19 @@ func (s Store) write(ctx context.Context, r *Record) (stored *Record, raced bool
 
 // Modify changes the parts of the record that need no lease. Change reports whether to write.
 func (s Store) Modify(ctx context.Context, change func(*Record) bool) error {
+	_, err := s.Update(ctx, change)
+	return err
+}
+
+// Update is Modify, and returns the record as it then is.
+func (s Store) Update(ctx context.Context, change func(*Record) bool) (*Record, error) {
 	for {
 		r, err := s.Read(ctx)
 		if err != nil || !change(r) {
-			return err
+			return r, err
 		}
-		if _, raced, err := s.write(ctx, r); !raced {
-			return err
+		if stored, raced, err := s.write(ctx, r); !raced {
+			return stored, err
 		}
 	}
 }

@@ -53,6 +53,8 @@ type Conn struct {
 	kinds     *discovery.Cache
 	observers sync.Map // a set of *Observer
 	attached  sync.Map // see [Attached]
+	origin    *Conn    // see [Conn.As]
+	users     sync.Map // the connections of [Conn.As], by user
 
 	reached atomic.Bool // whether the server has ever answered
 	said    sync.Map    // keys of things that are done once
