@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/thole-dev/thole/manifest/internal/child"
+	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
 // pooled lets the tests share the processes that render.
@@ -14,7 +15,7 @@ var pooled context.Context
 func TestMain(m *testing.M) {
 	var stop func()
 	pooled, stop = child.WithPool(context.Background())
-	code := m.Run()
+	code := sandboxtest.Main(m, sandboxtest.APIServerOnly(), sandboxtest.SkipIfShort())
 	stop()
 	os.Exit(code)
 }

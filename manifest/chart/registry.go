@@ -25,8 +25,11 @@ var chartLayers = []string{"application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 
 // pull returns the archive of a chart in a registry.
 func (l *loading) pull(ctx context.Context, address *url.URL, version string) (packed []byte, _ error) {
-	// A tag cannot have the + of a version's build, so Helm writes _ for it.
-	name := address.Host + "/" + strings.ReplaceAll(strings.Trim(address.Path, "/"), "+", "_")
+	name := address.Host + "/" + tagOf(strings.Trim(address.Path, "/"))
+	// An unset variable in a script must not install the highest version.
+	if strings.HasSuffix(name, "@") || strings.HasSuffix(name, ":") {
+		return nil, errors.New("the tag or digest is empty")
+	}
 	access, err := l.accessTo(address)
 	if err != nil {
 		return nil, err
@@ -39,11 +42,22 @@ func (l *loading) pull(ctx context.Context, address *url.URL, version string) (p
 }
 
 func (l *loading) pullFrom(ctx context.Context, repository *remote.Repository, address *url.URL, version string) ([]byte, error) {
-	reference, err := referenceIn(ctx, repository, version)
-	if err != nil {
-		return nil, err
+	reference := repository.Reference.Reference
+	// An exact version is most often the tag itself, and not every registry lists its tags.
+	_, inexact := semver.StrictNewVersion(version)
+	if reference == "" && inexact == nil {
+		reference = tagOf(version)
 	}
-	_, text, err := oras.FetchBytes(ctx, repository, reference, oras.DefaultFetchBytesOptions)
+	var text []byte
+	err := errdef.ErrNotFound
+	if reference != "" {
+		_, text, err = oras.FetchBytes(ctx, repository, reference, oras.DefaultFetchBytesOptions)
+	}
+	if errors.Is(err, errdef.ErrNotFound) && repository.Reference.Reference == "" {
+		if reference, err = highestTag(ctx, repository, version); err == nil {
+			_, text, err = oras.FetchBytes(ctx, repository, reference, oras.DefaultFetchBytesOptions)
+		}
+	}
 	if errors.Is(err, errdef.ErrNotFound) {
 		return nil, fmt.Errorf("the registry does not have the chart as %s", reference)
 	} else if err != nil {
@@ -73,17 +87,10 @@ func (l *loading) pullFrom(ctx context.Context, repository *remote.Repository, a
 	})
 }
 
-// referenceIn returns the digest or tag to fetch.
-func referenceIn(ctx context.Context, repository *remote.Repository, version string) (string, error) {
-	named := repository.Reference
-	switch _, err := semver.StrictNewVersion(strings.TrimPrefix(version, "v")); {
-	case named.ValidateReferenceAsDigest() == nil:
-		return named.Reference, nil
-	case named.Reference != "":
-		return named.Reference, checkVersion(strings.ReplaceAll(named.Reference, "_", "+"), version)
-	case err == nil:
-		return strings.ReplaceAll(version, "+", "_"), nil
-	}
+// tagOf writes _ for the + of a version's build, as Helm does, since a tag cannot have that.
+func tagOf(version string) string { return strings.ReplaceAll(version, "+", "_") }
+
+func highestTag(ctx context.Context, repository *remote.Repository, version string) (string, error) {
 	tags, err := orasregistry.Tags(ctx, repository)
 	if err != nil {
 		return "", err
@@ -94,5 +101,5 @@ func referenceIn(ctx context.Context, repository *remote.Repository, version str
 		versions[i] = strings.ReplaceAll(tag, "_", "+")
 	}
 	version, err = highest(versions, version)
-	return strings.ReplaceAll(version, "+", "_"), err
+	return tagOf(version), err
 }

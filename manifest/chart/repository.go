@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
@@ -29,8 +30,8 @@ func (l *loading) openRemote(ctx context.Context, source Source) (*node, error) 
 		return nil, errorAt(manifest.Source{File: shown}, err)
 	}
 	n, err := l.openArchive(shown, packed)
-	// Nothing else has compared the version of an archive that is named by its URL.
-	if err == nil && source.Repository == "" && strings.HasPrefix(source.Chart, "http") {
+	// Where the URL names an archive, a tag or a digest, the version has had no say in what was fetched.
+	if err == nil && source.Repository == "" && (strings.HasPrefix(source.Chart, "http") || strings.ContainsAny(path.Base(shown), ":@")) {
 		err = checkVersion(n.metadata.Version, source.Version)
 	}
 	return n, err

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"reflect"
 
+	"sigs.k8s.io/yaml"
+
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/internal/document"
 )
@@ -24,7 +26,10 @@ func partsOf(data []byte) ([]document.Part, error) {
 func syntaxError(source manifest.Source, data []byte) error {
 	parts, err := partsOf(data)
 	for i := 0; i < len(parts) && err == nil; i++ {
-		_, err = parts[i].Parse(new(document.Budget))
+		// Ours would also object to what Helm accepts, such as a repeated key.
+		if _, refusal := yaml.YAMLToJSON([]byte(parts[i].Text)); refusal != nil {
+			_, err = parts[i].Parse(new(document.Budget))
+		}
 	}
 	return errorInText(source, err)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/internal/document"
 	"github.com/thole-dev/thole/manifest/internal/download"
+	"github.com/thole-dev/thole/manifest/internal/encrypted"
 )
 
 // Values are the ways in which Helm's command takes values. Each field overrides those before it, and each element too.
@@ -127,6 +128,9 @@ func settingError(setting, form string, err error) error {
 // ParseValues reads a file of values as Helm does. The name stands for the file in errors.
 func ParseValues(name string, data []byte) (map[string]any, error) {
 	source := manifest.Source{File: name}
+	if encrypted.File(data) {
+		return nil, errorAt(source, fmt.Errorf("%w, and no keys were given", manifest.ErrEncrypted))
+	}
 	text, err := document.Decode(data)
 	if err != nil {
 		return nil, errorInText(source, err)
