@@ -134,6 +134,9 @@ func (x *exchange) reply(w http.ResponseWriter, resp *http.Response) error {
 	// Without a length, the client sees the end only once the request no longer counts as open.
 	w.Header().Del("Content-Length")
 	w.WriteHeader(resp.StatusCode)
+	if resp.StatusCode == http.StatusNotModified {
+		return nil // It may have no body, not even an empty one.
+	}
 	out := flushingWriter{w}
 	if _, err := out.Write(nil); err != nil {
 		return err
