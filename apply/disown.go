@@ -10,37 +10,45 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/api"
 	"github.com/thole-dev/thole/apply/internal/execute"
+	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/parallel"
 	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/manifest"
-
-	"github.com/thole-dev/thole/apply/internal/object"
 )
 
 // Disown ends a set and deletes none of its members: it takes the set's marks off them, and deletes the history
 // and then the record. It runs no hooks, and can be called again after a failure. For a set that does not exist, the error is [ErrNoSet].
 func Disown(ctx context.Context, c *thole.Client, namespace, name string) error {
 	r, err := newRun(c, Options{Namespace: namespace, Set: name})
-	if err != nil || name == "" {
-		return cmp.Or(err, errors.New("no set is named"))
-	}
-	ctx, abort := context.WithCancelCause(ctx)
-	defer abort(nil)
-	for err = set.ErrRaced; errors.Is(err, set.ErrRaced); {
-		var record *set.Record
-		if record, err = r.readRecord(ctx); err != nil {
-			return err
-		} else if !record.Exists() {
-			return noSet(record.Ref)
-		}
-		r.env.Lease, err = r.store().Acquire(ctx, record, r.opts.LeaseDuration, abort)
-	}
 	if err != nil {
 		return err
 	}
-	r.env.API.BeforeWrite = r.env.Lease.AwaitValid
-	if err = r.unmarkMembers(ctx); err == nil {
+	return r.disown(ctx, func(*set.Record) error { return nil }, func(ctx context.Context, o *observe.Object, applier string) error {
+		return api.Writer{Client: r.env.API, Manager: applier}.Unmark(ctx, o.Address, o.Live.UID())
+	})
+}
+
+// unmarker takes a member out of its set. The applier is the field manager that made it one.
+type unmarker func(ctx context.Context, o *observe.Object, applier string) error
+
+// disown ends the set, unless check refuses its record.
+func (r *run) disown(ctx context.Context, check func(*set.Record) error, unmark unmarker) error {
+	if r.settings.Set == nil {
+		return errors.New("no set is named")
+	}
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	err := r.seize(ctx, abort, func(record *set.Record) error {
+		if !record.Exists() {
+			return noSet(record.Ref)
+		}
+		return check(record)
+	})
+	if err != nil {
+		return err
+	}
+	if err = r.unmarkMembers(ctx, unmark); err == nil {
 		err = r.endHistory(ctx)
 	}
 	tidy, cancel := execute.WithGrace(ctx)
@@ -51,7 +59,26 @@ func Disown(ctx context.Context, c *thole.Client, namespace, name string) error 
 	return r.env.Lease.Remove(tidy)
 }
 
-func (r *run) unmarkMembers(ctx context.Context) error {
+// seize takes the set's lease without a plan. Prepare may change the record that is written with it, or refuse it.
+func (r *run) seize(ctx context.Context, lost func(error), prepare func(*set.Record) error) error {
+	for {
+		record, err := r.readRecord(ctx)
+		if err == nil {
+			err = prepare(record)
+		}
+		if err == nil {
+			r.env.Lease, err = r.store().Acquire(ctx, record, r.opts.LeaseDuration, lost)
+		}
+		if err == nil {
+			r.env.API.BeforeWrite = r.env.Lease.AwaitValid
+		}
+		if !errors.Is(err, set.ErrRaced) {
+			return err
+		}
+	}
+}
+
+func (r *run) unmarkMembers(ctx context.Context, unmark unmarker) error {
 	record := r.env.Lease.Record()
 	labelled, unlisted, err := observe.Labelled(ctx, r.env.API, record, nil)
 	if err = cmp.Or(err, observe.Unseen(unlisted)); err != nil {
@@ -62,6 +89,6 @@ func (r *run) unmarkMembers(ctx context.Context) error {
 		if applier == "" {
 			return nil
 		}
-		return exported(object.Fail(o.ID, manifest.Source{}, api.Writer{Client: r.env.API, Manager: applier}.Unmark(ctx, o.Address, o.Live.UID())))
+		return exported(object.Fail(o.ID, manifest.Source{}, unmark(ctx, o, applier)))
 	})...)
 }

@@ -20,6 +20,10 @@ import (
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
+func (s Source) internal() input.Source {
+	return input.Source{Origin: set.Origin{Path: s.Path, Commit: s.Commit, Chart: s.Chart, Version: s.Version}, Values: s.Values, Detail: s.Detail}
+}
+
 // newRun checks the options, and turns them into what the steps work with.
 func newRun(c *thole.Client, opts Options) (*run, error) {
 	switch {
@@ -60,13 +64,10 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 		Verify: func(id object.ID, live metav1.Object) bool {
 			return opts.Verify || opts.VerifyIf != nil && opts.VerifyIf(ID(id), live)
 		},
-		MoveFrom: func(id object.ID, set string) bool { return opts.MoveFrom != nil && opts.MoveFrom(ID(id), set) },
-		Keep:     func(id object.ID) bool { return opts.Keep != nil && opts.Keep(ID(id)) },
-		RunID:    strings.ToLower(rand.Text()[:12]),
-		Source: input.Source{
-			Origin: set.Origin{Path: opts.Source.Path, Commit: opts.Source.Commit, Chart: opts.Source.Chart, Version: opts.Source.Version},
-			Values: opts.Source.Values, Detail: opts.Source.Detail,
-		},
+		MoveFrom:  func(id object.ID, set string) bool { return opts.MoveFrom != nil && opts.MoveFrom(ID(id), set) },
+		Keep:      func(id object.ID) bool { return opts.Keep != nil && opts.Keep(ID(id)) },
+		RunID:     strings.ToLower(rand.Text()[:12]),
+		Source:    opts.Source.internal(),
 		SkipHooks: opts.Hooks == HooksSkip, AlwaysHooks: opts.Hooks == HooksAlways, PlainHooks: opts.Hooks == HooksPlain, WaitForWaves: opts.WaitForWaves,
 		HistoryLimit: max(cmp.Or(opts.History, DefaultHistory), 0), NeedsHistory: opts.RollbackOnFailure, Repair: opts.Repair, WaitIfNew: opts.WaitIfNew,
 	}}

@@ -99,6 +99,16 @@ func (w Writer) Unmark(ctx context.Context, at object.Address, uid types.UID) er
 	return err
 }
 
+// SetMarks replaces the labels, annotations and managed fields of the object, if it still has the resource version.
+func (w Writer) SetMarks(ctx context.Context, at object.Address, meta *metav1.ObjectMeta) (*object.Stored, error) {
+	return w.patch(ctx, at, []patchStep{
+		{Op: "add", Path: "/metadata/labels", Value: meta.Labels},
+		{Op: "add", Path: "/metadata/annotations", Value: meta.Annotations},
+		{Op: "add", Path: "/metadata/managedFields", Value: meta.ManagedFields},
+		{Op: "replace", Path: "/metadata/resourceVersion", Value: meta.ResourceVersion},
+	}, nil)
+}
+
 // patch sends steps that include a precondition, so that a repeat does no harm.
 func (w Writer) patch(ctx context.Context, at object.Address, steps []patchStep, result map[string]any) (*object.Stored, error) {
 	req := at.Request(conn.Patch)

@@ -27,6 +27,9 @@ func (s *Settings) Owners(o *Object, live *object.Stored) *fields.Owners {
 		switch {
 		case e.Manager == s.UpdateManager() || slices.Contains(s.TakeOver, e.Manager):
 			return true
+		// Helm creates what is in a chart's crds folder, marks it as no release's, and never looks at it again.
+		case o.Kept && (e.Manager == "helm" || e.Manager == "helm-controller"):
+			return live.Meta.Annotations["meta.helm.sh/release-name"] == ""
 		case !strings.HasPrefix(e.Manager, "kubectl") && e.Manager != "before-first-apply":
 			return false
 		case e.Manager == "kubectl-last-applied" && slices.Contains(s.TakeOver, "kubectl"):
