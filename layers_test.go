@@ -14,7 +14,7 @@ const module = "github.com/thole-dev/thole"
 
 // layers lists the public packages from the top. Each imports only later ones.
 var layers = []string{
-	"/gitops", "/apps", "/apply", "/validate", "/workload", "/podio", "/cluster", "/status/cel", "/status", "/interop/controllerruntime", "/reconcile", "/live",
+	"/gitops", "/apps", "/release", "/apply", "/validate", "/workload", "/podio", "/cluster", "/status/cel", "/status", "/interop/controllerruntime", "/reconcile", "/live",
 	"/interop", "/manifest/oci", "/manifest/sops", "/manifest/kustomize", "/manifest/chart", "/manifest", "", "/sandbox",
 }
 

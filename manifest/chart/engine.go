@@ -89,7 +89,11 @@ func (r *rendering) run() (err error) {
 	if scope["Capabilities"], err = r.capabilities(top); err != nil {
 		return err
 	}
-	outputs, err := engine.Engine{CustomTemplateFuncs: template.FuncMap{"lookup": r.lookup}}.RenderWithContext(context.Background(), top, scope)
+	funcs := template.FuncMap{"lookup": r.lookup}
+	if r.WithoutChance {
+		maps.Copy(funcs, standIns())
+	}
+	outputs, err := engine.Engine{CustomTemplateFuncs: funcs}.RenderWithContext(context.Background(), top, scope)
 	if err != nil {
 		return r.explain(err)
 	}

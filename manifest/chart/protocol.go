@@ -23,7 +23,7 @@ type job struct {
 	APIVersions []string
 	Live        bool
 
-	SkipCRDs, SkipSchema, FetchSchemas bool
+	SkipCRDs, SkipSchema, FetchSchemas, WithoutChance bool
 }
 
 // message asks for a lookup or for the schema at a URL, or ends the job.

@@ -33,6 +33,8 @@ type Options struct {
 	// Decrypted has those of the values that were encrypted, so that the objects made from them can be shown masked.
 	Decrypted []string
 
+	withoutChance bool
+
 	// SkipCRDs leaves out the crds folders.
 	SkipCRDs bool
 	// SkipSchema does not check the values against values.schema.json.
@@ -64,7 +66,7 @@ func (c *Chart) job(opts Options) (job, error) {
 		Top: c.top, Values: values, Release: cmp.Or(opts.Release, "release-name"), Namespace: cmp.Or(opts.Namespace, "default"),
 		Revision: max(opts.Revision, 1), Upgrade: opts.Upgrade,
 		KubeVersion: opts.Cluster.KubeVersion, APIVersions: opts.Cluster.APIVersions, Live: opts.Cluster.Live,
-		SkipCRDs: opts.SkipCRDs, SkipSchema: opts.SkipSchema, FetchSchemas: opts.FetchSchemas,
+		SkipCRDs: opts.SkipCRDs, SkipSchema: opts.SkipSchema, FetchSchemas: opts.FetchSchemas, WithoutChance: opts.withoutChance,
 	}, err
 }
 

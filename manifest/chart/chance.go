@@ -1,0 +1,66 @@
+package chart
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"text/template"
+	"time"
+)
+
+// RenderWithoutChance is [Chart.Render] with stand-ins for the functions that depend on chance or on the time,
+// so that the same input always gives the same objects. They are for comparing, and must never
+// be applied: their passwords are the same everywhere, and their keys and certificates are none.
+func (c *Chart) RenderWithoutChance(ctx context.Context, opts Options) (*Result, error) {
+	opts.withoutChance = true
+	return c.Render(ctx, opts)
+}
+
+// standIns replace those of Sprig's functions that do not always give the same. What they return still depends on their arguments.
+func standIns() template.FuncMap {
+	type certificate struct{ Cert, Key string }
+	digits := func(count int) string { return strings.Repeat("1", max(count, 0)) }
+	hash := func(args ...any) string { return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, args...))) }
+	keys := func(dicts ...map[string]any) []string {
+		names := []string{}
+		for _, dict := range dicts {
+			names = append(names, slices.Sorted(maps.Keys(dict))...)
+		}
+		return names
+	}
+	funcs := template.FuncMap{
+		"now": func() time.Time { return time.Unix(1e9, 0).UTC() },
+		"ago": func(any) string { return "1s" },
+
+		"randAlphaNum": digits, "randAlpha": digits, "randAscii": digits, "randNumeric": digits,
+		"randBytes": func(count int) string { return base64.StdEncoding.EncodeToString([]byte(digits(count))) },
+		"randInt":   func(least, _ int) int { return least },
+		"uuidv4":    func() string { return "11111111-1111-4111-8111-111111111111" },
+		"shuffle":   func(text string) string { return text },
+
+		"bcrypt": hash, "htpasswd": hash, "encryptAES": hash, "genPrivateKey": hash,
+
+		"keys": keys,
+		"values": func(dict map[string]any) []any {
+			values := []any{}
+			for _, key := range keys(dict) {
+				values = append(values, dict[key])
+			}
+			return values
+		},
+		"buildCustomCert": func(cert, key string) certificate {
+			certText, _ := base64.StdEncoding.DecodeString(cert) // A real rendering reports what is wrong with them.
+			keyText, _ := base64.StdEncoding.DecodeString(key)
+			return certificate{string(certText), string(keyText)}
+		},
+	}
+	for _, name := range []string{"genCA", "genSelfSignedCert", "genSignedCert"} {
+		generate := func(args ...any) certificate { return certificate{"cert-" + hash(args...), "key-" + hash(args...)} }
+		funcs[name], funcs[name+"WithKey"] = generate, generate
+	}
+	return funcs
+}

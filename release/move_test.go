@@ -1,0 +1,290 @@
+package release_test
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/testkit"
+	"github.com/thole-dev/thole/internal/testkit/faultproxy"
+	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/release"
+)
+
+// shop has what makes moving a release hard: chance in a pod template, defaults, a Secret, hooks, and CRDs of its own.
+func shop() map[string]string {
+	return map[string]string{
+		"values.yaml": "{tag: latest, colour: grey, old: true}",
+		"templates/web.yaml": `apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: web
+  labels: {colour: {{ .Values.colour }} {{ if .Values.old }}, old: "yes"{{ end }} }
+spec:
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata:
+      labels: {app: web}
+      annotations: {roll: {{ ternary (randAlpha 9) "never" (eq .Values.colour "any") | quote }} }
+    spec:
+      containers:
+      - {name: app, image: "registry.invalid/web:{{ .Values.tag }}", ports: [{containerPort: 80}], env: [{name: A, value: a}, {name: B, value: b}]}
+`,
+		"templates/settings.yaml": configMap("settings", ".Values.colour"),
+		"templates/old.yaml":      "{{ if .Values.old }}\n" + configMap("old", "1") + "{{ end }}",
+		"templates/db.yaml":       "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: {{ .Values.colour }} }}",
+		"templates/hook.yaml":     "{apiVersion: v1, kind: ConfigMap, metadata: {name: hook, annotations: {helm.sh/hook: 'pre-install,pre-upgrade'}}}",
+		"templates/test.yaml":     "{apiVersion: v1, kind: ConfigMap, metadata: {name: test-{{ randAlpha 5 | lower }}, annotations: {helm.sh/hook: test}}}",
+		"crds/widgets.yaml":       crd("first"),
+	}
+}
+
+// pods returns all that would restart the pods of web if it changed.
+func (s *scene) pods() string {
+	s.Helper()
+	web := s.get("deployment", "web")
+	return string(web.GetUID()) + string(testkit.Must(json.Marshal(nested.Map(web.Object, "spec", "template"))))
+}
+
+func (s *scene) helmRecords() int {
+	s.Helper()
+	return len(testkit.Must(s.kind("secrets").List(s.Context(), thole.Labels("owner=helm"))).Items)
+}
+
+var (
+	reusing = release.Options{ReuseValues: true}
+	quickly = release.MoveOptions{LeaseDuration: 200 * time.Millisecond}
+)
+
+func eachHelm(t *testing.T, test func(s *scene, helm string)) {
+	t.Parallel()
+	for _, name := range []string{"helm3", "helm"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(newScene(t, shop()), testkit.Peer(t, name))
+		})
+	}
+}
+
+func TestAReleaseMovesFromHelmAndBackWithoutARestart(t *testing.T) {
+	eachHelm(t, func(s *scene, helm string) {
+		t, ctx := s.T, s.Context()
+		s.helm(helm, "install", "app", s.dir, "--set", "colour=blue")
+		// Helm 3 leaves the imagePullPolicy that the first tag has brought, and owns it.
+		s.helm(helm, "upgrade", "app", s.dir, "--set", "colour=teal,tag=2")
+		pods, hook := s.pods(), s.get("configmap", "hook").GetUID()
+		if _, err := s.try(none); !errors.Is(err, release.ErrInHelm) {
+			t.Fatalf("deploying over Helm's release: %v", err)
+		}
+
+		moved, err := release.Import(ctx, s.client, "app", quickly)
+		testkit.Check(t, err)
+		testkit.Equal(t, "imported", moved, release.Moved{Revisions: 2, Objects: 5})
+		testkit.Equal(t, "Helm's records", s.helmRecords(), 0)
+		s.wantNoneOf("meta.helm.sh", "managed-by", `"manager":"helm`)
+		s.wantNoDifference(reusing)
+		s.deploy(reusing)
+		s.wantSettled(reusing)
+		testkit.Equal(t, "the hook", s.get("configmap", "hook").GetUID(), hook)
+
+		s.write(map[string]string{"crds/widgets.yaml": crd("second")})
+		dropping := values("old: false")
+		dropping.ReuseValues = true
+		s.deploy(dropping)
+		testkit.Equal(t, "after an upgrade", s.value("settings")+" "+s.value("old")+" "+s.shortName(), "teal absent second")
+		testkit.Equal(t, "the dropped label", s.get("deployment", "web").GetLabels()["old"], "")
+		testkit.Equal(t, "the revision", s.history()[2].Number, 3)
+		testkit.Equal(t, "pods under thole", s.pods(), pods)
+
+		moved, err = release.Export(ctx, s.client, "app", quickly)
+		testkit.Check(t, err)
+		testkit.Equal(t, "exported", moved, release.Moved{Revisions: 3, Objects: 4})
+		s.wantHelms(helm, 3)
+		s.helm(helm, "rollback", "app")
+		testkit.Equal(t, "after Helm's rollback", s.value("old")+" "+s.get("deployment", "web").GetLabels()["old"], "1 yes")
+		s.helm(helm, "upgrade", "app", s.dir, "--reuse-values", "--set", "colour=red,old=false")
+		testkit.Equal(t, "after Helm's upgrade", s.value("settings")+" "+s.value("old")+s.get("deployment", "web").GetLabels()["old"], "red absent")
+		testkit.Equal(t, "pods under Helm", s.pods(), pods)
+		s.helm(helm, "uninstall", "app")
+		testkit.Equal(t, "after Helm's uninstall", s.value("settings")+" "+s.shortName(), "absent second")
+	})
+}
+
+// wantHelms checks that the release is Helm's alone, at that revision.
+func (s *scene) wantHelms(helm string, revision int) {
+	s.Helper()
+	if list := s.helm(helm, "list", "-o", "json"); !strings.Contains(list, fmt.Sprintf(`"revision":"%d"`, revision)) || !strings.Contains(list, `"status":"deployed","chart":"shop-1.0.0"`) {
+		s.Errorf("helm list: %s", list)
+	}
+	s.wantNoneOf("thole", "applyset")
+}
+
+// wantNoneOf checks the metadata of everything in the namespace.
+func (s *scene) wantNoneOf(words ...string) {
+	s.Helper()
+	for _, kind := range []string{"configmaps", "secrets", "deployments"} {
+		for _, o := range testkit.Must(s.kind(kind).List(s.Context())).Items {
+			text := string(testkit.Must(json.Marshal(o.Object["metadata"])))
+			for _, word := range words {
+				if strings.Contains(text, word) {
+					s.Errorf("%s %s still has %q: %s", kind, o.GetName(), word, text)
+				}
+			}
+		}
+	}
+}
+
+func TestAnImportLeavesDriftAndChanceAsTheyAre(t *testing.T) {
+	eachHelm(t, func(s *scene, helm string) {
+		t, ctx := s.T, s.Context()
+		s.helm(helm, "install", "app", s.dir, "--set", "colour=any")
+		pods := s.pods()
+		r, _, err := s.prepare(ctx, release.Options{FromHelm: true, ReuseValues: true})
+		testkit.Check(t, err)
+		testkit.Equal(t, "Helm's own objects are used again", r.Reused && r.InHelm, true)
+
+		s.edit("deployment", "web", `{"spec": {"template": {"spec": {"containers": [{"name": "app", "env": [{"name": "B", "$patch": "delete"}]}]}}}}`)
+		s.edit("configmap", "settings", `{"data": {"key": "edited"}}`)
+		testkit.Check(t, s.kind("configmap").Delete(ctx, "old"))
+		drifted := s.pods()
+		testkit.Must(release.Import(ctx, s.client, "app", quickly))
+		testkit.Equal(t, "pods", s.pods(), drifted)
+		testkit.Equal(t, "drift", s.value("settings")+" "+s.value("old"), "edited absent")
+
+		_, err = s.try(values("colour: any"))
+		if _, conflict := errors.AsType[*apply.ConflictError](err); !conflict {
+			t.Errorf("an apply should find the edit: %v", err)
+		}
+		testkit.Equal(t, "pods after a repair", s.pods(), pods)
+
+		// A change beside what is left to chance is a change.
+		s.write(map[string]string{"templates/new.yaml": configMap("new", "1")})
+		r, _, err = s.prepare(ctx, reusing)
+		testkit.Check(t, err)
+		testkit.Equal(t, "a chart with another object is the same", r.Reused, false)
+	})
+}
+
+func TestAFailedUpgradeIsImportedWithWhatItLeft(t *testing.T) {
+	eachHelm(t, func(s *scene, helm string) {
+		t, ctx := s.T, s.Context()
+		s.helm(helm, "install", "app", s.dir, "--set", "colour=teal")
+		s.write(map[string]string{"templates/left.yaml": configMap("left", "1"), "templates/bad.yaml": "{apiVersion: v1, kind: Service, metadata: {name: bad}, spec: {ports: [{port: 99999}]}}"})
+		if _, err := s.tryHelm(helm, "upgrade", "app", s.dir, "--set", "colour=red"); err == nil {
+			t.Fatal("the upgrade should fail")
+		}
+		testkit.Must(release.Import(ctx, s.client, "app", quickly))
+		testkit.Equal(t, "what was left", s.value("left"), "1")
+		testkit.Equal(t, "outcomes", fmt.Sprint(s.history()[0].Outcome, " ", s.history()[1].Outcome), "deployed failed")
+		testkit.Must(apply.Rollback(ctx, s.client, "app", 0, apply.Options{}))
+		testkit.Equal(t, "after a rollback", s.value("settings")+" "+s.value("left"), "teal absent")
+	})
+}
+
+// killAt makes the nth request the last that reaches the server, and keeps its reply from the caller. It reports whether call got that far.
+func (s *scene) killAt(n int, call func(context.Context) error) bool {
+	s.Helper()
+	ctx, kill := context.WithCancel(s.Context())
+	defer kill()
+	seen := 0
+	s.proxy.Inject(faultproxy.Refuse(403, 0), func(faultproxy.Request) bool { seen++; return seen > n })
+	last := s.proxy.Inject(faultproxy.After(func(faultproxy.Request) { kill() }), faultproxy.Nth(n))
+	err := call(ctx)
+	if s.proxy.Heal(); last.Hits() == 0 {
+		testkit.Check(s, err)
+	}
+	return last.Hits() > 0
+}
+
+// The release goes back and forth, and each import finds the fields owned as that version of Helm had left them.
+func TestAMoveThatIsKilledAtAnyRequestCanBeRunAgain(t *testing.T) {
+	eachHelm(t, func(s *scene, helm string) {
+		s.helm(helm, "install", "app", s.dir)
+		s.helm(helm, "upgrade", "app", s.dir, "--set", "colour=any")
+		pods := s.pods()
+		move := func(how func(context.Context, *thole.Client, string, release.MoveOptions) (release.Moved, error)) func(context.Context) error {
+			return func(ctx context.Context) error {
+				_, err := how(ctx, s.client, "app", quickly)
+				return err
+			}
+		}
+		testkit.Check(s, s.client.ReloadKinds(s.Context()))
+		objects := slices.Concat(testkit.Must(s.kind("configmaps").List(s.Context())).Items, []*unstructured.Unstructured{s.get("deployment", "web"), s.get("secret", "db")})
+		for n, killed := 1, true; killed && !s.Failed(); n++ {
+			for _, o := range objects {
+				owners := testkit.Must(json.Marshal(map[string]any{"metadata": map[string]any{"managedFields": o.GetManagedFields()}}))
+				testkit.Must(s.kind(o.GetKind()).Patch(s.Context(), o.GetName(), types.MergePatchType, owners))
+			}
+			killed = s.killAt(n, move(release.Import))
+			testkit.Check(s, move(release.Import)(s.Context()))
+			s.wantNoneOf("meta.helm.sh", "sh.helm.release", `"manager":"helm`, "thole-update")
+			testkit.Equal(s, "revisions", len(s.history()), 2)
+			testkit.Equal(s, "members", len(testkit.Must(testkit.Must(apply.ReadSet(s.Context(), s.admin, "", "app")).Members(s.Context(), s.admin))), 4)
+
+			killed = s.killAt(n, move(release.Export)) || killed
+			testkit.Check(s, move(release.Export)(s.Context()))
+			s.wantNoneOf("thole", "applyset")
+			testkit.Equal(s, "Helm's records", s.helmRecords(), 2)
+			testkit.Equal(s, fmt.Sprint("pods after kills at request ", n), s.pods(), pods)
+		}
+		s.wantHelms(helm, 2)
+		s.helm(helm, "rollback", "app")
+		testkit.Equal(s, "after Helm's rollback", s.value("settings"), "grey")
+	})
+}
+
+func TestWhatCannotBeMovedIsRefusedBeforeAnyWrite(t *testing.T) {
+	t.Parallel()
+	s, helm := newScene(t, map[string]string{"templates/a.yaml": configMap("a", ".Values.a")}), testkit.Peer(t, "helm")
+	refused := func(how func(context.Context, *thole.Client, string, release.MoveOptions) (release.Moved, error), name string, want error) {
+		t.Helper()
+		s.proxy.Forget()
+		if _, err := how(t.Context(), s.client, name, quickly); !errors.Is(err, want) || s.proxy.Count(faultproxy.Writes) > 0 {
+			t.Errorf("%s: got %v after %d writes, want %v", name, err, s.proxy.Count(faultproxy.Writes), want)
+		}
+	}
+	refused(release.Import, "app", release.ErrNoRelease)
+	refused(release.Export, "app", apply.ErrNoSet)
+
+	s.deploy(values("a: " + incompressible(900_000)))
+	refused(release.Export, "app", release.ErrTooLarge)
+
+	s.write(map[string]string{"templates/a.yaml": configMap("{{ .Release.Name }}-b", "1")})
+	s.helm(helm, "install", "app", s.dir)
+	refused(release.Import, "app", apply.ErrSetExists)
+	refused(release.Export, "app", release.ErrInHelm)
+
+	s.helm(helm, "install", "gone", s.dir)
+	s.helm(helm, "uninstall", "gone", "--keep-history")
+	refused(release.Import, "gone", release.ErrNoRelease)
+
+	// Helm cannot note that this install has ended.
+	rule := s.proxy.Inject(faultproxy.Refuse(403, 0), faultproxy.Verb("update"), faultproxy.Resource("secrets"))
+	_, _ = s.tryHelm(helm, "install", "busy", s.dir)
+	rule.Remove()
+	refused(release.Import, "busy", release.ErrBusy)
+
+	testkit.Must(s.kind("secrets").Create(t.Context(), testkit.FromYAML[unstructured.Unstructured](
+		"{apiVersion: v1, kind: Secret, metadata: {name: broken, labels: {owner: helm, name: broken}}, stringData: {release: hunter2}}")))
+	if _, err := release.Import(t.Context(), s.client, "broken", quickly); err == nil || !strings.Contains(err.Error(), "/broken") || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("a damaged record: %v", err)
+	}
+}
+
+func incompressible(size int) string {
+	random := make([]byte, size*3/4)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
+	return "x" + base64.RawURLEncoding.EncodeToString(random)
+}

@@ -1,0 +1,224 @@
+package release
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/chart"
+)
+
+var (
+	// ErrInHelm says that Helm has a release of this name, which has to be imported first.
+	ErrInHelm = errors.New("it is a release of Helm's")
+	// ErrNoValues says that the values of the last revision cannot be had.
+	ErrNoValues = errors.New("there are no values to reuse")
+)
+
+// Options say how to make a release of a chart.
+type Options struct {
+	// Render must name the Release. Its Namespace defaults to the client's, and its Cluster to
+	// what [chart.ClusterOf] finds. Revision and Upgrade are taken from the history.
+	Render chart.Options
+	// Set and SetNamespace default to the release's name and namespace.
+	Set, SetNamespace string
+	// ReuseValues puts Render.Values on top of those that were given to the last revision that was deployed.
+	ReuseValues bool
+
+	// Process, if set, changes the objects after rendering. It may be called several times, or not at all.
+	// ProcessKey must differ whenever Process would do something else, since stored objects have been through it.
+	Process    func([]manifest.Object) ([]manifest.Object, error)
+	ProcessKey string
+
+	// FromHelm goes on from Helm's release of this name if the set has no revision yet. Without it, such a
+	// release is [ErrInHelm]. HelmNamespace has Helm's Secrets, and defaults to the release's.
+	FromHelm      bool
+	HelmNamespace string
+}
+
+// Release is a chart made ready for one run. Its Objects go to package apply, with options that [Release.Configure] has seen.
+type Release struct {
+	Objects []manifest.Object
+	// Notes is what the chart's NOTES.txt gives.
+	Notes    string
+	Warnings []string
+	// Reused reports that the objects are those of an earlier revision.
+	Reused bool
+	// InHelm reports that the release is still Helm's. A plan shows what taking it would change; a run should follow [Import].
+	InHelm bool
+
+	set, setNamespace string
+	source            apply.Source
+	detail            detail
+}
+
+// Configure sets the set and its namespace, the source but for its Path and Commit, and which objects are never pruned.
+func (r *Release) Configure(o *apply.Options) {
+	o.Set, o.Namespace = r.set, r.setNamespace
+	o.Source.Chart, o.Source.Version, o.Source.Values, o.Source.Detail = r.source.Chart, r.source.Version, r.source.Values, r.source.Detail
+	keep := o.Keep
+	o.Keep = func(id apply.ID) bool { return r.detail.inCRDs(id) || keep != nil && keep(id) }
+	if r.InHelm {
+		o.TakeOver = slices.Concat(o.TakeOver, helmManagers)
+	}
+}
+
+// Prepare returns what to apply to install or upgrade a chart, and writes nothing.
+//
+// If the chart and the values are those of the current revision, and the chart would make nothing else of
+// the cluster, it returns that revision's objects. So random values and the time cause no change by themselves.
+func Prepare(ctx context.Context, c *thole.Client, from *chart.Chart, opts Options) (*Release, error) {
+	if opts.Render.Release == "" {
+		return nil, errors.New("the release has no name")
+	}
+	opts.Render.Namespace = cmp.Or(opts.Render.Namespace, c.Namespace())
+	opts.Set, opts.SetNamespace = cmp.Or(opts.Set, opts.Render.Release), cmp.Or(opts.SetNamespace, opts.Render.Namespace)
+	earlier, err := readPast(ctx, c, opts)
+	if err != nil {
+		return nil, err
+	}
+	if cluster := &opts.Render.Cluster; cluster.Lookup == nil && !cluster.Live {
+		if *cluster, err = chart.ClusterOf(ctx, c); err != nil {
+			return nil, err
+		}
+	}
+	opts.Render.Cluster = remembering(opts.Render.Cluster)
+	if opts.ReuseValues {
+		if opts.Render.Values, err = earlier.reuseValues(ctx, opts.Render.Values); err != nil {
+			return nil, err
+		}
+	}
+	p := preparation{Options: opts, chart: from}
+	input, err := from.InputDigest(opts.Render)
+	if err != nil {
+		return nil, err
+	}
+	p.input = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(input+"\n"+opts.ProcessKey)))
+
+	r, err := p.reuseAny(ctx, earlier)
+	if r == nil && err == nil {
+		r, err = p.render(ctx, earlier.next, earlier.installed)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.set, r.setNamespace, r.InHelm, r.Warnings = opts.Set, opts.SetNamespace, earlier.inHelm, append(r.Warnings, earlier.warnings...)
+	r.source = apply.Source{Chart: from.Name(), Version: from.Version(), Values: opts.Render.Values}
+	r.source.Detail, err = json.Marshal(r.detail)
+	return r, err
+}
+
+// preparation is a chart with options that are complete.
+type preparation struct {
+	Options
+	chart *chart.Chart
+	input string
+}
+
+// as returns the options for rendering a revision.
+func (p preparation) as(number int, upgrade bool) chart.Options {
+	opts := p.Render
+	opts.Revision, opts.Upgrade = number, upgrade
+	return opts
+}
+
+// reuseAny returns nil if no revision can be used again.
+func (p preparation) reuseAny(ctx context.Context, earlier *past) (*Release, error) {
+	for _, candidate := range earlier.candidates {
+		if candidate.Source.Chart != p.chart.Name() || candidate.Source.Version != p.chart.Version() {
+			continue
+		}
+		stored, err := earlier.readIfKept(ctx, candidate)
+		if err != nil {
+			return nil, err
+		}
+		var r *Release
+		if stored != nil && stored.detail.Imported != nil {
+			r, err = p.reuseImported(ctx, stored)
+		} else if stored != nil {
+			r, err = p.reuse(ctx, stored)
+		}
+		if r != nil || err != nil {
+			return r, err
+		}
+	}
+	return nil, nil //nolint:nilnil // That there is none is an answer.
+}
+
+func (p preparation) reuse(ctx context.Context, stored *revision) (*Release, error) {
+	d := stored.detail
+	if d.Input != p.input {
+		return nil, nil //nolint:nilnil // As in reuseAny.
+	}
+	same, err := d.Seen.Holds(ctx, p.Render.Cluster)
+	if err == nil && !same {
+		same = slices.Contains(d.Fingerprints, fingerprint(ctx, p.chart, p.as(d.Revision, d.Upgrade)))
+	}
+	if !same {
+		return nil, err
+	}
+	return &Release{Objects: stored.objects, Notes: d.Notes, Reused: true, detail: d}, nil
+}
+
+func (p preparation) render(ctx context.Context, number int, upgrade bool) (*Release, error) {
+	opts := p.as(number, upgrade)
+	result, err := p.chart.Render(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	metadata, _ := p.chart.File("Chart.yaml")  // A chart has one,
+	defaults, _ := p.chart.File("values.yaml") // and need not have this.
+	r := &Release{Notes: result.Notes, detail: detail{
+		Format: detailFormat, Release: opts.Release, Namespace: opts.Namespace, Revision: number, Upgrade: upgrade,
+		Notes: result.Notes, Metadata: string(metadata), Defaults: string(defaults), Input: p.input, Seen: result.Seen,
+	}}
+	for _, warning := range result.Warnings {
+		r.Warnings = append(r.Warnings, warning.String())
+	}
+	for _, o := range result.Objects {
+		if id := idOf(o); result.InCRDs(id.Group, id.Kind, id.Name) {
+			r.detail.CRDs = append(r.detail.CRDs, id)
+		}
+	}
+	if r.detail.Values, err = chart.EncodeValues(opts.Values); err != nil {
+		return nil, err
+	}
+	if r.Objects, err = p.process(result.Objects); err != nil {
+		return nil, err
+	}
+
+	seen := result.Seen
+	if len(seen.Lookups)+len(seen.APIVersions) > 0 || seen.AllAPIVersions || seen.KubeVersion {
+		r.detail.Fingerprints = append(r.detail.Fingerprints, fingerprint(ctx, p.chart, opts))
+	}
+	if len(seen.Lookups) > 0 && opts.Cluster.Lookup != nil {
+		opts.Cluster = afterApplying(opts.Cluster, r.Objects, opts.Namespace)
+		r.detail.Fingerprints = append(r.detail.Fingerprints, fingerprint(ctx, p.chart, opts))
+	}
+	r.detail.Fingerprints = slices.DeleteFunc(r.detail.Fingerprints, func(text string) bool { return text == "" })
+	return r, ctx.Err()
+}
+
+func (p preparation) process(objects []manifest.Object) (_ []manifest.Object, err error) {
+	if p.Process != nil {
+		objects, err = p.Process(objects)
+	}
+	if p.SetNamespace != p.Render.Namespace {
+		place(objects, p.Render.Namespace)
+	}
+	return objects, err
+}
+
+// place gives the objects the release's namespace, since a run would give them the set's. It ignores that of a cluster-scoped object.
+func place(objects []manifest.Object, namespace string) {
+	for _, o := range objects {
+		o.SetNamespace(cmp.Or(o.GetNamespace(), namespace))
+	}
+}
