@@ -67,6 +67,8 @@ func (r *reader) findNeeds(o *Object) error {
 		at := object.Address{ID: object.IDOf(id.GroupKind(), cmp.Or(id.Namespace, o.ID.Namespace, r.Namespace), id.Name)}
 		if other := cmp.Or(r.ByID[at.ID], r.ByID[object.IDOf(id.GroupKind(), "", id.Name)]); other != nil {
 			at = other.Address
+		} else if r.catalog == nil { // Offline, what is not in the input has no bearing on the order.
+			continue
 		} else if at.Kind, err = r.catalog.ByGVK(id.GroupKind().WithVersion("")); err != nil {
 			return fmt.Errorf("annotation %s: %s is not in the input, and %w", DependsOnAnnotation, id, err)
 		} else if !at.Kind.Namespaced {
