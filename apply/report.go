@@ -14,6 +14,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/secret"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 )
 
 // report is the last step of an apply: it turns the steps' outcomes into the result.
@@ -31,7 +32,7 @@ func report(steps []*plan.Step) *Result {
 func faultsOf(ctx context.Context, steps []*plan.Step, err error) (faults []error) {
 	for _, s := range steps {
 		if s.Err != nil {
-			faults = append(faults, exported(object.Fail(s.ID, s.Source, s.Err)))
+			faults = append(faults, errorOf(s))
 		}
 	}
 	if ctx.Err() != nil && (err != nil || len(faults) > 0 || slices.ContainsFunc(steps, (*plan.Step).WentWrong)) {
@@ -46,7 +47,7 @@ func faultsOf(ctx context.Context, steps []*plan.Step, err error) (faults []erro
 func changeOf(s *plan.Step) Change {
 	c := Change{
 		ID: ID(s.ID), Source: s.Source, UID: s.Live().UID(), Action: Action(s.Action), Note: s.Note, HoldsData: s.HoldsData,
-		Err: exported(object.Fail(s.ID, s.Source, s.Err)), Ready: s.Ready, Log: s.Log, Local: s.Local,
+		Err: errorOf(s), Ready: s.Ready, Log: s.Log, Local: s.Local,
 	}
 	if s.Object != nil || c.UID != "" {
 		c.APIVersion = s.Kind.APIVersion()
@@ -61,6 +62,7 @@ func changeOf(s *plan.Step) Change {
 	if s.Is(builtin.Secret) {
 		before, after = secret.Redact(before, after)
 	}
+	before, after = decrypted.Redact(before, after)
 	c.Before, c.After = detached(before), detached(after)
 	return c
 }

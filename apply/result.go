@@ -11,6 +11,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/secret"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -107,7 +108,7 @@ func seal(live *object.Stored, whole bool) sealed {
 
 // Object returns the object as the server stored it, or nil if the run left
 // none. Of an object that was not sent only the metadata is known, unless
-// [Options.ReadBack] is set. A Secret's values are replaced by a placeholder
+// [Options.ReadBack] is set. A Secret's values, and decrypted ones, are replaced by a placeholder
 // that the server does not accept. Each call returns a new copy.
 func (c *Change) Object() *unstructured.Unstructured {
 	if c.stored == nil {
@@ -121,6 +122,7 @@ func (c *Change) Object() *unstructured.Unstructured {
 	if c.GroupKind() == builtin.Secret {
 		u.Object, _ = secret.Redact(object.WithoutAnnotations(u.Object, object.IsDigestKey), nil)
 	}
+	u.Object, _ = decrypted.Redact(u.Object, nil)
 	return u
 }
 

@@ -55,6 +55,8 @@ type Git struct {
 	Ref string
 	// Path is a kustomization's folder, a folder of manifests or a file; by default, the top.
 	Path string
+	// Loader, if set, reads the files. It may bring a Decrypter and Variables.
+	Loader *manifest.Loader
 
 	// Token is called before each fetch over HTTPS. The user is the URL's, or else x-access-token.
 	Token func(context.Context) (string, error)
@@ -91,7 +93,7 @@ func (g Git) Fetch(ctx context.Context, have string) (Revision, error) {
 	}
 	revision := Revision{ID: commit.ID}
 	if commit.Files != nil {
-		revision.Objects, err = read(ctx, commit.Files, g.Path)
+		revision.Objects, err = read(ctx, g.Loader, commit.Files, g.Path)
 	}
 	return revision, errors.Join(err, commit.Close())
 }
@@ -102,6 +104,8 @@ type Folder struct {
 	Dir string
 	// Path, within Dir, is a kustomization's folder, a folder of manifests or a file; by default, Dir itself.
 	Path string
+	// Loader, if set, reads the files. It may bring a Decrypter and Variables.
+	Loader *manifest.Loader
 }
 
 // String returns the path on disk.
@@ -130,7 +134,7 @@ func (f Folder) read(ctx context.Context) (Revision, error) {
 		return Revision{}, err
 	}
 	defer root.Close()
-	objects, err := read(ctx, root.FS(), f.Path)
+	objects, err := read(ctx, f.Loader, root.FS(), f.Path)
 	if err != nil {
 		return Revision{}, fmt.Errorf("in %s: %w", f.Dir, err)
 	}
@@ -147,18 +151,19 @@ func (f Folder) read(ctx context.Context) (Revision, error) {
 	return Revision{ID: hex.EncodeToString(digest.Sum(nil)[:20]), Objects: objects}, nil
 }
 
-func read(ctx context.Context, files fs.FS, at string) ([]manifest.Object, error) {
+func read(ctx context.Context, loader *manifest.Loader, files fs.FS, at string) ([]manifest.Object, error) {
+	loader = cmp.Or(loader, new(manifest.Loader))
 	at = cmp.Or(strings.TrimPrefix(path.Clean(filepath.ToSlash(at)), "/"), ".")
 	if !fs.ValidPath(at) {
 		return nil, fmt.Errorf("%s: %w", at, manifest.ErrOutside)
 	}
-	objects, err := manifest.Loader{}.Load(ctx, manifest.FSPath{FS: files, Path: at})
+	objects, err := loader.Load(ctx, manifest.FSPath{FS: files, Path: at})
 	fault, ok := errors.AsType[*manifest.Error](err)
 	if !ok || !errors.Is(fault, manifest.ErrKustomization) || fault.Source.Line != 0 {
 		return objects, err
 	}
 	if dir := path.Dir(fault.Source.File); dir == at || fault.Source.File == at {
-		return kustomize.BuildFS(ctx, files, dir)
+		return loader.Load(ctx, kustomize.Folder{Path: dir, FS: files, Decrypter: loader.Decrypter})
 	}
 	return nil, fmt.Errorf("%w: set the path to its folder, or list that in a kustomization at %s", err, at)
 }

@@ -21,13 +21,18 @@ func Check(ctx context.Context, c *thole.Client, obj *unstructured.Unstructured)
 	if obj == nil {
 		return Of(nil)
 	}
-	return checkOnce(ctx, c, []*unstructured.Unstructured{obj}, false)[0].Status
+	return checkOnce(ctx, c, []*unstructured.Unstructured{obj}, WaitOptions{}, false)[0].Status
 }
 
 // Explain is [Check] for many objects, and also finds the cause for each that is not ready, as [Wait]
 // does. It does not wait for them, and reads no logs. The results are in the order of the objects.
 // What the user may not read is left out of a cause.
 func Explain(ctx context.Context, c *thole.Client, objects []*unstructured.Unstructured) []Result {
+	return ExplainBy(ctx, c, objects, nil)
+}
+
+// ExplainBy is [Explain] with the caller's own rule of readiness, as in [WaitOptions].
+func ExplainBy(ctx context.Context, c *thole.Client, objects []*unstructured.Unstructured, rule func(*unstructured.Unstructured) (Status, bool)) []Result {
 	byNamespace := map[string][]int{}
 	for i, obj := range objects {
 		byNamespace[obj.GetNamespace()] = append(byNamespace[obj.GetNamespace()], i)
@@ -41,7 +46,7 @@ func Explain(ctx context.Context, c *thole.Client, objects []*unstructured.Unstr
 				indexes, batch = append(indexes, i), append(batch, objects[i])
 			}
 		}
-		for n, result := range checkOnce(ctx, c, batch, true) {
+		for n, result := range checkOnce(ctx, c, batch, WaitOptions{Rule: rule}, true) {
 			results[indexes[n]] = result
 		}
 	}
@@ -49,10 +54,10 @@ func Explain(ctx context.Context, c *thole.Client, objects []*unstructured.Unstr
 }
 
 // checkOnce runs a waiter that watches no target, and ends when its lookups have.
-func checkOnce(ctx context.Context, c *thole.Client, objects []*unstructured.Unstructured, causes bool) []Result {
+func checkOnce(ctx context.Context, c *thole.Client, objects []*unstructured.Unstructured, options WaitOptions, causes bool) []Result {
 	ctx, cancel := context.WithTimeout(ctx, checkTime)
 	defer cancel()
-	w := newWaiter(ctx, c, WaitOptions{})
+	w := newWaiter(ctx, c, options)
 	for _, obj := range objects {
 		it := w.add(TargetOf(obj))
 		it.kind = thole.Kind{Group: obj.GroupVersionKind().Group, Kind: obj.GetKind(), Namespaced: obj.GetNamespace() != ""}

@@ -238,7 +238,8 @@ func (w *waiter) events(ctx context.Context, kind thole.Kind, s scope) iter.Seq2
 		options = append(options, thole.LabelSelector(s.labels.AsSelector()))
 	}
 	mode := w.options.For.mode
-	if mode == forCondition || mode == forPath || !builtin.Is(kind.GroupKind(), builtin.AlwaysReady) || kind.GroupKind() == builtin.Namespace {
+	needsContent := mode == forCondition || mode == forPath || mode == forReady && w.options.Rule != nil
+	if needsContent || !builtin.Is(kind.GroupKind(), builtin.AlwaysReady) || kind.GroupKind() == builtin.Namespace {
 		return live.Watch(ctx, resource, options...)
 	}
 	return func(yield func(live.Event[unstructured.Unstructured], error) bool) {

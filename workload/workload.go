@@ -100,11 +100,16 @@ func listed(s status.Status) status.Status {
 
 // Explain sets the Cause of the workloads that are not ready, and corrects each Status, as [status.Explain] does.
 func Explain(ctx context.Context, c *thole.Client, workloads []Workload) {
+	ExplainBy(ctx, c, workloads, nil)
+}
+
+// ExplainBy is [Explain] with the caller's own rule of readiness, as in [status.WaitOptions].
+func ExplainBy(ctx context.Context, c *thole.Client, workloads []Workload, rule func(*unstructured.Unstructured) (status.Status, bool)) {
 	objects := make([]*unstructured.Unstructured, len(workloads))
 	for i, w := range workloads {
 		objects[i] = w.Object
 	}
-	for i, result := range status.Explain(ctx, c, objects) {
+	for i, result := range status.ExplainBy(ctx, c, objects, rule) {
 		workloads[i].Status, workloads[i].Cause = listed(result.Status), result.Cause
 	}
 }

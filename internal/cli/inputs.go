@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/thole-dev/thole/manifest"
-	"github.com/thole-dev/thole/manifest/kustomize"
+	"github.com/thole-dev/thole/status/cel"
 )
 
 // inputs are the flags that name manifests: -f, -k, -R and -l, and in some commands --chart.
@@ -26,16 +26,19 @@ type inputs struct {
 	recursive      bool
 	selector       string
 	chart          chartFlags
+	resolve        resolveFlags
 
 	recursiveFlag *pflag.Flag
 }
 
 func (in *inputs) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringSliceVarP(&in.files, "filename", "f", nil, "File, folder or URL of manifests, or - for standard input; may be repeated")
+	flags.StringSliceVarP(&in.files, "filename", "f", nil, "File, folder, URL or oci:// artifact of manifests, or - for standard input; may be repeated")
 	flags.StringArrayVarP(&in.kustomizations, "kustomize", "k", nil, "Folder of a kustomization to build; may be repeated")
 	flags.BoolVarP(&in.recursive, "recursive", "R", false, "Read subfolders too; -R=false leaves them out")
 	flags.StringVarP(&in.selector, "selector", "l", "", "Only the objects whose labels match, such as tier=web")
+	flags.BoolVar(&in.chart.loader.Access.PlainHTTP, "plain-http", false, "Reach registries without TLS; one on loopback needs no flag")
+	in.resolve.addFlags(cmd)
 	in.recursiveFlag = flags.Lookup("recursive")
 	_ = cmd.MarkFlagFilename("filename", "yaml", "yml", "json")
 	_ = cmd.MarkFlagDirname("kustomize")
@@ -90,18 +93,24 @@ func (in *inputs) load(ctx context.Context, a *app) ([]manifest.Object, error) {
 	} else if !in.recursive {
 		loader.Subfolders = manifest.SkipSubfolders
 	}
-	folders := make([]kustomize.Folder, len(in.kustomizations))
-	for i, dir := range in.kustomizations {
-		folders[i].Path, folders[i].Charts = dir, in.chart.forKustomize(a)
+	if err := in.resolve.configure(ctx, a, &loader); err != nil {
+		return nil, err
+	}
+	sources, err := in.sources(ctx, a, loader.Decrypter)
+	if err != nil {
+		return nil, err
 	}
 	var objects []manifest.Object
 	if in.chart.given() {
 		objects, err = in.chart.load(ctx, a, loader)
 	} else {
-		objects, err = loader.Load(ctx, in.files, folders)
+		objects, err = loader.Load(ctx, sources...)
 	}
 	if err != nil {
 		return nil, withInputAdvice(err)
+	}
+	if err := cel.Check(objects); err != nil {
+		return nil, err
 	}
 	all := len(objects)
 	objects = slices.DeleteFunc(objects, func(o manifest.Object) bool {
@@ -138,5 +147,5 @@ func withInputAdvice(err error) error {
 	case placed && errors.Is(fault, manifest.ErrKustomization):
 		return usagef("%w: use -k FOLDER instead of -f", fault)
 	}
-	return err
+	return withResolveAdvice(err)
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/workload"
 )
@@ -66,8 +67,8 @@ masked without --show-secrets.`,
 func (f *renderFlags) print(a *app, objects []manifest.Object) error {
 	items := make([]*unstructured.Unstructured, len(objects))
 	for i, o := range objects {
-		if items[i] = o.Unstructured; !f.showSecrets {
-			items[i] = o.Masked().Unstructured
+		if items[i] = o.Masked().Unstructured; f.showSecrets {
+			items[i] = &unstructured.Unstructured{Object: decrypted.WithoutNote(o.Object)}
 		}
 	}
 	if a.output == "json" {

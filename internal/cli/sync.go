@@ -109,7 +109,7 @@ func (f *syncFlags) run(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	source, err := f.source.open(c)
+	source, err := f.source.open(ctx, a, c)
 	if err != nil {
 		return err
 	}

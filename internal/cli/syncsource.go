@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/gitops"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/oci"
 )
 
 // syncSource is the flags that say where a sync reads.
@@ -22,17 +24,21 @@ type syncSource struct {
 	folders                      []string
 	git                          gitops.Git
 	tokenFile, caFile, keySecret string
+	resolve                      resolveFlags
+	plainHTTP                    bool
 }
 
 func (s *syncSource) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringArrayVarP(&s.folders, "filename", "f", nil, "Folder to sync from; nothing outside it is read")
+	flags.StringArrayVarP(&s.folders, "filename", "f", nil, "Folder or oci:// artifact to sync from; nothing outside it is read")
 	flags.StringVar(&s.git.URL, "git", "", "Repository to sync from: https://, ssh://, USER@HOST:PATH or file://")
 	flags.StringVar(&s.git.Ref, "ref", "", "Branch, tag or commit (default the repository's default branch)")
 	flags.StringVar(&s.git.Path, "path", "", "Folder of manifests or of a kustomization, within the repository or folder")
 	flags.StringVar(&s.tokenFile, "git-token-file", "", "File with a token for HTTPS, read before each fetch (default the variable THOLE_GIT_TOKEN)")
 	flags.StringVar(&s.caFile, "git-ca-file", "", "File with more certificate authorities to trust for HTTPS")
 	flags.StringArrayVar(&s.git.KnownHosts, "known-hosts", nil, "File of SSH host keys (default ~/.ssh/known_hosts and /etc/ssh/ssh_known_hosts)")
+	flags.BoolVar(&s.plainHTTP, "plain-http", false, "Reach registries without TLS; one on loopback needs no flag")
+	s.resolve.addFlags(cmd)
 	addKeySecretFlag(cmd, &s.keySecret)
 	_ = cmd.MarkFlagDirname("filename")
 }
@@ -45,8 +51,8 @@ func (s *syncSource) check(cmd *cobra.Command) error {
 		return nil
 	case len(s.folders) > 1:
 		return usagef("a set has one source, so -f may be given only once")
-	case s.folders[0] == "-" || s.folders[0] == "" || strings.Contains(s.folders[0], "://"):
-		return usagef("sync reads its source again and again, so -f must be a folder; for a repository use --git")
+	case s.folders[0] == "-" || s.folders[0] == "" || strings.Contains(strings.TrimPrefix(s.folders[0], oci.Scheme), "://"):
+		return usagef("sync reads its source again and again, so -f must be a folder or an oci:// artifact; for a repository use --git")
 	}
 	if info, err := os.Stat(s.folders[0]); err == nil && !info.IsDir() {
 		return usagef("%s is not a folder; name its folder with -f, and the file with --path", s.folders[0])
@@ -59,11 +65,20 @@ func (s *syncSource) check(cmd *cobra.Command) error {
 	return nil
 }
 
-func (s *syncSource) open(c *thole.Client) (gitops.Source, error) {
+func (s *syncSource) open(ctx context.Context, a *app, c *thole.Client) (gitops.Source, error) {
+	loader := new(manifest.Loader)
+	if err := s.resolve.configure(ctx, a, loader); err != nil {
+		return nil, err
+	}
 	if len(s.folders) > 0 {
-		return gitops.Folder{Dir: s.folders[0], Path: s.git.Path}, nil
+		if address, ok := strings.CutPrefix(s.folders[0], oci.Scheme); ok {
+			address, at, _ := strings.Cut(address, "//")
+			return gitops.Artifact{Source: oci.Source{URL: oci.Scheme + address}, Path: path.Join(at, s.git.Path), Access: oci.Loader{PlainHTTP: s.plainHTTP}, Loader: loader}, nil
+		}
+		return gitops.Folder{Dir: s.folders[0], Path: s.git.Path, Loader: loader}, nil
 	}
 	git := s.git
+	git.Loader = loader
 	git.Key = gitops.NewDeployKey(c, "", s.keySecret)
 	git.Token = secretFrom(s.tokenFile, "THOLE_GIT_TOKEN")
 	if s.caFile == "" {
@@ -95,8 +110,10 @@ func (s *syncSource) advise(err error) error {
 		return withAdvice(err, "Name a folder that holds it all with -f, and the part to sync with --path")
 	case errors.Is(err, gitops.ErrAccessDenied) && strings.HasPrefix(s.git.URL, "http"):
 		return withAdvice(err, "The token comes from --git-token-file or THOLE_GIT_TOKEN")
+	case len(s.folders) > 0:
+		err = withArtifactAdvice(err)
 	}
-	return err
+	return withResolveAdvice(err)
 }
 
 // secretFrom returns a function that reads the file anew each time, or else gives the variable. It is nil if there is neither.

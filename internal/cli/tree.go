@@ -13,6 +13,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/owners"
 	"github.com/thole-dev/thole/status"
+	"github.com/thole-dev/thole/status/cel"
 )
 
 func treeCommand(a *app) *cobra.Command {
@@ -111,7 +112,7 @@ func judged(ctx context.Context, c *thole.Client, roots []*owners.Node) []branch
 			objects = append(objects, node.Object)
 		}
 	}
-	results := status.Explain(ctx, c, objects)
+	results := status.ExplainBy(ctx, c, objects, cel.Annotations)
 	// The results are in the order in which this visits the nodes: owners first.
 	var grow func([]*owners.Node) []branch
 	grow = func(nodes []*owners.Node) []branch {

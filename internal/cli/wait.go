@@ -16,6 +16,7 @@ import (
 	"github.com/thole-dev/thole/internal/cli/internal/progress"
 	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/status"
+	"github.com/thole-dev/thole/status/cel"
 )
 
 // waitQuery is what `wait` was asked for.
@@ -194,7 +195,7 @@ func (q *waitQuery) wait(ctx context.Context, a *app, c *thole.Client, targets [
 	defer cancel()
 	display := a.startProgress("Waiting", len(targets))
 	defer display.Stop()
-	results, err := status.Wait(ctx, c, targets, status.WaitOptions{For: q.goal, Progress: func(_ int, r status.Result) {
+	results, err := status.Wait(ctx, c, targets, status.WaitOptions{For: q.goal, Rule: cel.Annotations, Progress: func(_ int, r status.Result) {
 		event := progress.Event{Namespace: r.Target.Namespace, Object: r.Target.String(), Phase: progress.Waiting, Reason: r.Why(), Log: r.Log}
 		if r.Met {
 			event.Phase, event.Action = progress.Done, q.outcome()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/status"
+	"github.com/thole-dev/thole/status/cel"
 	"github.com/thole-dev/thole/workload"
 )
 
@@ -82,7 +83,7 @@ func workloadsCommand(a *app) *cobra.Command {
 				found, err = workload.Get(ctx, c, ids)
 			}
 			if a.output != "name" {
-				workload.Explain(ctx, c, found)
+				workload.ExplainBy(ctx, c, found, cel.Annotations)
 			}
 			switch {
 			case err != nil:

@@ -13,14 +13,16 @@ import (
 	"github.com/getsops/sops/v3/aes"
 	"github.com/getsops/sops/v3/stores"
 
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/manifest/internal/encrypted"
 )
 
 // decryption decrypts the values of one file, and sums them up in the order in which it is given them.
 type decryption struct {
 	metadata sops.Metadata
-	// key is nil if the values are to get stand-ins.
+	// key is nil if the values are to get stand-ins, and noKey then says why.
 	key    []byte
+	noKey  error
 	cipher aes.Cipher
 	sum    hash.Hash
 
@@ -28,8 +30,8 @@ type decryption struct {
 	fields [][]string
 }
 
-func newDecryption(metadata sops.Metadata, key []byte) *decryption {
-	d := &decryption{metadata: metadata, key: key, cipher: aes.NewCipher(), sum: sha512.New()}
+func newDecryption(metadata sops.Metadata, key []byte, noKey error) *decryption {
+	d := &decryption{metadata: metadata, key: key, noKey: noKey, cipher: aes.NewCipher(), sum: sha512.New()}
 	if metadata.MACOnlyEncrypted {
 		d.sum.Write(sops.MACOnlyEncryptedInitialization)
 	}
@@ -41,6 +43,10 @@ func (d *decryption) value(value any, keys []string) (any, error) {
 	text, _ := value.(string)
 	isEncrypted := encrypted.Value(text)
 	if isEncrypted {
+		// No stand-in can say which object this is.
+		if field := decrypted.Field(keys); d.key == nil && (field == "metadata.name" || field == "metadata.namespace") {
+			return nil, d.noKey
+		}
 		var ok bool
 		if value, ok = d.decrypt(text, keys); !ok {
 			return nil, fmt.Errorf("%s cannot be decrypted: %w, or was moved or renamed", strings.Join(keys, "."), ErrChanged)
@@ -97,15 +103,9 @@ func (d *decryption) verify() error {
 	return nil
 }
 
-// standIn returns a value of the same type as the encrypted one. As text it is valid base64, and changes when that does.
-func standIn(text string) any {
-	switch text[strings.LastIndex(text, ":")+1:] {
-	case "int]", "float]":
-		return 1
-	case "bool]":
-		return false
-	}
-	return fmt.Sprintf("%s%.6x", encrypted.StandIn, sha256.Sum256([]byte(text)))
+// standIn returns text that is valid base64, and that changes when the encrypted value does.
+func standIn(text string) string {
+	return fmt.Sprintf("%s%.6x", decrypted.StandIn, sha256.Sum256([]byte(text)))
 }
 
 func textOf(value any) string {

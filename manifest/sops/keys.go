@@ -28,7 +28,7 @@ import (
 type Keys struct {
 	// IgnoreMAC accepts a file whose checksum does not match, as Flux does. Each encrypted value is still authenticated.
 	IgnoreMAC bool
-	// StandIns gives made-up values, and no error, for a file that no key can decrypt.
+	// StandIns gives made-up text, and no error, for the values of a file that no key can decrypt.
 	// That suits checks and comparisons that run without the keys. Package apply refuses to write them.
 	StandIns bool
 

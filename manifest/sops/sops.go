@@ -33,8 +33,8 @@ var _ manifest.Decrypter = (*Keys)(nil)
 // were encrypted. A file that is not encrypted is returned as it is. The format is told from the content; the name
 // matters only in that a .json file whose one field is "data" is not taken for a binary file.
 func (k *Keys) DecryptFile(ctx context.Context, name string, content []byte) (plain []byte, values []string, err error) {
-	text, err := document.Decode(content)
-	if err != nil || !encrypted.File([]byte(text)) {
+	text, isEncrypted := encryptedText(content)
+	if !isEncrypted {
 		return content, nil, nil
 	}
 	f := &file{open: func(section sops.TreeBranch, options stores.MetadataOpts) (*decryption, error) {
@@ -55,6 +55,11 @@ func (k *Keys) DecryptFile(ctx context.Context, name string, content []byte) (pl
 		values = append(values, d.values...)
 	}
 	return plain, values, nil
+}
+
+func encryptedText(content []byte) (text string, isEncrypted bool) {
+	text, err := document.Decode(content)
+	return text, err == nil && encrypted.File([]byte(text))
 }
 
 // DecryptObject decrypts an object in place, removes its "sops" field, and returns the keys of each decrypted field.
@@ -130,8 +135,10 @@ func (k *Keys) open(ctx context.Context, section sops.TreeBranch, options stores
 		return nil, fmt.Errorf("the \"sops\" section is damaged: %w", err)
 	}
 	key, err := k.dataKey(ctx, metadata)
-	if err != nil && (!k.StandIns || !errors.Is(err, ErrNoKey)) {
-		return nil, fmt.Errorf("encrypted with SOPS, and %w", err)
+	if err != nil {
+		if err = fmt.Errorf("encrypted with SOPS, and %w", err); !k.StandIns || !errors.Is(err, ErrNoKey) {
+			return nil, err
+		}
 	}
-	return newDecryption(metadata, key), nil
+	return newDecryption(metadata, key, err), nil
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 )
 
 // Writer writes as one field manager.
@@ -162,6 +163,9 @@ func (w Writer) encode(req conn.Request, body any) (_ conn.Request, err error) {
 // Secret may quote its values. So it is asked again about a blank one, and that answer is the one shown.
 func (w Writer) send(ctx context.Context, req conn.Request, result map[string]any) (*conn.Response, error) {
 	if req.Kind.GroupKind() != builtin.Secret {
+		if values, plain := decrypted.Values(result), req; values != nil {
+			req.Warn = func(text string) { w.Client.Conn.WarnAbout(plain, decrypted.NewSearch(values).Hide(text)) }
+		}
 		return w.Client.do(ctx, req)
 	}
 	var warnings, blankWarnings []string

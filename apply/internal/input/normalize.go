@@ -2,6 +2,7 @@ package input
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/secret"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/codec"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
@@ -33,6 +35,9 @@ func (in *Input) normalize(o *Object) (err error) {
 		if nested.At[any](given.Object, "metadata", key) != nil && nested.Map(given.Object, "metadata", key) == nil {
 			return fmt.Errorf("metadata.%s must be a map of strings", key)
 		}
+	}
+	if decrypted.HasStandIn(given.Object) {
+		return errors.New("it has stand-ins for values that no key could decrypt")
 	}
 	o.Manifest = object.WithoutBookkeeping(given.Object)
 	metadata := nested.Map(o.Manifest, "metadata")

@@ -11,15 +11,16 @@ import (
 	"strings"
 
 	"github.com/thole-dev/thole/apply/internal/fields"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
 // Placeholders are not base64, so the server refuses a Secret that is written back with them.
 const (
-	Hidden    = "(hidden)"
-	hiddenOld = "(hidden: old value)"
-	hiddenNew = "(hidden: new value)"
+	Hidden    = decrypted.Hidden
+	hiddenOld = decrypted.HiddenOld
+	hiddenNew = decrypted.HiddenNew
 )
 
 // Normalize returns the Secret with stringData moved into data, where the
@@ -43,6 +44,10 @@ func Normalize(object map[string]any) (map[string]any, error) {
 			}
 			data[key] = text
 		}
+	}
+	// The data is always hidden. Without the note, the Secret is the same as the one that Flux or kubectl would write.
+	if !slices.ContainsFunc(decrypted.Fields(object).UnsortedList(), func(field string) bool { return strings.HasPrefix(field, "metadata.") }) {
+		object = decrypted.WithoutNote(object)
 	}
 	out := maps.Clone(object)
 	delete(out, "stringData")

@@ -5,6 +5,8 @@
 package decrypted
 
 import (
+	"bytes"
+	"encoding/base64"
 	"fmt"
 	"maps"
 	"reflect"
@@ -26,6 +28,17 @@ const (
 	HiddenOld = "(hidden: old value)"
 	HiddenNew = "(hidden: new value)"
 )
+
+// StandIn starts the text that takes the place of a value for which there was no key.
+const StandIn = "undecrypted0"
+
+// HasStandIn reports whether a noted field of the object holds one, as it is or in base64.
+func HasStandIn(object map[string]any) bool {
+	return slices.ContainsFunc(Values(object), func(value string) bool {
+		decoded, _ := base64.StdEncoding.DecodeString(value)
+		return strings.Contains(value, StandIn) || bytes.Contains(decoded, []byte(StandIn))
+	})
+}
 
 // Field returns the name of the field at these keys.
 func Field(keys []string) string { return strings.ReplaceAll(strings.Join(keys, "."), ",", "_") }

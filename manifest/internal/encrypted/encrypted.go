@@ -41,6 +41,3 @@ func ForItsController(object map[string]any) bool {
 	return strings.HasSuffix(kind, "SopsSecret") ||
 		strings.EqualFold(nested.Text(object, "metadata", "annotations", "kustomize.toolkit.fluxcd.io/decrypt"), "disabled")
 }
-
-// StandIn starts the text that takes the place of a value for which there is no key.
-const StandIn = "undecrypted0"
