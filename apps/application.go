@@ -114,7 +114,7 @@ type Application struct {
 func Entry(at, namespace, set string) *Application {
 	at = cmp.Or(strings.TrimLeft(path.Clean(filepath.ToSlash(at)), "/"), ".")
 	return &Application{
-		ID: ID{KindEntry, namespace, set}, Set: set, Source: manifest.Source{File: at}, Digest: digest([]byte(at)),
+		ID: ID{KindEntry, namespace, cmp.Or(set, "entry")}, Set: set, Source: manifest.Source{File: at}, Digest: digest([]byte(at)),
 		SelfHeal: true, Prune: true, spec: []byte(at),
 	}
 }

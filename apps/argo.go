@@ -80,16 +80,25 @@ func (x *expanding) argoApplication(ctx context.Context) ([]manifest.Object, err
 		return nil, err
 	}
 	var objects []manifest.Object
+	var plain [][]byte // what the sources that are no charts give
 	for i, source := range sources {
 		if source.Ref != "" && source.Path == "" && source.Chart == "" {
 			continue
 		}
 		one := &argoSource{expanding: x, ArgoSource: source, at: paths[i], of: &s}
+		charts := len(x.charts)
 		more, err := one.render(ctx)
+		for i := 0; i < len(more) && len(x.charts) == charts && len(sources) > 1; i++ {
+			text, _ := json.Marshal(more[i].Object) // It was read from JSON.
+			plain = append(plain, text)
+		}
 		if err = cmp.Or(one.failed, err); err != nil {
 			return nil, err
 		}
 		objects = append(objects, more...)
+	}
+	if len(x.charts) > 0 && plain != nil {
+		x.charts = append(x.charts, digest(plain...))
 	}
 	if err := cmp.Or(x.setNamespace(ctx, objects, s.Destination.Namespace), x.checkObjects(ctx, p, objects)); err != nil {
 		return nil, err

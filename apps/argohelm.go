@@ -20,7 +20,7 @@ import (
 // helm renders as "helm template" does, which is what Argo CD runs: each time is an install, and lookups find nothing.
 func (s *argoSource) helm(ctx context.Context) ([]manifest.Object, error) {
 	helm := cmp.Or(s.Helm, &spec.ArgoHelm{})
-	c, err := s.loadChart(ctx, helm)
+	c, err := s.findChart(ctx, helm)
 	if err != nil {
 		return nil, err
 	}
@@ -45,9 +45,9 @@ func (s *argoSource) helm(ctx context.Context) ([]manifest.Object, error) {
 	})
 }
 
-func (s *argoSource) loadChart(ctx context.Context, helm *spec.ArgoHelm) (*chart.Chart, error) {
+func (s *argoSource) findChart(ctx context.Context, helm *spec.ArgoHelm) (*chart.Chart, error) {
 	if s.Chart == "" {
-		return s.localChart(ctx, s.got.Files, s.dir, "")
+		return s.localChart(ctx, s.got.Files, s.dir)
 	}
 	r := Remote{Kind: RemoteChart, URL: s.RepoURL, Chart: s.Chart, Semver: s.TargetRevision, PassCredentials: helm.PassCredentials}
 	if !strings.Contains(r.URL, "://") {

@@ -16,7 +16,7 @@ import (
 
 func (s *argoSource) kustomize(ctx context.Context, file string) ([]manifest.Object, error) {
 	keys := s.ownKeys()
-	b := build{fsys: s.got.Files, dir: s.dir, file: file, keys: keys}
+	b := build{fsys: s.got.Files, dir: s.dir, file: file, keys: keys, charts: s.helmCharts()}
 	if s.Kustomize != nil {
 		b.edit = func(k *types.Kustomization) error {
 			return cmp.Or(s.editKustomization(k), b.addComponents(k, s.Kustomize.Components, s.Kustomize.IgnoreMissingComponents))

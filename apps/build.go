@@ -83,11 +83,12 @@ type build struct {
 	// anyFile lets it name files outside its folder, as Flux does.
 	anyFile bool
 	keys    manifest.Decrypter
+	charts  *kustomize.Charts
 }
 
 // Render makes a build an input of [manifest.Load].
 func (b build) Render(ctx context.Context) (manifest.Rendering, error) {
-	folder := kustomize.Folder{FS: b.fsys, Path: b.dir, AnyFile: b.anyFile, Decrypter: b.keys}
+	folder := kustomize.Folder{FS: b.fsys, Path: b.dir, AnyFile: b.anyFile, Decrypter: b.keys, Charts: b.charts}
 	var k, original types.Kustomization
 	file := b.file
 	if file == "" {

@@ -10,14 +10,24 @@ import (
 
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/chart"
+	"github.com/thole-dev/thole/manifest/kustomize"
 )
 
 const helmHook = "helm.sh/hook"
 
 // localChart loads a chart from a source's files. Its dependencies may still have to be fetched.
-func (x *expanding) localChart(ctx context.Context, fsys fs.FS, name, version string) (*chart.Chart, error) {
-	loader := chart.Loader{Offline: x.env.Fetch == nil, Isolated: x.Application.Account.Name != ""}
-	c, err := loader.Load(ctx, chart.Source{FS: fsys, Chart: name, Version: version})
+func (x *expanding) localChart(ctx context.Context, fsys fs.FS, name string) (*chart.Chart, error) {
+	return x.loadChart(ctx, chart.Source{FS: fsys, Chart: name})
+}
+
+// helmCharts says how to get the charts that a kustomization names.
+func (x *expanding) helmCharts() *kustomize.Charts {
+	return &kustomize.Charts{Load: x.loadChart, KubeVersion: x.env.KubeVersion, APIVersions: x.env.APIVersions}
+}
+
+func (x *expanding) loadChart(ctx context.Context, source chart.Source) (*chart.Chart, error) {
+	x.hasChart = true
+	c, err := chart.Loader{Offline: x.env.Fetch == nil, Isolated: x.Application.Account.Name != ""}.Load(ctx, source)
 	if errors.Is(err, chart.ErrOffline) {
 		return nil, notExpanded{err}
 	}
@@ -31,7 +41,7 @@ func (x *expanding) chartOf(ctx context.Context, artifact Artifact, r Remote) (*
 	}
 	for _, name := range []string{r.Chart + "-" + r.Semver + ".tgz", r.Chart + "/Chart.yaml", "./Chart.yaml"} {
 		if _, err := fs.Stat(artifact.Files, path.Clean(name)); err == nil {
-			return x.localChart(ctx, artifact.Files, strings.TrimSuffix(name, "/Chart.yaml"), "")
+			return x.localChart(ctx, artifact.Files, strings.TrimSuffix(name, "/Chart.yaml"))
 		}
 	}
 	return nil, fmt.Errorf("the folder that stands for %s has no such chart", r)
@@ -40,6 +50,7 @@ func (x *expanding) chartOf(ctx context.Context, artifact Artifact, r Remote) (*
 // renderChart renders for the cluster, if there is one, and passes the objects through process. The key changes whenever process would do otherwise.
 func (x *expanding) renderChart(ctx context.Context, c *chart.Chart, options chart.Options, key string, process func(*chart.Result) ([]manifest.Object, error)) ([]manifest.Object, error) {
 	keys := x.ownKeys()
+	x.hasChart = true
 	options.Decrypter, options.Decrypted = keys, x.secrets
 	input, err := c.InputDigest(options)
 	if err != nil {
@@ -75,7 +86,7 @@ func (x *expanding) cluster(ctx context.Context) (chart.Cluster, error) {
 
 // entryChart renders an entry that is a chart of applications, with its own values.
 func (x *expanding) entryChart(ctx context.Context, fsys fs.FS, dir string) ([]manifest.Object, error) {
-	c, err := x.localChart(ctx, fsys, dir, "")
+	c, err := x.localChart(ctx, fsys, dir)
 	if err != nil {
 		return nil, err
 	}

@@ -68,7 +68,7 @@ func (x *expanding) divide(ctx context.Context, objects []manifest.Object) error
 	parent := x.Application
 	if x.app != parent {
 		aliased := *parent
-		aliased.alias, parent = x.app.ID, &aliased
+		aliased.alias, x.alias, parent = x.app.ID, x.app.ID, &aliased
 	}
 	seen, waves := map[ID]manifest.Source{}, map[*Application]int{}
 	for _, o := range objects {

@@ -25,6 +25,8 @@ type Env struct {
 	URLs, Branches []string
 	// Revision is the commit of Files, if there is one.
 	Revision string
+	// Commits, if set, returns another revision of the repository if that is at hand, so that it need not be fetched.
+	Commits func(ref string) (Artifact, bool)
 	// Sources has the files of other sources by their URLs. They stand for any revision. Nil stands for Files.
 	Sources map[string]fs.FS
 	// Fetch gets any other source; see [Fetcher]. Without it, an application that needs one is [ErrNotExpanded].
@@ -32,6 +34,8 @@ type Env struct {
 
 	// Client returns a client with the account's rights. Without it there is no cluster, and an expansion is only a preview.
 	Client func(Account) (*thole.Client, error)
+	// TakeOver lets a HelmRelease go on from the release that Helm or Flux has; see [Expansion.InHelm]. Without it, that is an error.
+	TakeOver bool
 	// KubeVersion and APIVersions describe the cluster to charts when there is none.
 	KubeVersion string
 	APIVersions []string
@@ -58,6 +62,8 @@ type Expansion struct {
 	Children []*Application
 	// Suspended says that the application, or a source of it, is to be left as it is.
 	Suspended bool
+	// InHelm says that its release is still Helm's. Package release imports it, which should come before it is applied.
+	InHelm bool
 	// Empty names the files and folders that should have given objects, and had nothing in them. That is what a failed
 	// generator leaves, so neither objects nor children should be pruned.
 	Empty []string
@@ -69,8 +75,16 @@ type Expansion struct {
 	secrets  secrets
 	// options add to [Expansion.ApplyOptions].
 	options []func(*apply.Options)
-	// charts has a digest of the input of each chart. Equal inputs are the same release, whatever the chart makes up at random.
+	// charts has a digest of the input of each chart, and of any objects beside them. Equal inputs are the same release, whatever the chart makes up at random.
 	charts []string
+	// hasChart says that a chart was rendered, also if by a kustomization.
+	hasChart bool
+	// env is the one that it was made in. Only a walk keeps it.
+	env Env
+	// sources has the specs of the sources and projects that were read, also after a failure.
+	sources map[ID][]byte
+	// alias is the name that the entry gives itself.
+	alias ID
 	// standIns says that made-up values have taken the place of some that could not be decrypted.
 	standIns bool
 }
@@ -92,7 +106,6 @@ type Reads struct {
 // expanding is one call of Expand.
 type expanding struct {
 	*Expansion
-	env Env
 	// app is the application whose declaration is being followed. Only for the entry can it be another than the expansion's.
 	app      *Application
 	checkout *files.Recorder
@@ -104,8 +117,8 @@ type expanding struct {
 // but with an error it has only its Application and Reads. No error holds a value that was read from a Secret.
 func Expand(ctx context.Context, app *Application, env Env) (*Expansion, error) {
 	x := &expanding{
-		Expansion: &Expansion{Application: app, Suspended: app.Suspend, secrets: slices.Clip(app.secrets)},
-		env:       env, app: app, checkout: files.Record(env.Files),
+		Expansion: &Expansion{Application: app, Suspended: app.Suspend, sources: map[ID][]byte{}, secrets: slices.Clip(app.secrets), env: env},
+		app:       app, checkout: files.Record(env.Files),
 	}
 	objects, err := x.objects(ctx)
 	if err == nil {
@@ -117,7 +130,10 @@ func Expand(ctx context.Context, app *Application, env Env) (*Expansion, error) 
 	}
 	x.Reads.Files = x.checkout.Paths()
 	if err != nil {
-		return &Expansion{Application: app, Reads: x.Reads}, x.secrets.hideIn(placed(app.Source, err))
+		return &Expansion{Application: app, Reads: x.Reads, sources: x.sources}, x.secrets.hideIn(placed(app.Source, err))
+	}
+	if env.planned == nil {
+		x.env = Env{} // The caller may keep the expansion for long.
 	}
 	return x.Expansion, nil
 }

@@ -33,9 +33,9 @@ func (x *expanding) releaseChart(ctx context.Context, r *spec.HelmRelease) (*cha
 		// An artifact has the chart in a folder of any name, as a chart's archive does.
 		entries, _ := fs.ReadDir(fsys, ".") // Loading the chart reports the fault.
 		if len(entries) == 1 && entries[0].IsDir() {
-			return x.localChart(ctx, fsys, entries[0].Name(), "")
+			return x.localChart(ctx, fsys, entries[0].Name())
 		}
-		return x.localChart(ctx, fsys, ".", "")
+		return x.localChart(ctx, fsys, ".")
 	}
 	d, err := x.declaration(ctx, id)
 	if err != nil {
@@ -89,7 +89,7 @@ func (x *expanding) helmChart(ctx context.Context, template *spec.HelmChart, nam
 			dir, err = files.Join(".", template.Chart)
 		}
 		if err == nil {
-			c, err = x.localChart(ctx, fsys, dir, "")
+			c, err = x.localChart(ctx, fsys, dir)
 		}
 		read = func(name string) ([]byte, error) { return files.Read(fsys, name) }
 	}

@@ -52,6 +52,7 @@ func (x *expanding) declaredAlready(id ID) *declaration {
 func (x *expanding) declaration(ctx context.Context, id ID) (*declaration, error) {
 	if d := x.declaredAlready(id); d != nil {
 		x.secrets.add(d.secrets...)
+		x.sources[id] = d.spec
 		return d, nil
 	}
 	kind, served := declaredKinds[id.Kind]

@@ -94,7 +94,10 @@ func (x *expanding) atHand(r Remote) (Artifact, bool) {
 	if x.isItself(r) {
 		return x.itself(), true
 	}
-	return Artifact{}, false
+	if r.Kind != RemoteGit || r.Semver != "" || x.env.Commits == nil || !x.isItself(Remote{URL: r.URL}) {
+		return Artifact{}, false
+	}
+	return x.env.Commits(r.Ref)
 }
 
 func (x *expanding) isItself(r Remote) bool {

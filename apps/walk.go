@@ -25,7 +25,7 @@ const (
 
 // Walk expands the entry and every application beneath it, each after its parent and its dependencies, and in the same order
 // each time. It goes on after an error, which is that of the expansion's application. With names, it yields only the applications
-// that are [Application.Within] them.
+// that are [Application.Within] them; and if a name is not found, also those that have failed, since it may lie beneath one.
 //
 // A walk shows what applying the repository would lead to, so a ConfigMap or a Secret that the repository declares counts for more
 // than the cluster's. It keeps those, and no other object. It does not use the Declared and Pending of env.
@@ -47,7 +47,15 @@ func Walk(ctx context.Context, entry *Application, env Env, names ...string) ite
 			w.queue = w.queue[n:]
 			w.run(ctx, batch)
 		}
+		for i := 0; i < len(w.others) && len(w.unmatched) > 0 && !w.stopped; i++ {
+			w.stopped = !yield(w.others[i].Expansion, w.others[i].err)
+		}
 	}
+}
+
+type failure struct {
+	*Expansion
+	err error
 }
 
 type walk struct {
@@ -55,6 +63,8 @@ type walk struct {
 	names, unmatched []string
 	yield            func(*Expansion, error) bool
 	stopped          bool
+	// others are the failures of applications that were not asked for.
+	others []failure
 
 	// queue can be expanded now, and woken once the queue is empty, so that a dependency's children come before its dependants.
 	queue, woken []*Application
@@ -74,6 +84,8 @@ func (w *walk) wanted(a *Application) bool { return len(w.names) == 0 || a.Withi
 func (w *walk) report(e *Expansion, err error) {
 	if !w.stopped && w.wanted(e.Application) {
 		w.stopped = !w.yield(e, err)
+	} else if err != nil {
+		w.others = append(w.others, failure{e, err})
 	}
 }
 

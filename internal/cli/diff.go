@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -20,6 +21,7 @@ func diffCommand(a *app) *cobra.Command {
 	var stat bool
 	var out string
 	var revision int
+	var applications appDiffFlags
 	cmd := &cobra.Command{
 		Use:   "diff (-f FILE|FOLDER|URL|- | -k FOLDER | --chart CHART | --revision N | --plan FILE)...",
 		Short: "Show what apply would change",
@@ -32,16 +34,25 @@ Values of Secrets are never shown. The counts go to standard error.
 --out saves the plan, and 'thole apply --plan' runs no more than it shows. An
 input with Secrets needs a passphrase in THOLE_PLAN_KEY for that.
 
+--apps compares all the applications of a Flux or Argo CD repository: with the
+cluster, also one that those tools run, or with the commit of --against.
+
 The exit code is 0 without differences, 1 with them, and 2 for any error.`,
 		Example: `  thole diff -f deploy
   thole diff -f deploy --stat
   thole diff -f deploy -o markdown > comment.md
   thole diff -R -f deploy --applyset shop --prune --recreate
   thole diff -f deploy --applyset shop --prune --out shop.plan
-  thole diff --applyset shop --revision 3`,
+  thole diff --applyset shop --revision 3
+  thole diff --apps -f . --path clusters/prod --against origin/main -o markdown`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			defer runtime.KeepAlive(collectLess())
+			if given, err := applications.given(); err != nil {
+				return err
+			} else if given {
+				return applications.run(cmd.Context(), a, &f, stat)
+			}
 			if cmd.Flags().Changed("plan") {
 				saved, err := readPlan(cmd, f.plan, "stat", "output")
 				if err != nil {
@@ -69,6 +80,7 @@ The exit code is 0 without differences, 1 with them, and 2 for any error.`,
 	cmd.Flags().IntVar(&revision, "revision", 0, "Show what going back to this revision of the set would change")
 	f.addApplyFlags(a, cmd)
 	cmd.Flags().BoolVar(&stat, "stat", false, "List each object with its counts of added and removed lines, instead of its diff")
+	applications.addFlags(cmd)
 	for _, name := range []string{"wait", "lease-duration"} {
 		_ = cmd.Flags().MarkHidden(name) // They are taken so that apply's command line works as it is.
 	}
@@ -118,6 +130,8 @@ var planVerbs = map[apply.Action]string{
 	apply.Ran: "run",
 }
 
+func verbOf(c *apply.Change) string { return cmp.Or(planVerbs[c.Action], string(c.Action)) }
+
 // printPlan keeps all but the differences off stdout, which scripts test for emptiness.
 func (a *app) printPlan(plan *apply.Result, stat bool) (err error) {
 	var differing []*apply.Change
@@ -146,7 +160,7 @@ func (a *app) printPlan(plan *apply.Result, stat bool) (err error) {
 	case stat:
 		err = a.printStat(differing)
 	default:
-		err = a.printDiffs(differing)
+		err = a.printDiffs("live", differing)
 	}
 	a.notef("%s", summary)
 	return err
@@ -164,7 +178,7 @@ func remarkOn(c *apply.Change) (remark string) {
 	return remark
 }
 
-func (a *app) printDiffs(changes []*apply.Change) error {
+func (a *app) printDiffs(from string, changes []*apply.Change) error {
 	out, colour := bufio.NewWriter(a.out), a.terminal(a.out)
 	line := func(style, text string) {
 		if text = screen.Safe(text); colour {
@@ -174,14 +188,14 @@ func (a *app) printDiffs(changes []*apply.Change) error {
 	}
 	for _, c := range changes {
 		path := strings.TrimPrefix(c.Namespace+"/"+c.KindName(), "/")
-		before, after := "live/"+path, "input/"+path
+		before, after := from+"/"+path, "input/"+path
 		if c.Before == nil {
 			before = "/dev/null"
 		}
 		if c.After == nil {
 			after = "/dev/null"
 		}
-		line(screen.Bold+";"+screen.Yellow, planVerbs[c.Action]+" "+c.String()+remarkOn(c))
+		line(screen.Bold+";"+screen.Yellow, verbOf(c)+" "+c.String()+remarkOn(c))
 		line(screen.Bold, "--- "+before)
 		line(screen.Bold, "+++ "+after)
 		for text := range strings.Lines(c.Diff()) {
@@ -206,7 +220,7 @@ func (a *app) printStat(changes []*apply.Change) error {
 	rows := make([][]string, len(changes))
 	for i, c := range changes {
 		lines := countLines(c.Diff())
-		rows[i] = []string{planVerbs[c.Action] + " " + c.String(), fmt.Sprint("+", lines.Added), fmt.Sprint("-", lines.Removed)}
+		rows[i] = []string{verbOf(c) + " " + c.String(), fmt.Sprint("+", lines.Added), fmt.Sprint("-", lines.Removed)}
 		if remark := strings.TrimLeft(remarkOn(c), ": "); remark != "" {
 			rows[i][2] += "   " + remark
 		}

@@ -29,6 +29,8 @@ type inputs struct {
 	resolve        resolveFlags
 
 	recursiveFlag *pflag.Flag
+	// instead, if set, gives the objects in place of the flags.
+	instead func(context.Context) ([]manifest.Object, error)
 }
 
 func (in *inputs) addFlags(cmd *cobra.Command) {
@@ -77,6 +79,9 @@ func (in *inputs) check() error {
 
 // load returns the objects of the chart, or those of every -f and then of every -k.
 func (in *inputs) load(ctx context.Context, a *app) ([]manifest.Object, error) {
+	if in.instead != nil {
+		return in.instead(ctx)
+	}
 	if err := in.check(); err != nil {
 		return nil, err
 	}

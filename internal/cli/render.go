@@ -22,6 +22,7 @@ type renderFlags struct {
 
 func renderCommand(a *app) *cobra.Command {
 	var f renderFlags
+	var applications appFlags
 	cmd := &cobra.Command{
 		Use:   "render (-f FILE|FOLDER|URL|- | -k FOLDER | --chart CHART)...",
 		Short: "Print the objects of manifests, kustomizations or a chart",
@@ -30,10 +31,13 @@ func renderCommand(a *app) *cobra.Command {
 The same input gives the same bytes, unless a chart asks for chance or the time.
 A chart sees the namespace of -n, the version of --kube-version and the APIs of
 --api-versions, and its lookups find nothing. Values that were decrypted are
-masked without --show-secrets.`,
+masked without --show-secrets.
+
+--apps expands all the applications of a Flux or Argo CD repository.`,
 		Example: `  thole render -k overlays/prod
   thole render --chart ./chart --values prod.yaml --applyset shop -n shop
-  thole render --chart oci://registry.invalid/charts/shop --version ^2 --out-dir rendered`,
+  thole render --chart oci://registry.invalid/charts/shop --version ^2 --out-dir rendered
+  thole render --apps -f . --path clusters/prod --offline`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			switch {
@@ -41,6 +45,11 @@ masked without --show-secrets.`,
 				return usagef("--out-dir cannot be empty")
 			case f.outDir != "" && a.output != "":
 				return usagef("--out-dir excludes -o: it writes YAML files")
+			}
+			if given, err := applications.given(); err != nil {
+				return err
+			} else if given {
+				return f.renderApps(cmd.Context(), a, &applications)
 			}
 			objects, err := f.load(cmd.Context(), a)
 			if err != nil {
@@ -58,19 +67,26 @@ masked without --show-secrets.`,
 	f.chart.addClusterFlags(cmd)
 	cmd.Flags().StringVar(&f.outDir, "out-dir", "", "Write a file per object into this `folder`, and nothing to standard output")
 	cmd.Flags().BoolVar(&f.showSecrets, "show-secrets", false, "Print decrypted values")
+	applications.addFlags(cmd)
 	_ = cmd.MarkFlagDirname("out-dir")
 	a.addOutputFlag(cmd, "json", "yaml")
 	return cmd
 }
 
-// print shows objects that are in order: as a stream of YAML, as a List for -o json, or as files.
-func (f *renderFlags) print(a *app, objects []manifest.Object) error {
+// shown masks the decrypted values, unless they were asked for.
+func (f *renderFlags) shown(objects []manifest.Object) []*unstructured.Unstructured {
 	items := make([]*unstructured.Unstructured, len(objects))
 	for i, o := range objects {
 		if items[i] = o.Masked().Unstructured; f.showSecrets {
 			items[i] = &unstructured.Unstructured{Object: decrypted.WithoutNote(o.Object)}
 		}
 	}
+	return items
+}
+
+// print shows objects that are in order: as a stream of YAML, as a List for -o json, or as files.
+func (f *renderFlags) print(a *app, objects []manifest.Object) error {
+	items := f.shown(objects)
 	if a.output == "json" {
 		a.document = map[string]any{"apiVersion": "v1", "kind": "List", "items": items}
 		return nil

@@ -58,5 +58,6 @@ CEL rules, admission and the server's built-in rules are not in a schema;
 	in.addFlags(cmd)
 	in.chart.addPreviewFlags(cmd)
 	a.addOutputFlag(cmd, "json", "yaml")
+	validateApps(a, cmd, &in)
 	return cmd
 }
