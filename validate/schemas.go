@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -14,86 +13,31 @@ import (
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/crd"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/validate/internal/openapi"
 )
-
-// node is the part of OpenAPI 3 that Kubernetes uses.
-type node struct {
-	Ref        string           `json:"$ref"`
-	Type       string           `json:"type"`
-	Format     string           `json:"format"`
-	Properties map[string]*node `json:"properties"`
-	Additional *additional      `json:"additionalProperties"`
-	Items      *node            `json:"items"`
-	Required   []string         `json:"required"`
-	Default    any              `json:"default"`
-	AllOf      []*node          `json:"allOf"`
-	AnyOf      []*node          `json:"anyOf"`
-	OneOf      []*node          `json:"oneOf"`
-
-	Enum             []any    `json:"enum"`
-	Pattern          string   `json:"pattern"`
-	Minimum          *float64 `json:"minimum"`
-	Maximum          *float64 `json:"maximum"`
-	ExclusiveMinimum bool     `json:"exclusiveMinimum"`
-	ExclusiveMaximum bool     `json:"exclusiveMaximum"`
-	MinLength        int      `json:"minLength"`
-	MaxLength        *int     `json:"maxLength"`
-	MinItems         int      `json:"minItems"`
-	MaxItems         *int     `json:"maxItems"`
-	MinProperties    int      `json:"minProperties"`
-	MaxProperties    *int     `json:"maxProperties"`
-
-	Preserve          bool                `json:"x-kubernetes-preserve-unknown-fields"`
-	Embedded          bool                `json:"x-kubernetes-embedded-resource"`
-	IntOrString       bool                `json:"x-kubernetes-int-or-string"`
-	ListType          string              `json:"x-kubernetes-list-type"`
-	ListKeys          []string            `json:"x-kubernetes-list-map-keys"`
-	GroupVersionKinds []map[string]string `json:"x-kubernetes-group-version-kind"`
-}
-
-// additional is a schema, or a boolean that says whether anything goes.
-type additional struct{ schema *node }
-
-func (a *additional) UnmarshalJSON(data []byte) error {
-	switch string(data) {
-	case "true":
-		a.schema = &node{Preserve: true}
-	case "false":
-	default:
-		return kjson.Unmarshal(data, &a.schema)
-	}
-	return nil
-}
-
-// kindSchema is a kind's schema and the named ones that it refers to.
-type kindSchema struct {
-	root       *node
-	named      map[string]*node
-	namespaced bool
-}
 
 // schemas finds a kind's schema in the input first, since that is what an apply would install.
 type schemas struct {
 	client    *thole.Client
-	defined   map[schema.GroupKind]map[string]kindSchema // by version
-	documents map[schema.GroupVersion]map[string]*node
+	defined   map[schema.GroupKind]map[string]openapi.Kind // by version
+	documents map[schema.GroupVersion]map[string]*openapi.Node
 	misses    map[schema.GroupVersionKind]error
 }
 
 func newSchemas(c *thole.Client, objects []manifest.Object) *schemas {
-	s := &schemas{c, map[schema.GroupKind]map[string]kindSchema{}, map[schema.GroupVersion]map[string]*node{}, map[schema.GroupVersionKind]error{}}
+	s := &schemas{c, map[schema.GroupKind]map[string]openapi.Kind{}, map[schema.GroupVersion]map[string]*openapi.Node{}, map[schema.GroupVersionKind]error{}}
 	for _, object := range objects {
 		if object.GroupVersionKind() != builtin.CRD.WithVersion("v1") {
 			continue
 		}
-		versions := map[string]kindSchema{}
+		versions := map[string]openapi.Kind{}
 		for _, version := range crd.Served(object.Object) {
 			// What does not decode is reported when the CRD itself is checked.
-			var root *node
+			var root *openapi.Node
 			if data, err := json.Marshal(version.Schema); err == nil {
 				_ = kjson.Unmarshal(data, &root)
 			}
-			versions[version.Kind.Version] = kindSchema{root: asResource(root), namespaced: version.Kind.Namespaced}
+			versions[version.Kind.Version] = openapi.Kind{Root: openapi.AsResource(root), Namespaced: version.Kind.Namespaced}
 		}
 		s.defined[crd.Defines(object.Object)] = versions
 	}
@@ -106,16 +50,16 @@ type unserved string
 func (e unserved) Error() string { return string(e) }
 func (e unserved) Unwrap() error { return thole.ErrUnknownKind }
 
-func (s *schemas) of(ctx context.Context, gvk schema.GroupVersionKind) (kindSchema, error) {
+func (s *schemas) of(ctx context.Context, gvk schema.GroupVersionKind) (openapi.Kind, error) {
 	if versions, ok := s.defined[gvk.GroupKind()]; ok {
 		if version, served := versions[gvk.Version]; served {
 			named, err := s.document(ctx, builtin.CRD.WithVersion("v1").GroupVersion()) // For the schema of metadata.
-			return kindSchema{version.root, named, version.namespaced}, err
+			return openapi.Kind{Root: version.Root, Named: named, Namespaced: version.Namespaced}, err
 		}
-		return kindSchema{}, unserved(fmt.Sprintf("the definition of %s in the input does not serve version %s", gvk.Kind, gvk.Version))
+		return openapi.Kind{}, unserved(fmt.Sprintf("the definition of %s in the input does not serve version %s", gvk.Kind, gvk.Version))
 	}
 	if err := s.misses[gvk]; err != nil {
-		return kindSchema{}, err
+		return openapi.Kind{}, err
 	}
 	kind, err := s.client.ResolveGVK(ctx, gvk)
 	if err == nil && kind.GroupVersionKind() != gvk {
@@ -123,23 +67,23 @@ func (s *schemas) of(ctx context.Context, gvk schema.GroupVersionKind) (kindSche
 	}
 	if err != nil {
 		s.misses[gvk] = err
-		return kindSchema{}, err
+		return openapi.Kind{}, err
 	}
 	named, err := s.document(ctx, gvk.GroupVersion())
 	for _, n := range named {
 		if slices.ContainsFunc(n.GroupVersionKinds, func(k map[string]string) bool {
 			return k["group"] == gvk.Group && k["version"] == gvk.Version && k["kind"] == gvk.Kind
 		}) {
-			return kindSchema{n, named, kind.Namespaced}, nil
+			return openapi.Kind{Root: n, Named: named, Namespaced: kind.Namespaced}, nil
 		}
 	}
 	if err == nil {
 		err = fmt.Errorf("the server publishes no schema for %s; if the kind is new, try again shortly", kind)
 	}
-	return kindSchema{}, err
+	return openapi.Kind{}, err
 }
 
-func (s *schemas) document(ctx context.Context, gv schema.GroupVersion) (map[string]*node, error) {
+func (s *schemas) document(ctx context.Context, gv schema.GroupVersion) (map[string]*openapi.Node, error) {
 	if named, ok := s.documents[gv]; ok {
 		return named, nil
 	}
@@ -149,7 +93,7 @@ func (s *schemas) document(ctx context.Context, gv schema.GroupVersion) (map[str
 	}
 	var document struct {
 		Components struct {
-			Schemas map[string]*node `json:"schemas"`
+			Schemas map[string]*openapi.Node `json:"schemas"`
 		} `json:"components"`
 	}
 	if err := kjson.Unmarshal(data, &document); err != nil {
@@ -157,17 +101,4 @@ func (s *schemas) document(ctx context.Context, gv schema.GroupVersion) (map[str
 	}
 	s.documents[gv] = document.Components.Schemas
 	return s.documents[gv], nil
-}
-
-// asResource adds the fields that every object has to a CRD's schema.
-func asResource(root *node) *node {
-	resource := node{Preserve: true}
-	if root != nil {
-		resource = *root
-	}
-	properties := map[string]*node{"apiVersion": {Type: "string"}, "kind": {Type: "string"}}
-	maps.Copy(properties, resource.Properties)
-	properties["metadata"] = &node{Ref: "io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta"}
-	resource.Properties = properties
-	return &resource
 }

@@ -5,22 +5,19 @@
 // It finds what a schema can tell: unknown kinds and fields, wrong types,
 // missing fields, and values out of range. CEL rules, admission and the
 // server's built-in rules take a server-side dry run, which package apply has.
+// Package offline needs no cluster, and evaluates CEL rules too.
 package validate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"github.com/thole-dev/thole"
-	"github.com/thole-dev/thole/internal/wire/builtin"
-	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/validate/internal/findings"
+	"github.com/thole-dev/thole/validate/internal/openapi"
 )
 
 // Fault is one thing wrong with one object.
@@ -30,7 +27,7 @@ type Fault struct {
 	Kind      string          `json:"kind"`
 	Namespace string          `json:"namespace,omitempty"`
 	Name      string          `json:"name"`
-	// Field is a path such as spec.containers[0].image.
+	// Field is a path such as spec.containers[0].image. It is empty for a rule about the whole object.
 	Field string `json:"field"`
 	// Message never holds a Secret's value.
 	Message string `json:"message"`
@@ -38,45 +35,31 @@ type Fault struct {
 
 // String returns the fault as one line that starts with its place.
 func (f Fault) String() string {
-	return strings.TrimPrefix(fmt.Sprintf("%s: %s %s: %s: %s", f.Source, f.Kind, f.Name, f.Field, f.Message), ": ")
+	message := strings.TrimPrefix(f.Field+": "+f.Message, ": ")
+	return strings.TrimPrefix(fmt.Sprintf("%s: %s %s: %s", f.Source, f.Kind, f.Name, message), ": ")
 }
 
 // Objects returns every fault of the objects, in their order and then by line.
 // The error is for a check that could not be made, such as on a cluster that does not answer.
 func Objects(ctx context.Context, c *thole.Client, objects []manifest.Object) ([]Fault, error) {
 	schemas := newSchemas(c, objects)
-	type identity struct {
-		schema.GroupKind
-		namespace, name string
-	}
-	seen := map[identity]manifest.Source{}
+	places := findings.NewPlaces(c.Namespace())
 	var faults []Fault
 	for _, object := range objects {
-		first := len(faults)
-		report := func(at path, message string) {
-			faults = append(faults, Fault{
-				Source: object.Locate(at.segments()...), Kind: object.GetKind(), Namespace: object.GetNamespace(), Name: object.GetName(),
-				Field: at.String(), Message: message,
-			})
-		}
+		found := findings.In(object)
 		kind, err := schemas.of(ctx, object.GroupVersionKind())
-		if errors.Is(err, thole.ErrUnknownKind) {
-			report(path{}.key("kind"), err.Error())
-			continue
-		} else if err != nil {
+		switch {
+		case errors.Is(err, thole.ErrUnknownKind):
+			found.Add(openapi.Path{}.Key("kind"), err.Error())
+		case err != nil:
 			return nil, err
+		default:
+			places.Claim(found, kind.Namespaced)
+			kind.Check(object.Unstructured, found.Add)
 		}
-		id := identity{GroupKind: object.GroupVersionKind().GroupKind(), name: object.GetName()}
-		if kind.namespaced {
-			id.namespace = cmp.Or(object.GetNamespace(), c.Namespace())
+		for _, fault := range found.Sorted() {
+			faults = append(faults, Fault(fault))
 		}
-		if earlier, twice := seen[id]; twice && id.name != "" {
-			report(path{}.key("metadata").key("name"), "the object is also defined at "+earlier.String())
-		}
-		seen[id] = object.Source
-		check := checker{kind: kind, secret: id.GroupKind == builtin.Secret, builtIn: codec.BuiltIn(object.GroupVersionKind()), report: report}
-		check.value(nil, object.Object, kind.root)
-		slices.SortStableFunc(faults[first:], func(a, b Fault) int { return cmp.Compare(a.Source.Line, b.Source.Line) })
 	}
 	return faults, nil
 }

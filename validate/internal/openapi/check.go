@@ -1,4 +1,4 @@
-package validate
+package openapi
 
 import (
 	"encoding/base64"
@@ -13,20 +13,37 @@ import (
 	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/spelling"
 )
 
+// Check reports each fault of an object of the kind.
+func (k Kind) Check(object *unstructured.Unstructured, report func(at Path, message string)) {
+	kind := object.GroupVersionKind()
+	checker{kind: k, secret: kind.GroupKind() == builtin.Secret, builtIn: codec.BuiltIn(kind), report: report}.value(nil, object.Object, k.Root)
+}
+
+// UnknownField is the message for a key that is not among the known ones.
+func UnknownField(key string, known []string) string {
+	if near, ok := spelling.Nearest(key, known); ok {
+		return fmt.Sprintf("unknown field; did you mean %q?", near)
+	}
+	return "unknown field"
+}
+
 // checker walks one object beside its schema.
 type checker struct {
-	kind            kindSchema
+	kind            Kind
 	secret, builtIn bool
 	// partial is set within anyOf and its kin, whose schemas name only some fields.
 	partial bool
-	report  func(at path, message string)
+	report  func(at Path, message string)
 }
 
-func (c checker) value(at path, v any, n *node) {
+func (c checker) value(at Path, v any, n *Node) {
 	if n == nil || v == nil {
 		return // The server reads null as absent.
 	}
@@ -63,8 +80,8 @@ func (c checker) value(at path, v any, n *node) {
 	}
 }
 
-func (c checker) reference(at path, v any, name string) {
-	target := c.kind.named[name]
+func (c checker) reference(at Path, v any, name string) {
+	target := c.kind.Named[name]
 	if text, ok := v.(string); ok && strings.HasSuffix(name, ".resource.Quantity") {
 		if _, err := resource.ParseQuantity(text); err != nil {
 			c.report(at, c.quote(text)+" is not a quantity such as 250m or 1Gi")
@@ -99,7 +116,7 @@ func typeOf(v any) string {
 }
 
 // wanted names the schema's type if the value is not of it.
-func wanted(n *node, v any) string {
+func wanted(n *Node, v any) string {
 	got := typeOf(v)
 	switch {
 	case n.IntOrString || n.Format == "int-or-string":
@@ -114,12 +131,12 @@ func wanted(n *node, v any) string {
 
 // alternatives asks for at least one match. That oneOf has no second is left
 // to the server, which knows the defaults that it depends on.
-func (c checker) alternatives(at path, v any, options []*node) {
+func (c checker) alternatives(at Path, v any, options []*Node) {
 	var reasons []string
 	for _, option := range options {
 		trial, reason := c, ""
 		trial.partial = true
-		trial.report = func(where path, message string) {
+		trial.report = func(where Path, message string) {
 			if reason == "" {
 				reason = strings.TrimPrefix(where[len(at):].String()+": "+message, ": ")
 			}
@@ -134,49 +151,45 @@ func (c checker) alternatives(at path, v any, options []*node) {
 	}
 }
 
-func (c checker) object(at path, v map[string]any, n *node) {
+func (c checker) object(at Path, v map[string]any, n *Node) {
 	if n.Embedded {
-		n = asResource(n)
+		n = AsResource(n)
 	}
 	for _, key := range slices.Sorted(maps.Keys(v)) {
 		field, known := n.Properties[key]
 		switch {
 		case known:
-			c.value(at.key(key), v[key], field)
-		case n.Additional != nil && n.Additional.schema != nil:
-			c.value(at.key(key), v[key], n.Additional.schema)
+			c.value(at.Key(key), v[key], field)
+		case n.Additional != nil && n.Additional.Schema != nil:
+			c.value(at.Key(key), v[key], n.Additional.Schema)
 		case n.Preserve || c.partial || n.Type != "object":
 		default:
-			message := "unknown field"
-			if near, ok := spelling.Nearest(key, slices.Sorted(maps.Keys(n.Properties))); ok {
-				message += fmt.Sprintf("; did you mean %q?", near)
-			}
-			c.report(at.key(key), message)
+			c.report(at.Key(key), UnknownField(key, slices.Sorted(maps.Keys(n.Properties))))
 		}
 	}
 	for _, key := range n.Required {
 		if _, given := v[key]; !given && !c.hasDefault(n.Properties[key]) && (len(at) > 0 || key != "status") {
-			c.report(at.key(key), "required field is missing")
+			c.report(at.Key(key), "required field is missing")
 		}
 	}
 	c.size(at, len(v), n.MinProperties, n.MaxProperties, "fields")
 }
 
 // hasDefault discounts the zero values that built-in schemas give as defaults for every field.
-func (c checker) hasDefault(n *node) bool {
+func (c checker) hasDefault(n *Node) bool {
 	if n == nil || n.Default == nil {
 		return false
 	}
 	return !c.builtIn || !slices.Contains([]string{"", "0", "map[]"}, fmt.Sprint(n.Default))
 }
 
-func (c checker) list(at path, v []any, n *node) {
+func (c checker) list(at Path, v []any, n *Node) {
 	first := map[string]int{}
 	for i, item := range v {
-		c.value(at.item(i), item, n.Items)
+		c.value(at.Item(i), item, n.Items)
 		key, keyed := c.itemKey(item, n)
 		if earlier, twice := first[key]; keyed && twice {
-			c.report(at.item(i), fmt.Sprintf("repeats item %d", earlier))
+			c.report(at.Item(i), fmt.Sprintf("repeats item %d", earlier))
 		} else {
 			first[key] = i
 		}
@@ -185,7 +198,7 @@ func (c checker) list(at path, v []any, n *node) {
 }
 
 // itemKey returns what server-side apply tells a list's items apart by.
-func (c checker) itemKey(item any, list *node) (string, bool) {
+func (c checker) itemKey(item any, list *Node) (string, bool) {
 	fields, isMap := item.(map[string]any)
 	if list.ListType != "map" || !isMap || list.Items == nil {
 		return fmt.Sprintf("%#v", item), list.ListType == "set"
@@ -197,7 +210,7 @@ func (c checker) itemKey(item any, list *node) (string, bool) {
 	return fmt.Sprintf("%#v", key), slices.ContainsFunc(key, func(part any) bool { return part != nil })
 }
 
-func (c checker) text(at path, v string, n *node) {
+func (c checker) text(at Path, v string, n *Node) {
 	c.size(at, utf8.RuneCountInString(v), n.MinLength, n.MaxLength, "characters")
 	if n.Pattern != "" {
 		if pattern, err := regexp.Compile(n.Pattern); err == nil && !pattern.MatchString(v) {
@@ -216,7 +229,7 @@ func (c checker) text(at path, v string, n *node) {
 	}
 }
 
-func (c checker) number(at path, v float64, n *node) {
+func (c checker) number(at Path, v float64, n *Node) {
 	switch {
 	case n.Minimum != nil && (v < *n.Minimum || v == *n.Minimum && n.ExclusiveMinimum):
 		c.report(at, fmt.Sprintf("%s is too small; the lower limit is %v", c.quote(v), *n.Minimum))
@@ -227,7 +240,7 @@ func (c checker) number(at path, v float64, n *node) {
 	}
 }
 
-func (c checker) size(at path, got, least int, most *int, unit string) {
+func (c checker) size(at Path, got, least int, most *int, unit string) {
 	if got < least {
 		c.report(at, fmt.Sprintf("has %d %s, and needs at least %d", got, unit, least))
 	} else if most != nil && got > *most {
