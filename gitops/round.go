@@ -169,6 +169,9 @@ func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*appl
 			(applied || known && t.ledger.settled(id))
 		return paused[id] || recreatedAlready
 	}
+	if err := revision.release.configure(ctx, t.client, &opts); err != nil {
+		return nil, err
+	}
 	result, err := t.run(ctx, revision.Objects, opts)
 	last := result
 	if result != nil {

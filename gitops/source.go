@@ -44,6 +44,9 @@ type Revision struct {
 	// ID is never empty, and changes whenever the objects do.
 	ID      string
 	Objects []manifest.Object
+
+	// release is set by [Chart].
+	release *chartRelease
 }
 
 // Git is a [Source] in a git repository. The commit is never checked out: no file
@@ -81,13 +84,17 @@ func (g Git) String() string {
 	return text
 }
 
-// Fetch downloads the commit, without its history, unless it is have. A revision's ID is its commit's.
-func (g Git) Fetch(ctx context.Context, have string) (Revision, error) {
+func (g Git) remote() gitfetch.Remote {
 	remote := gitfetch.Remote{URL: g.URL, Token: g.Token, HTTPClient: g.HTTPClient, KnownHosts: g.KnownHosts}
 	if g.Key != nil {
 		remote.Key = g.Key.signer
 	}
-	commit, err := remote.Fetch(ctx, g.Ref, have)
+	return remote
+}
+
+// Fetch downloads the commit, without its history, unless it is have. A revision's ID is its commit's.
+func (g Git) Fetch(ctx context.Context, have string) (Revision, error) {
+	commit, err := g.remote().Fetch(ctx, g.Ref, have)
 	if err != nil {
 		return Revision{}, err
 	}

@@ -122,14 +122,7 @@ func (f *chartFlags) read(ctx context.Context, a *app, decrypter manifest.Decryp
 	options, values := f.options, f.values
 	options.Release, options.Namespace, options.Decrypter = *f.release, a.config.Namespace, decrypter
 	values.Stdin, values.Empty = a.in, func(name string) { a.notef("note: %s has no values: it is empty", name) }
-	if decrypter != nil {
-		values.Filter = func(name string, content []byte) ([]byte, error) {
-			plain, secrets, err := decrypter.DecryptFile(ctx, name, content)
-			options.Decrypted = append(options.Decrypted, secrets...)
-			return plain, err
-		}
-	}
-	if options.Values, err = values.Merge(ctx); err != nil {
+	if err := values.Into(ctx, &options); err != nil {
 		return nil, options, err
 	}
 	if err := f.readAccess(); err != nil {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/thole-dev/thole"
 )
@@ -35,6 +36,25 @@ func (s Seen) Holds(ctx context.Context, cluster Cluster) (bool, error) {
 		}
 	}
 	return asker.digest(s) == s.Digest, nil
+}
+
+// Recording returns the cluster with its lookups noted, and a function that gives all that any chart may have seen through it.
+func (c Cluster) Recording() (Cluster, func() Seen) {
+	var mu sync.Mutex
+	asker := newAsker(c)
+	c.Lookup = func(ctx context.Context, what Lookup) (map[string]any, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		found := asker.ask(ctx, what)
+		return found.object, found.err
+	}
+	return c, func() Seen {
+		mu.Lock()
+		defer mu.Unlock()
+		seen := Seen{Lookups: slices.Clone(asker.asked), AllAPIVersions: true, KubeVersion: true}
+		seen.Digest = asker.digest(seen)
+		return seen
+	}
 }
 
 // asker makes each lookup once, so that all templates see the same.

@@ -1,15 +1,19 @@
 package chart
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"os"
+	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
@@ -40,19 +44,32 @@ type Values struct {
 
 	// Stdin is what "-" reads. The default is os.Stdin.
 	Stdin io.Reader
-	// Filter, if set, gets the content of each file first, and returns what is to be used. It is there to decrypt.
-	Filter func(name string, content []byte) ([]byte, error)
+	// FS, if set, is where paths are looked up.
+	FS fs.FS
 	// Empty, if set, is told of each of the Files that has neither a value nor a comment, as a failed generator leaves it.
 	Empty func(name string)
 }
 
 // Merge reads the files, and merges all as Helm does: maps key by key, anything else as a whole.
 func (v Values) Merge(ctx context.Context) (map[string]any, error) {
+	var opts Options
+	err := v.Into(ctx, &opts)
+	return opts.Values, err
+}
+
+// Into is [Values.Merge] for files that may be encrypted. It uses the Decrypter of opts, and sets its Values and Decrypted.
+func (v Values) Into(ctx context.Context, opts *Options) (err error) {
+	files := &valueFiles{stdin: cmp.Or[io.Reader](v.Stdin, os.Stdin), fs: v.FS, decrypter: opts.Decrypter}
+	opts.Values, err = v.merge(ctx, files)
+	opts.Decrypted = slices.Concat(opts.Decrypted, files.decrypted)
+	return err
+}
+
+func (v Values) merge(ctx context.Context, files *valueFiles) (map[string]any, error) {
 	merged, err := copyValues(v.Base)
 	if err != nil {
 		return nil, err
 	}
-	files := &valueFiles{stdin: cmp.Or[io.Reader](v.Stdin, os.Stdin), filter: v.Filter}
 	for _, name := range v.Files {
 		shown, data, err := files.read(ctx, name)
 		if err != nil {
@@ -146,9 +163,11 @@ func ParseValues(name string, data []byte) (map[string]any, error) {
 func MergeValues(base, over map[string]any) map[string]any { return loader.MergeMaps(base, over) }
 
 type valueFiles struct {
-	stdin  io.Reader
-	filter func(name string, content []byte) ([]byte, error)
-	budget document.Budget
+	stdin     io.Reader
+	fs        fs.FS
+	decrypter manifest.Decrypter
+	decrypted []string
+	budget    document.Budget
 }
 
 // read works in the background, since a terminal or a pipe can block for ever.
@@ -172,8 +191,10 @@ func (f *valueFiles) read(ctx context.Context, name string) (shown string, _ []b
 		err = context.Cause(ctx)
 	case err = <-done:
 	}
-	if err == nil && f.filter != nil {
-		data, err = f.filter(shown, data)
+	if err == nil && f.decrypter != nil {
+		var secrets []string
+		data, secrets, err = f.decrypter.DecryptFile(ctx, shown, data)
+		f.decrypted = append(f.decrypted, secrets...)
 	}
 	if err != nil {
 		return shown, nil, errorAt(manifest.Source{File: shown}, err)
@@ -191,6 +212,9 @@ func (f *valueFiles) open(ctx context.Context, name string) (io.ReadCloser, erro
 		stdin := f.stdin
 		f.stdin = nil
 		return io.NopCloser(stdin), nil
+	case !isURL(name) && f.fs != nil:
+		data, err := location{f.fs, path.Clean(name)}.read(new(limits))
+		return io.NopCloser(bytes.NewReader(data)), err
 	case !isURL(name):
 		return os.Open(name)
 	}
