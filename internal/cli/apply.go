@@ -34,6 +34,9 @@ of a set is a revision, which 'thole history' lists and 'thole rollback' undoes.
 				return a.applyPlan(cmd, &f)
 			}
 			c, objects, err := f.prepare(cmd.Context(), a)
+			if err == nil {
+				err = f.importRelease(cmd.Context(), a, c)
+			}
 			if err != nil {
 				return err
 			}

@@ -102,6 +102,7 @@ func (f *runFlags) advise(err error) error {
 // applyFlags are the same for apply and diff, so that one command line serves both.
 type applyFlags struct {
 	runFlags
+	release         chartRelease
 	force, recreate bool
 	// plan is the file of --plan.
 	plan string
@@ -111,6 +112,7 @@ func (f *applyFlags) addApplyFlags(a *app, cmd *cobra.Command) {
 	f.addRunFlags(a, cmd, "Track the objects as the set of this name, whose record is kept in the namespace")
 	flags, o := cmd.Flags(), &f.options
 	f.chart.addFlags(cmd, &o.Set)
+	f.addReleaseFlags(cmd)
 	flags.BoolVar(&o.Prune, "prune", false, "Delete the set's members that are no longer in the input")
 	flags.BoolVar(&o.AllowEmpty, "allow-empty", false, "Accept an input without objects, and prune even if one of several inputs is empty")
 	flags.BoolVar(&o.CreateNamespace, "create-namespace", false, "Create the namespace of -n if it does not exist; it is never pruned")

@@ -34,7 +34,22 @@ type chartFlags struct {
 	flags *pflag.FlagSet
 	named *pflag.Flag
 
-	notes string
+	// deploy is set by a command that applies the chart, and takes the place of rendering it.
+	deploy func(context.Context, *app, *chart.Chart, chart.Options, processor) ([]manifest.Object, error)
+	notes  string
+}
+
+// processor changes a chart's objects after rendering.
+type processor = func([]manifest.Object) ([]manifest.Object, error)
+
+// substituting returns the processor that substitutes the loader's variables.
+func substituting(ctx context.Context, loader manifest.Loader) processor {
+	return func(objects []manifest.Object) ([]manifest.Object, error) {
+		if loader.Variables == nil {
+			return objects, nil
+		}
+		return loader.Load(ctx, objects)
+	}
 }
 
 func (f *chartFlags) addFlags(cmd *cobra.Command, release *string) {
@@ -138,6 +153,9 @@ func (f *chartFlags) load(ctx context.Context, a *app, loader manifest.Loader) (
 	if err != nil {
 		return nil, err
 	}
+	if f.deploy != nil {
+		return f.deploy(ctx, a, c, options, substituting(ctx, loader))
+	}
 	result, err := f.render(ctx, a, c, options)
 	if err != nil {
 		return nil, err
@@ -145,10 +163,8 @@ func (f *chartFlags) load(ctx context.Context, a *app, loader manifest.Loader) (
 	for _, warning := range result.Warnings {
 		a.notef("warning: %s", warning)
 	}
-	if f.notes = result.Notes; loader.Variables == nil {
-		return result.Objects, nil
-	}
-	return loader.Load(ctx, result.Objects)
+	f.notes = result.Notes
+	return substituting(ctx, loader)(result.Objects)
 }
 
 func (f *chartFlags) render(ctx context.Context, a *app, c *chart.Chart, options chart.Options) (*chart.Result, error) {

@@ -52,6 +52,9 @@ func (in *inputs) given() bool { return len(in.files)+len(in.kustomizations) > 0
 // describe names the inputs of -f and -k, without what may be a URL's credentials.
 func (in *inputs) describe() string {
 	names := slices.Concat(in.files, in.kustomizations)
+	if in.chart.given() {
+		names = []string{cmp.Or(in.chart.source.Repository, in.chart.source.Chart)}
+	}
 	for i, name := range names {
 		if name == "-" {
 			names[i] = "<stdin>"

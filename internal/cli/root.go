@@ -43,7 +43,7 @@ thole finds its cluster as kubectl does, and takes kubectl's connection flags;
 	}{
 		{"Change a cluster:", []*cobra.Command{
 			applyCommand(a), diffCommand(a), validateCommand(a), renderCommand(a), deleteCommand(a), rollbackCommand(a), testCommand(a),
-			syncCommand(a), identityCommand(a),
+			releaseCommand(a), syncCommand(a), identityCommand(a),
 		}},
 		{"Read a cluster:", []*cobra.Command{
 			getCommand(a), setsCommand(a), historyCommand(a), waitCommand(a),
