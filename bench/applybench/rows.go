@@ -9,6 +9,7 @@ const (
 	fleetWorkload      workload = iota
 	prometheusWorkload          // Its names are fixed, so each tool needs a server of its own.
 	crowdWorkload               // One ConfigMap among many.
+	chartWorkload               // The fleet, from templates and values.
 )
 
 // A step is what a row measures.
@@ -77,6 +78,14 @@ func rows() []row {
 		{
 			name: "prometheus-unchanged", title: "kube-prometheus, nothing changed", workload: prometheusWorkload, step: unchanged,
 			contenders: of(thole, flux), targets: []target{timesFaster(5, flux)},
+		},
+		{
+			name: "chart-first", title: "The fleet as a chart, install", workload: chartWorkload, step: first,
+			contenders: of(thole, helm), targets: []target{timesFaster(3, helm)},
+		},
+		{
+			name: "chart-unchanged", title: "The fleet as a chart, nothing changed", workload: chartWorkload, step: unchanged,
+			contenders: of(thole, helm), targets: []target{timesFaster(10, helm), writesAtMost(0)},
 		},
 		{
 			name: "crowd", title: "One changed ConfigMap among many", workload: crowdWorkload, step: changed, noSet: true,

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -20,6 +21,7 @@ type job struct {
 	step  step
 	name  string // Of the set or the release.
 	path  string // Of the manifests.
+	chart string // The folder of a chart, to use instead.
 	far   bool
 	noSet bool
 }
@@ -34,6 +36,9 @@ func (s settings) command(j job) []string {
 	switch j.tool {
 	case thole:
 		args := []string{filepath.Join(s.programs, "thole"), verb, "-R", "-f", j.path}
+		if j.chart != "" {
+			args = append(args[:2], "--chart", j.chart)
+		}
 		if j.noSet {
 			return args
 		}
@@ -43,7 +48,7 @@ func (s settings) command(j job) []string {
 	case flux:
 		return []string{filepath.Join(s.programs, "fluxapply"), verb, j.name, j.path}
 	case helm:
-		chart := filepath.Dir(filepath.Dir(j.path))
+		chart := cmp.Or(j.chart, filepath.Dir(filepath.Dir(j.path)))
 		return []string{filepath.Join(s.peers, "helm"), "upgrade", "--install", "--qps=100000", "--burst-limit=100000", j.name, chart}
 	default:
 		if j.step == unchanged {

@@ -136,6 +136,14 @@ func (t *trial) run(ctx context.Context, c contender, s step, revision int, far 
 		if got, err = srv.runOn(ctx, j, configMap(name, revision)); err == nil {
 			err = checkConfigMap(ctx, srv.client, name, revision)
 		}
+	case chartWorkload:
+		j.chart = srv.path(name)
+		if err = writeChart(j.chart, name, t.apps); err == nil {
+			got, err = srv.run(ctx, j)
+		}
+		if err == nil {
+			err = checkFleet(ctx, srv.client, name, t.apps, 0)
+		}
 	default:
 		got, err = srv.runOn(ctx, j, fleet(name, t.apps*c.scale, revision))
 		if s == diff {
