@@ -46,7 +46,8 @@ func (r *run) lease(ctx context.Context, p *plan.Plan, created *plan.Step) (_ *p
 			home.Settle(created.Outcome)
 		}
 	}
-	if ref == nil || r.env.Mode != execute.Real || p.Idle() {
+	// What was packed for a plan that has lost a race is of no use to the next.
+	if r.unwritten = nil; ref == nil || r.env.Mode != execute.Real || p.Idle() {
 		return created, ctx.Err()
 	}
 	if err := r.prepareRevision(ctx, p); err != nil {

@@ -61,7 +61,7 @@ func (r *run) prepareRevision(ctx context.Context, p *plan.Plan) (err error) {
 		p.Revision.Time = time.Now().UTC().Truncate(time.Second)
 		asking.Go(func() { p.Revision.User = whoAmI(ctx, r.env.Client) })
 	}
-	if r.unwritten = nil; p.Unstored == nil {
+	if p.Unstored == nil {
 		return nil
 	}
 	content := history.ContentOf(p.Input)
