@@ -74,9 +74,6 @@ func (f *chartFlags) addFlags(cmd *cobra.Command, release *string) {
 	flags.StringVar(&f.certFile, "chart-cert-file", "", "File with a client certificate for the chart's server")
 	flags.StringVar(&f.keyFile, "chart-key-file", "", "File with the key of that certificate")
 	cmd.Flags().AddFlagSet(flags)
-	if cmd.Flags().Lookup("plain-http") == nil {
-		cmd.Flags().BoolVar(&access.PlainHTTP, "plain-http", false, "Reach registries without TLS; one on loopback needs no flag")
-	}
 	_ = cmd.MarkFlagFilename("values", "yaml", "yml", "json")
 }
 

@@ -26,9 +26,9 @@ type syncFlags struct {
 func syncCommand(a *app) *cobra.Command {
 	f := syncFlags{logFormat: "text", logLevel: "info"}
 	cmd := &cobra.Command{
-		Use:   "sync --applyset NAME (-f FOLDER | --git URL)",
+		Use:   "sync --applyset NAME (-f FOLDER | --git URL | --chart CHART)",
 		Short: "Keep a set matched to a folder or a git repository",
-		Long: `Keep a set matched to a folder or a git repository, of plain manifests or a kustomization.
+		Long: `Keep a set matched to a folder or a git repository, of plain manifests or a kustomization, or to a chart.
 
 Each round reads the source, with its subfolders, applies it and prunes what left it.
 Between rounds, other writers' changes to the set are undone within seconds. A source
@@ -47,6 +47,7 @@ that cannot be fetched or read changes nothing, and is tried again.`,
 	}
 	f.source.addFlags(cmd)
 	flags, o := cmd.Flags(), &f.options
+	f.source.chart.addFlags(cmd, &o.Set)
 	flags.StringVar(&o.Set, "applyset", "", "Name of the set")
 	flags.DurationVar(&o.Interval, "interval", gitops.DefaultInterval, "Time between fetches")
 	flags.BoolVar(&f.once, "once", false, "Sync one time, and exit with the outcome")
@@ -109,7 +110,12 @@ func (f *syncFlags) run(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	source, err := f.source.open(ctx, a, c)
+	var source gitops.Source
+	if f.source.chart.given() {
+		source, err = f.source.openChart(ctx, a, c, f.options.TakeOver)
+	} else {
+		source, err = f.source.open(ctx, a, c)
+	}
 	if err != nil {
 		return err
 	}
@@ -145,6 +151,7 @@ func (f *syncFlags) runOnce(ctx context.Context, a *app, c *thole.Client, source
 	if hold := round.Result.Hold; hold != nil {
 		a.notef("revision %s of the source is not applied: the set is %s; 'thole rollback --resume' ends that", round.Revision, hold)
 	} else {
+		f.source.chart.printNotes(a)
 		a.notef("synced to revision %s", round.Revision)
 	}
 	return nil

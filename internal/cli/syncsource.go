@@ -25,6 +25,7 @@ type syncSource struct {
 	git                          gitops.Git
 	tokenFile, caFile, keySecret string
 	resolve                      resolveFlags
+	chart                        chartFlags
 	plainHTTP                    bool
 }
 
@@ -44,9 +45,13 @@ func (s *syncSource) addFlags(cmd *cobra.Command) {
 }
 
 func (s *syncSource) check(cmd *cobra.Command) error {
-	switch {
+	switch err := s.chart.check(); {
+	case err != nil:
+		return err
+	case s.chart.given():
+		return s.checkChart(cmd)
 	case (len(s.folders) == 0) == (s.git.URL == ""):
-		return usagef("name the source with either -f FOLDER or --git URL")
+		return usagef("name the source with either -f FOLDER or --git URL, or with --chart CHART")
 	case len(s.folders) == 0:
 		return nil
 	case len(s.folders) > 1:
@@ -57,6 +62,10 @@ func (s *syncSource) check(cmd *cobra.Command) error {
 	if info, err := os.Stat(s.folders[0]); err == nil && !info.IsDir() {
 		return usagef("%s is not a folder; name its folder with -f, and the file with --path", s.folders[0])
 	}
+	return checkNoGitFlags(cmd)
+}
+
+func checkNoGitFlags(cmd *cobra.Command) error {
 	for _, name := range []string{"ref", "git-token-file", "git-ca-file", "known-hosts", "key-secret"} {
 		if cmd.Flags().Changed(name) {
 			return usagef("--%s needs --git", name)
@@ -77,8 +86,13 @@ func (s *syncSource) open(ctx context.Context, a *app, c *thole.Client) (gitops.
 		}
 		return gitops.Folder{Dir: s.folders[0], Path: s.git.Path, Loader: loader}, nil
 	}
-	git := s.git
+	git, err := s.openGit(c)
 	git.Loader = loader
+	return git, err
+}
+
+func (s *syncSource) openGit(c *thole.Client) (gitops.Git, error) {
+	git := s.git
 	git.Key = gitops.NewDeployKey(c, "", s.keySecret)
 	git.Token = secretFrom(s.tokenFile, "THOLE_GIT_TOKEN")
 	if s.caFile == "" {
@@ -86,14 +100,14 @@ func (s *syncSource) open(ctx context.Context, a *app, c *thole.Client) (gitops.
 	}
 	certificates, err := os.ReadFile(s.caFile)
 	if err != nil {
-		return nil, err
+		return git, err
 	}
 	trusted, err := x509.SystemCertPool()
 	if err != nil {
 		trusted = x509.NewCertPool()
 	}
 	if !trusted.AppendCertsFromPEM(certificates) {
-		return nil, fmt.Errorf("%s holds no PEM certificate", s.caFile)
+		return git, fmt.Errorf("%s holds no PEM certificate", s.caFile)
 	}
 	git.HTTPClient = &http.Client{Transport: &http.Transport{
 		Proxy:           http.ProxyFromEnvironment,
@@ -106,6 +120,10 @@ func (s *syncSource) advise(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, manifest.ErrChart):
+		return withAdvice(err, "Name it with --chart, which with --git is a path in the repository.")
+	case s.chart.given() && !errors.Is(err, gitops.ErrAccessDenied):
+		err = withReleaseAdvice(s.chart.advise(err), *s.chart.release)
 	case len(s.folders) > 0 && strings.Contains(err.Error(), manifest.ErrOutside.Error()):
 		return withAdvice(err, "Name a folder that holds it all with -f, and the part to sync with --path")
 	case errors.Is(err, gitops.ErrAccessDenied) && strings.HasPrefix(s.git.URL, "http"):
