@@ -14,7 +14,7 @@ const module = "github.com/thole-dev/thole"
 
 // layers lists the public packages from the top. Each imports only later ones.
 var layers = []string{
-	"/gitops", "/apps", "/release", "/apply", "/validate", "/workload", "/podio", "/cluster", "/status/cel", "/status", "/interop/controllerruntime", "/reconcile", "/live",
+	"/gitops", "/apps", "/release", "/apply", "/validate/offline", "/validate", "/workload", "/podio", "/cluster", "/status/cel", "/status", "/interop/controllerruntime", "/reconcile", "/live",
 	"/interop", "/manifest/oci", "/manifest/sops", "/manifest/kustomize", "/manifest/chart", "/manifest", "", "/sandbox",
 }
 
@@ -37,7 +37,7 @@ func TestPackagesImportOnlyWhatIsBelowThem(t *testing.T) {
 			if slices.Contains(layers[:slices.Index(layers, layer)], strings.TrimPrefix(dependency, module)) {
 				t.Errorf("%s imports %s, which is above it", name, dependency)
 			}
-			light := layer == "" || layer == "/live" || layer == "/apply" || layer == "/status" || layer == "/manifest"
+			light := layer == "" || layer == "/live" || layer == "/apply" || layer == "/validate" || layer == "/status" || layer == "/manifest"
 			if light && slices.ContainsFunc(heavy, func(part string) bool { return strings.Contains(dependency, part) }) {
 				t.Errorf("%s pulls in %s", name, dependency)
 			}

@@ -74,6 +74,8 @@ func TestDecryptedValuesReachTheClusterAndNoOutput(t *testing.T) {
 	h.withoutKey = true
 	h.hides(1, "apply -f none.yaml -f one.yaml", "one.yaml:1: encrypted with SOPS, and no key can decrypt it: age key "+h.key.Recipient)
 	h.hides(1, "get configmap other", "not found")
+	h.hides(0, "validate --offline -f one.yaml -f bad.yaml", "objects checked: 2, faults: 0, not checked: 1")
+	h.hides(1, "validate --offline --strict -f one.yaml", "no key can decrypt it")
 	h.withoutKey = false
 
 	h.hides(0, "render -f one.yaml", "open: one")
@@ -92,6 +94,7 @@ func TestDecryptedValuesReachTheClusterAndNoOutput(t *testing.T) {
 	}
 	h.hides(1, "apply -f bad.yaml", `Invalid value: "(hidden)"`)
 	h.hides(1, "validate -f typed.yaml", "spec.type")
+	h.hides(1, "validate --offline -f typed.yaml", "spec.type")
 }
 
 func TestKustomizationsAndChartValuesAreDecrypted(t *testing.T) {

@@ -205,7 +205,11 @@ func (c checker) itemKey(item any, list *Node) (string, bool) {
 	}
 	var key []any
 	for _, name := range list.ListKeys {
-		key = append(key, fields[name])
+		value := fields[name]
+		if property := list.Items.Properties[name]; value == nil && c.hasDefault(property) {
+			value = property.Default
+		}
+		key = append(key, value)
 	}
 	return fmt.Sprintf("%#v", key), slices.ContainsFunc(key, func(part any) bool { return part != nil })
 }
