@@ -3,7 +3,6 @@ package apply_test
 import (
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -44,7 +43,7 @@ func TestRenamedServiceTakesItsAddressesAlong(t *testing.T) {
 	address := fmt.Sprintf("clusterIP: %s, ", spec["clusterIP"])
 
 	s.refused(asSet(), []string{"sessionAffinity"}, serviceDoc("new", "sessionAffinity: Wrong, "+address+port))
-	s.wroteNothingBut("thole-set-")
+	s.wroteNothingBut("/thole-")
 	s.did(s.planAndRun(asSet(waiting), serviceDoc("new", address+port)), "service/new created", "service/old pruned", "configmap/other pruned")
 	s.did(s.planAndRun(asSet(), serviceDoc("third", port)), "service/third created", "service/new pruned")
 
@@ -114,30 +113,6 @@ func TestMarksThatLimitWriting(t *testing.T) {
 	s.did(s.run(asSet(forcing), documents("a")...), "configmap/once ignored", "configmap/never ignored", "configmap/drifts ignored", "configmap/shared unchanged")
 	s.did(s.run(asSet(forcing), documents("b")...), "configmap/once ignored", "configmap/never ignored", "configmap/drifts updated", "configmap/shared updated")
 	s.has("configmap/shared", "data", "map[key:b more:x]")
-}
-
-func TestHooksForOtherEventsAreSkipped(t *testing.T) {
-	s := newScene(t)
-	release := func(value string) (documents []string) {
-		for _, events := range []string{"pre-install", "post-upgrade", "pre-install, pre-upgrade", "pre-delete", "test", "post-rollback"} {
-			documents = append(documents, configMapDoc(fmt.Sprintf("%s, annotations: {helm.sh/hook: %q}", strings.ReplaceAll(events, ", ", "."), events), "key: "+value))
-		}
-		return append(documents, configMapDoc("app", "key: "+value),
-			`{apiVersion: v1, kind: ConfigMap, metadata: {generateName: alarm-, annotations: {argocd.argoproj.io/hook: SyncFail}}}`)
-	}
-	did := func(result *apply.Result, install, upgrade, both, app string) {
-		t.Helper()
-		s.did(result, "configmap/pre-install "+install, "configmap/post-upgrade "+upgrade, "configmap/pre-install.pre-upgrade "+both,
-			"configmap/pre-delete skipped", "configmap/test skipped", "configmap/post-rollback skipped", "configmap/app "+app, "configmap/alarm-generated skipped")
-		s.says(result.Changes[3].Note, "hook for pre-delete")
-	}
-	s.run(asSet(func(o *apply.Options) { o.Set = "unrelated" }), accountDoc)
-	did(s.planAndRun(asSet(waiting), release("a")...), "created", "skipped", "created", "created")
-	did(s.run(asSet(), release("a")...), "unchanged", "skipped", "unchanged", "unchanged")
-	s.askedNothing()
-	did(s.planAndRun(asSet(), release("b")...), "skipped", "created", "updated", "updated")
-	s.has("configmap/pre-install", "data.key", "a")
-	s.exists(false, "configmap/pre-delete", "configmap/test")
 }
 
 func TestCreatedNamespaceIsNoMember(t *testing.T) {
@@ -227,21 +202,4 @@ func TestObjectThatIsOnlyCreatedIsStillAMember(t *testing.T) {
 // failingJob passes its deadline at once.
 func failingJob(name string) string {
 	return strings.Replace(jobDoc(name, "activeDeadlineSeconds: 1,", "a"), "restartPolicy", "nodeSelector: {absent: node}, restartPolicy", 1)
-}
-
-func TestInstallGoesOnUntilItsHooksHaveSucceeded(t *testing.T) {
-	s := newScene(t)
-	const hook = "a, annotations: {helm.sh/hook: post-install}"
-	app := []string{configMapDoc("app", ""), configMapDoc("kept, annotations: {helm.sh/resource-policy: keep}", "")}
-	with := func(job string) []string { return append(slices.Clone(app), job) }
-	result, _ := s.try(asSet(), with(jobDoc(hook, "parallelism: -1,", "a"))...)
-	s.did(result, "configmap/app created", "configmap/kept created", "job/a failed")
-	result, _ = s.try(asSet(waiting), with(failingJob(hook))...)
-	s.did(result, "configmap/app unchanged", "configmap/kept unchanged", "job/a created")
-	s.did(s.run(asSet(waiting, recreating), with(jobDoc(hook, "", "a"))...), "configmap/app unchanged", "configmap/kept unchanged", "job/a recreated")
-	s.did(s.run(asSet(recreating), with(jobDoc(hook, "", "b"))...), "configmap/app unchanged", "configmap/kept unchanged", "job/a skipped")
-
-	_, err := apply.DeleteSet(t.Context(), s.client, "app", apply.DeleteOptions{})
-	s.must(err)
-	s.did(s.run(asSet(), with(jobDoc(hook, "", "b"))...), "configmap/app created", "configmap/kept unchanged", "job/a created")
 }

@@ -78,8 +78,13 @@ func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step, not
 	tidy, cancel := execute.WithGrace(ctx)
 	defer cancel()
 	fault := r.storeRevision(tidy, p, true)
+	update := func(h *set.History) {
+		if note(h); p.Unstored != nil && h.Find(p.Unstored.Number) != nil {
+			h.Find(p.Unstored.Number).Stored = p.Unstored.Stored
+		}
+	}
 	h := r.env.Lease.Record().History
-	note(&h)
+	update(&h)
 	forget, _ := r.discard(tidy, h.Surplus()) // The next revision tries again.
 	// Members that are kept keep the record, but an input that comes later is an install.
 	if p.Input.Dissolve && !slices.ContainsFunc(steps, (*plan.Step).WentWrong) && ctx.Err() == nil {
@@ -90,10 +95,8 @@ func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step, not
 		}
 	}
 	err := r.env.Lease.Release(tidy, func(record *set.Record) {
-		if p.UpdateRecord(record, steps); p.Unstored != nil && record.History.Find(p.Unstored.Number) != nil {
-			record.History.Find(p.Unstored.Number).Stored = p.Unstored.Stored
-		}
-		note(&record.History)
+		p.UpdateRecord(record, steps)
+		update(&record.History)
 		forget(&record.History)
 	})
 	if ctx.Err() != nil {

@@ -150,6 +150,8 @@ func TestKeepMarksHold(t *testing.T) {
 	if result := s.planAndRun(asSet(losingData), documents[0]); result.Count(apply.Kept) != 7 {
 		t.Fatalf("got %q", actionsOf(result))
 	}
+	s.wroteNothingBut("/thole-")
+	s.run(asSet(losingData), documents[0])
 	s.wroteNothing()
 }
 
@@ -194,7 +196,7 @@ func TestIgnoredObjectsAreNeitherWrittenNorPruned(t *testing.T) {
 		o.Ignore = func(_ apply.ID, object metav1.Object) bool { return object.GetLabels()["hands"] == "off" }
 	})
 	s.did(s.planAndRun(options, configMapDoc("a", "key: new"), configMapDoc("b, labels: {hands: \"off\"}", "")), "configmap/a ignored", "configmap/b ignored", "serviceaccount/new ignored")
-	s.wroteNothing()
+	s.wroteNothingBut("/thole-")
 }
 
 func TestVolumesAndTheirOwnersAreKept(t *testing.T) {
@@ -205,7 +207,7 @@ func TestVolumesAndTheirOwnersAreKept(t *testing.T) {
 	s.create("", configMapDoc("between"+s.ownedBy("ConfigMap", "database"), ""))
 	s.create("", claimDoc("owned"+s.ownedBy("ConfigMap", "between"), "slow"))
 	result := s.planAndRun(asSet(), stay)
-	s.wroteNothing()
+	s.wroteNothingBut("/thole-")
 	s.says(s.noteOn(result, "data")+s.noteOn(result, "$NS")+s.noteOn(result, "database"), "a volume's data", "volume claim owned")
 	for _, c := range result.Changes {
 		if c.HoldsData != (c.Action == apply.Kept) {

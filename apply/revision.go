@@ -16,6 +16,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/execute"
 	"github.com/thole-dev/thole/apply/internal/history"
+	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/set"
@@ -89,7 +90,14 @@ func (r *run) storeRevision(ctx context.Context, p *plan.Plan, last bool) (err e
 		err = r.history().Delete(ctx, *before)
 	}
 	if err == nil {
-		err = r.history().Write(ctx, *p.Unstored, r.unwritten, p.Input.SecretDigests, r.env.Lease.Record().UID())
+		due := maps.Clone(r.unwritten)
+		maps.DeleteFunc(due, func(namespace string, _ []byte) bool {
+			seen := p.Cluster.Objects[object.Namespace(namespace)]
+			return !last && namespace != r.settings.Set.Namespace && seen != nil && seen.Live == nil && seen.Err == nil
+		})
+		var written []string
+		written, err = r.history().Write(ctx, *p.Unstored, due, p.Input.SecretDigests, r.env.Lease.Record().UID())
+		maps.DeleteFunc(r.unwritten, func(namespace string, _ []byte) bool { return slices.Contains(written, namespace) })
 	}
 	if p.Unstored.Stored = len(r.unwritten) == 0; err == nil && last && !p.Unstored.Stored {
 		err = fmt.Errorf("the namespace %s does not exist", slices.Min(slices.Collect(maps.Keys(r.unwritten))))

@@ -38,10 +38,14 @@ func TestSetInTheStoredFormatOpens(t *testing.T) {
 	result, err := apply.Run(t.Context(), s.client, input, apply.Options{Namespace: "stored-shop", Set: "shop", Prune: true})
 	s.must(err)
 	s.did(result, "configmap/settings unchanged", "job/migrate unchanged", "clusterrole/stored-old pruned", "serviceaccount/old pruned")
-	if n := s.proxy.Count(faultproxy.Verb("apply")); n != 0 {
+	if n := s.proxy.Count(faultproxy.Verb("apply"), faultproxy.Not(faultproxy.Path("/thole-history-"))); n != 0 {
 		t.Errorf("%d objects were sent, so the digest has changed", n)
 	}
 	stored, now := s.load(read("record.yaml"))[0], s.get("configmap/thole-set-shop in stored-shop")
+	if revisions, err := apply.History(t.Context(), s.client, "stored-shop", "shop"); err != nil || len(revisions) != 1 || !revisions[0].Stored {
+		t.Errorf("the history is %+v, %v", revisions, err)
+	}
+	delete(now.Object["data"].(map[string]any), "history")
 	want := "map[applyset.kubernetes.io/contains-group-kinds:ConfigMap,Job.batch applyset.kubernetes.io/tooling:thole/v1 example.invalid/note:added by someone else]"
 	if fmt.Sprint(now.GetAnnotations()) != want || fmt.Sprint(now.GetLabels(), now.Object["data"]) != fmt.Sprint(stored.GetLabels(), stored.Object["data"]) {
 		t.Errorf("the record is now %v", now)

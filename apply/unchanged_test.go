@@ -46,7 +46,8 @@ func TestRequestsAreProportionalToChange(t *testing.T) {
 	s := newScene(t)
 	objects := len(fleetDocs(0))
 	s.run(asSet(), fleetDocs(0)...)
-	if writes, reads := s.proxy.Count(faultproxy.Verb("apply")), s.proxy.Count(faultproxy.Reads); writes != objects || reads > 10 {
+	// The history takes a Secret beside the record, and one in each namespace that has Secrets.
+	if writes, reads := s.proxy.Count(faultproxy.Verb("apply")), s.proxy.Count(faultproxy.Reads); writes != objects+5 || reads > 10 {
 		t.Errorf("the first run made %d writes and %d reads for %d objects", writes, reads, objects)
 	}
 
@@ -66,7 +67,7 @@ func TestRequestsAreProportionalToChange(t *testing.T) {
 	if n := s.planAndRun(asSet(), fleetDocs(3)...).Count(apply.Updated); n != 3 {
 		t.Errorf("%d objects were updated, want 3", n)
 	}
-	if n := s.proxy.Count(faultproxy.Not(faultproxy.Reads), faultproxy.Not(faultproxy.Path("thole-set-"))); n != 3 {
+	if n := s.proxy.Count(faultproxy.Not(faultproxy.Reads), faultproxy.Not(faultproxy.Path("/thole-")), faultproxy.Not(faultproxy.Resource("selfsubjectreviews"))); n != 3 {
 		t.Errorf("%d writes for 3 changed objects", n)
 	}
 

@@ -26,6 +26,9 @@ import (
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
+// NamePrefix is how the names of the Secrets begin.
+const NamePrefix = "thole-history-"
+
 const (
 	// secretType carries the version of the format.
 	secretType        = "thole.dev/revision.v1" //nolint:gosec // A name, not a credential.
@@ -48,7 +51,7 @@ type Store struct {
 // address names a Secret so that sets of one name from different namespaces can have parts in the same one.
 func (s Store) address(namespace string, number, part int) object.Address {
 	name := strings.TrimRight(fmt.Sprintf("%.200s", s.Ref.Name), ".-")
-	name = fmt.Sprintf("thole-history-%s-%.4x-%d-%d", name, sha256.Sum256([]byte(s.Ref.String())), number, part)
+	name = fmt.Sprintf("%s%s-%.4x-%d-%d", NamePrefix, name, sha256.Sum256([]byte(s.Ref.String())), number, part)
 	return object.Address{ID: object.IDOf(builtin.Secret, namespace, name), Kind: builtin.V1(builtin.Secret)}
 }
 
@@ -61,9 +64,9 @@ func (p Packed) Parts() map[string]int {
 	return parts
 }
 
-// Write stores what is packed, and takes each namespace out of it that is done. It is no error if one does not exist yet.
+// Write stores what is packed, and returns the namespaces that are done. It is no error if one does not exist yet.
 // The digests are the input's of its secret values, and the record is the owner of the Secrets beside it.
-func (s Store) Write(ctx context.Context, revision set.Revision, packed Packed, digests map[string]string, record types.UID) error {
+func (s Store) Write(ctx context.Context, revision set.Revision, packed Packed, digests map[string]string, record types.UID) (written []string, fault error) {
 	writer, namespaces := api.Writer{Client: s.API, Manager: "thole-history"}, slices.Sorted(maps.Keys(packed))
 	faults := parallel.Map(s.API.Concurrency, namespaces, func(namespace string) error {
 		part := 0
@@ -87,15 +90,14 @@ func (s Store) Write(ctx context.Context, revision set.Revision, packed Packed, 
 		}
 		return nil
 	})
-	var fault error
 	for i, err := range faults {
 		if err == nil {
-			delete(packed, namespaces[i])
+			written = append(written, namespaces[i])
 		} else if !apierrors.IsNotFound(err) {
 			fault = cmp.Or(fault, err)
 		}
 	}
-	return fault
+	return written, fault
 }
 
 // Read returns a revision's content, or an error that wraps [ErrNotStored] if any of it is missing.

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/thole-dev/thole/apply/internal/api"
+	"github.com/thole-dev/thole/apply/internal/history"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/parallel"
 	"github.com/thole-dev/thole/apply/internal/refusal"
@@ -112,6 +114,10 @@ func (r *Observer) lookUpByList(ctx context.Context, objects []*Object, namespac
 		return objects
 	}
 	first := objects[0].Address
+	// The Secrets of histories are many and large.
+	if how.labels == "" && first.Is(builtin.Secret) && !slices.ContainsFunc(objects, func(o *Object) bool { return strings.HasPrefix(o.ID.Name, history.NamePrefix) }) {
+		how.labels = "!" + object.HistoryLabel
+	}
 	page, complete, err := r.API.Objects(ctx, api.Listing{Kind: first.Kind, Namespace: namespace, Labels: how.labels, Whole: how.whole(first), Most: 100 + 3*len(objects)})
 	listed := make(map[[2]string]*object.Stored, len(page))
 	for _, live := range page {

@@ -1,0 +1,29 @@
+package planfile
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/thole-dev/thole/internal/testkit"
+)
+
+func TestPlansInTheStoredFormatOpen(t *testing.T) {
+	t.Parallel()
+	for name, passphrase := range map[string]string{"plan.json": "", "plan-encrypted.json": "a long passphrase"} {
+		file, err := os.Open("../../testdata/stored/" + name)
+		testkit.Check(t, err)
+		defer file.Close()
+		plan, err := Read(file)
+		testkit.Check(t, err)
+		run, err := plan.Open(passphrase)
+		testkit.Check(t, err)
+		change, reviewed := plan.Changes[1], run.Reviewed[1]
+		testkit.Equal(t, name, fmt.Sprintln(change.ID, change.Action, change.Before["data"], change.After["data"], plan.Changes[0].Hook),
+			"configmap/settings in stored-plan updated map[key:1] map[key:2] pre-apply\n")
+		testkit.Equal(t, name, fmt.Sprintf("%+v", run.Options), "{Namespace:stored-plan CreateNamespace:false Set:shop Prune:true AllowDataLoss:false Delete:[] "+
+			"Force:2 TakeOver:[helm] Recreate:1 Verify:false Wait:true Hooks:1 History:5 RollbackOnFailure:true RollbackTo:0 Source:{Path:deploy Commit: Chart: Version:}}")
+		testkit.Equal(t, name, fmt.Sprintln(reviewed.Fields, run.Reviewed[2].Action, run.Input.Manager, run.Input.Objects[0].Manifest["data"], len(run.Follows), len(run.Cluster.UID)),
+			"map[data.key:391552c099c101b1] pruned thole map[key:2] 12 36\n")
+	}
+}
