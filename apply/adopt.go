@@ -163,7 +163,8 @@ func (r *run) storeAdopted(ctx context.Context, past adoptedPast) error {
 		if known := record.History.Find(given.Number); known == nil || known.ID != given.ID || known.Stored {
 			continue
 		}
-		if err := r.history().Write(ctx, given.Revision, given.packed, given.input.SecretDigests, record.UID()); err != nil {
+		done, err := r.history().Write(ctx, given.Revision, given.packed, given.input.SecretDigests, record.UID())
+		if given.Stored = len(done) == len(given.packed); err != nil {
 			return fmt.Errorf("revision %d of set %s cannot be stored: %w", given.Number, record.Ref, err)
 		}
 		written[given.ID] = given
@@ -171,7 +172,7 @@ func (r *run) storeAdopted(ctx context.Context, past adoptedPast) error {
 	return r.env.Lease.Update(ctx, func(record *set.Record) {
 		for i := range record.History.Revisions {
 			if known := &record.History.Revisions[i]; written[known.ID].input != nil {
-				known.Parts, known.Stored = written[known.ID].Parts, len(written[known.ID].packed) == 0
+				known.Parts, known.Stored = written[known.ID].Parts, written[known.ID].Stored
 			}
 		}
 	})

@@ -110,7 +110,7 @@ func TestARunKilledAnywhereLeavesNoOrphan(t *testing.T) {
 			for killed := 0; killed < (kills+3)/4; {
 				_, before := w.look(t)
 				doomedText, doomed := w.draw()
-				if w.killMidway(t, p, applyWorld(t, proxied, doomedText, "--lease-duration", "1s")) {
+				if w.killMidway(t, p, applyWorld(t, proxied, doomedText, "--lease-duration", "1s"), 14) {
 					killed++
 				}
 				_, between := w.look(t)
@@ -130,21 +130,21 @@ func TestARunKilledAnywhereLeavesNoOrphan(t *testing.T) {
 	}
 }
 
-// killMidway kills a run at a random request, mostly a write, before or after
+// killMidway kills a run at a random request, mostly one of its first writes, before or after
 // the server acts on it. It reports whether the run got that far.
-func (w *setWorld) killMidway(t *testing.T, p *faultproxy.Proxy, run *process) bool {
+func (w *setWorld) killMidway(t *testing.T, p *faultproxy.Proxy, run *process, writes int) bool {
 	t.Helper()
 	started := make(chan struct{})
 	kill := func(faultproxy.Request) {
 		<-started
 		_ = run.Process.Kill()
 	}
-	when, which := faultproxy.Before(kill), []faultproxy.Match{faultproxy.Writes, faultproxy.Nth(1 + w.random.IntN(14))}
+	when, which := faultproxy.Before(kill), []faultproxy.Match{faultproxy.Writes, faultproxy.Nth(1 + w.random.IntN(writes))}
 	if w.random.IntN(2) == 0 {
 		when = faultproxy.After(kill)
 	}
 	if w.random.IntN(4) == 0 {
-		which = []faultproxy.Match{faultproxy.Nth(1 + w.random.IntN(50))}
+		which = []faultproxy.Match{faultproxy.Nth(1 + w.random.IntN(4*writes))}
 	}
 	defer p.Inject(when, which...).Remove()
 	if err := run.Start(); err != nil {

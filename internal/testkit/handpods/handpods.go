@@ -3,12 +3,14 @@
 package handpods
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,6 +25,8 @@ const (
 	Succeeds = "ok"
 	Fails    = "fails"
 	Ready    = "ready"
+	// Slow succeeds after a moment, in which a second run of it would be seen.
+	Slow = "slow"
 )
 
 var statuses = map[string]string{
@@ -110,13 +114,15 @@ func (p *Pods) saw(ctx context.Context, pod *corev1.Pod, gone bool) {
 }
 
 func (p *Pods) settle(ctx context.Context, pod *corev1.Pod) {
-	status := statuses[strings.TrimPrefix(pod.Spec.Containers[0].Image, "registry.invalid/")]
-	if status == "" {
-		status = statuses[p.released[nameOf(pod)]]
-	}
-	if status != "" {
+	end := func(status string) {
 		patch := fmt.Sprintf(`{"metadata": {"uid": %q}, "status": %s}`, pod.UID, status)
 		_, _ = p.pods.Status().Patch(ctx, pod.Name, types.MergePatchType, []byte(patch)) // It may be gone.
+	}
+	image := strings.TrimPrefix(pod.Spec.Containers[0].Image, "registry.invalid/")
+	if status := cmp.Or(statuses[image], statuses[p.released[nameOf(pod)]]); status != "" {
+		end(status)
+	} else if image == Slow {
+		time.AfterFunc(200*time.Millisecond, func() { end(statuses[Succeeds]) })
 	}
 }
 
