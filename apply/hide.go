@@ -18,7 +18,7 @@ func errorOf(s *plan.Step) error {
 	}
 	search := decrypted.NewSearch(slices.Concat(decrypted.Values(s.Object.Manifest), decrypted.Values(s.Live().Fields())))
 	if notReady, ok := fault.Err.(*NotReadyError); ok { //nolint:errorlint // A wrapped one has more to say.
-		fault.Err = &NotReadyError{State: notReady.State, Reason: search.Hide(notReady.Reason)}
+		fault.Err = &NotReadyError{State: notReady.State, Reason: search.Hide(notReady.Reason), Hook: notReady.Hook}
 	} else if text := search.Hide(fault.Err.Error()); text != fault.Err.Error() {
 		fault.Err = &hiddenError{text, fault.Err}
 	}

@@ -14,7 +14,9 @@ import (
 )
 
 // store keeps the record with the caller's own rights, also in a run that acts as a tenant, who may have none in its namespace.
-func (r *run) store() set.Store { return set.Store{Conn: r.env.API.Conn.Origin(), Ref: *r.settings.Set} }
+func (r *run) store() set.Store {
+	return set.Store{Conn: r.env.API.Conn.Origin(), Ref: *r.settings.Set}
+}
 
 // readRecord waits until no other run has the set's lease, unless this one will write nothing. Outside a set it returns nil.
 func (r *run) readRecord(ctx context.Context) (record *set.Record, err error) {

@@ -44,12 +44,6 @@ func (s *scene) revisions() (text string) {
 	return text
 }
 
-func (r *running) awaitRounds(s *scene, n int) {
-	s.Helper()
-	want := r.count() + n
-	s.eventually("more rounds", func() bool { return r.count() >= want })
-}
-
 func TestACommitThatIsNeverReadyIsRolledBackAndStaysSo(t *testing.T) {
 	t.Parallel()
 	s, repository := newScene(t), gittest.New(t)

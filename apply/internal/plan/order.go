@@ -25,7 +25,9 @@ func Order(in *input.Input) []*input.Object {
 		first++
 	}
 	waves := slices.Concat(in.Objects[first:], byPhase[input.Sync])
-	slices.SortStableFunc(waves, func(a, b *input.Object) int { return cmp.Or(cmp.Compare(a.Wave, b.Wave), cmp.Compare(a.Stage, b.Stage)) })
+	slices.SortStableFunc(waves, func(a, b *input.Object) int {
+		return cmp.Or(cmp.Compare(a.Wave, b.Wave), cmp.Compare(a.Stage, b.Stage))
+	})
 	return slices.Concat(in.Objects[:first], byPhase[input.Pre], waves, byPhase[input.Post], byPhase[""])
 }
 
