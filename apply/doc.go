@@ -5,5 +5,5 @@
 // [NewPlan] shows what it would do, and [Delete] and [DeleteSet] undo it.
 //
 // Nothing is deleted unless an option asks for it, and nothing that holds data
-// unless [Options.AllowDataLoss] is set too. The rules are in docs/applying.md.
+// unless [Options.AllowDataLoss] is set too. The rules are in docs/applying.md and docs/releases.md.
 package apply

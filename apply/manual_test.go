@@ -31,3 +31,9 @@ func TestExampleNewPlan(t *testing.T) {
 		t.Errorf("the plan was not run: %v", err)
 	}
 }
+
+func TestExampleReadPlan(t *testing.T) {
+	example := exampletest.New(t, ExampleReadPlan)
+	t.Parallel()
+	example.Finishes(sandboxtest.Kubeconfig(t), `\A1 deployed\n\z`)
+}

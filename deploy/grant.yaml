@@ -23,6 +23,10 @@ rules:
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: *manage
+# For the logs of hooks, and to say why something is not ready.
+- apiGroups: [""]
+  resources: [pods, pods/log]
+  verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

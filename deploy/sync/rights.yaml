@@ -3,7 +3,7 @@ kind: ServiceAccount
 metadata:
   name: thole-sync
 ---
-# Empty until the key is made. Since it exists, the sync needs no right to create Secrets.
+# Empty until the key is made.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -19,6 +19,10 @@ rules:
   resources: [secrets]
   resourceNames: [thole-deploy-key]
   verbs: [get, update]
+# The set's history. With --history=0 it can go.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, create, patch, delete]
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [thole-set-main]
