@@ -36,24 +36,29 @@ func Export(ctx context.Context, c *thole.Client, name string, opts MoveOptions)
 	if err != nil {
 		return moved, err
 	}
-	foreign := slices.ContainsFunc(records, func(r *record) bool { return r.Info.Description != exported })
 	set, err := apply.ReadSet(ctx, c, opts.SetNamespace, opts.Set)
 	switch {
 	case errors.Is(err, apply.ErrNoSet) && isLive(records):
 		return moved, nil
 	case err != nil:
 		return moved, err
-	case foreign:
-		return moved, fmt.Errorf("%s in %s: %w already", name, opts.Namespace, ErrInHelm)
 	case set.Newest == nil:
 		return moved, fmt.Errorf("set %s/%s: %w", set.Namespace, set.Name, errNoChart)
 	}
-	// The newest record is written last. Once it is there, the set's history may be partly deleted.
+	// The newest record is written last. Once it is there, Helm may have gone on, and the set's history may be partly deleted.
 	var newest *helm.Release
-	if n := len(records); n > 0 && records[n-1].Version == set.Newest.Number && records[n-1].Info.LastDeployed.Equal(set.Newest.Time) {
-		newest = &records[n-1].Release
-	} else if newest, moved.Revisions, err = writeRecords(ctx, c, set, name, opts.Namespace); err != nil {
-		return Moved{}, err
+	written := slices.IndexFunc(records, func(r *record) bool {
+		return r.Info.Description == exported && r.Version == set.Newest.Number && r.Info.LastDeployed.Equal(set.Newest.Time)
+	})
+	switch {
+	case written >= 0:
+		newest = &records[written].Release
+	case slices.ContainsFunc(records, func(r *record) bool { return r.Info.Description != exported }):
+		return moved, fmt.Errorf("%s in %s: %w already", name, opts.Namespace, ErrInHelm)
+	default:
+		if newest, moved.Revisions, err = writeRecords(ctx, c, set, name, opts.Namespace); err != nil {
+			return Moved{}, err
+		}
 	}
 	moved.Objects, err = apply.HandOver(ctx, c, apply.HandOverOptions{
 		Namespace: set.Namespace, Set: set.Name, FieldManager: opts.FieldManager, LeaseDuration: opts.LeaseDuration,

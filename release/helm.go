@@ -52,7 +52,7 @@ type record struct {
 func readRecords(ctx context.Context, c *thole.Client, namespace, name string) ([]*record, error) {
 	selector, err := labels.ValidatedSelectorFromSet(labels.Set{"owner": "helm", "name": name})
 	if err != nil {
-		return nil, nil //nolint:nilerr // Helm could not have stored a release of such a name.
+		return nil, nil // Helm could not have stored a release of such a name.
 	}
 	list, err := thole.For[corev1.Secret](c).In(namespace).List(ctx, thole.LabelSelector(selector))
 	if err != nil {
@@ -84,8 +84,10 @@ func decodeRecord(secret *corev1.Secret) (*record, error) {
 		return nil, fmt.Errorf("it unpacks to more than %d MiB", maxRecord>>20)
 	case json.Unmarshal(data, &r.Release) != nil: // The decoder's message could quote a value.
 		return nil, errors.New("it is not a release in JSON")
-	case r.Info == nil || r.Chart == nil || r.Chart.Metadata == nil || r.Version < 1 || slices.Contains(r.Hooks, nil):
+	case r.Info == nil || r.Chart == nil || r.Chart.Metadata == nil || r.Version < 1:
 		return nil, errors.New("it lacks its chart, its status or its number")
+	case slices.Contains(r.Hooks, nil) || slices.Contains(r.Chart.Templates, nil) || slices.Contains(r.Chart.Files, nil):
+		return nil, errors.New("it has a hook or a file that is null")
 	}
 	return r, nil
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/chart"
@@ -109,22 +110,22 @@ func (r *record) installedCRDs(ctx context.Context, c *thole.Client) (installed 
 }
 
 // reuseImported is reuse for a revision that Helm has rendered. Its record has neither the dependencies nor the
-// lookups, so besides the chart's own files and the values, the objects are compared: all of them that is not left to chance.
+// lookups, so the objects are compared too, beside the chart's own files and the values. Only what is left to chance may differ.
 func (p preparation) reuseImported(ctx context.Context, stored *revision) (*Release, error) {
 	d := stored.detail
 	if d.Release != p.Render.Release || d.Namespace != p.Render.Namespace || !sameValues(stored.Source.Values, p.Render.Values) || !p.hasFiles(d.Imported) {
-		return nil, nil //nolint:nilnil // As in reuseAny.
+		return nil, nil
 	}
 	r, err := p.render(ctx, d.Revision, d.Upgrade)
 	if err != nil {
-		return nil, nil //nolint:nilnil,nilerr // The rendering of the next revision reports it.
+		return nil, ctx.Err() // Any other error comes again when the next revision is rendered.
 	}
 	other, err := p.chart.RenderWithoutChance(ctx, p.as(d.Revision, d.Upgrade))
 	if err == nil {
 		other.Objects, err = p.process(other.Objects)
 	}
 	if err != nil || len(other.Objects) != len(r.Objects) {
-		return nil, nil //nolint:nilnil,nilerr // As above.
+		return nil, ctx.Err()
 	}
 	unmatched := slices.DeleteFunc(slices.Clone(stored.objects), func(o manifest.Object) bool { return d.inCRDs(idOf(o)) })
 	for i, o := range r.Objects {
@@ -138,14 +139,16 @@ func (p preparation) reuseImported(ctx context.Context, stored *revision) (*Rele
 				agrees(content(old), first, second)
 		})
 		if at < 0 {
-			return nil, nil //nolint:nilnil // As in reuseAny.
+			return nil, nil
 		}
-		r.Objects[i].Unstructured = unmatched[at].Unstructured
+		r.Objects[i].Unstructured = unmatched[at].DeepCopy()
+		decrypted.Note(r.Objects[i].Object, decrypted.Fields(o.Object).UnsortedList()...)
 		unmatched = slices.Delete(unmatched, at, at+1)
 	}
-	if r.Reused, r.Notes, r.detail.Notes = true, d.Notes, d.Notes; len(unmatched) > 0 {
-		return nil, nil //nolint:nilnil // As in reuseAny.
+	if len(unmatched) > 0 {
+		return nil, nil
 	}
+	r.Reused, r.Notes, r.detail.Notes = true, d.Notes, d.Notes
 	return r, nil
 }
 
@@ -167,7 +170,7 @@ func (p preparation) hasFiles(digests map[string]string) bool {
 
 // content returns an object without what a set adds to it or takes from it before storing it.
 func content(o manifest.Object) map[string]any {
-	fields := asStored(o, "")
+	fields := decrypted.WithoutNote(asStored(o, ""))
 	for _, path := range [][]string{{"status"}, {"metadata", "namespace"}, {"metadata", "creationTimestamp"}} {
 		unstructured.RemoveNestedField(fields, path...)
 	}

@@ -1,17 +1,21 @@
 package release_test
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -56,6 +60,20 @@ func (s *scene) pods() string {
 	s.Helper()
 	web := s.get("deployment", "web")
 	return string(web.GetUID()) + string(testkit.Must(json.Marshal(nested.Map(web.Object, "spec", "template"))))
+}
+
+// editRecord changes the JSON in one of Helm's Secrets.
+func (s *scene) editRecord(name string, edit func(string) string) {
+	s.Helper()
+	testkit.Must(thole.For[corev1.Secret](s.admin).Modify(s.Context(), name, func(secret *corev1.Secret) error {
+		text := testkit.Must(io.ReadAll(testkit.Must(gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(secret.Data["release"]))))))
+		var packed bytes.Buffer
+		w := gzip.NewWriter(&packed)
+		_, err := io.WriteString(w, edit(string(text)))
+		err = errors.Join(err, w.Close())
+		secret.Data["release"] = base64.StdEncoding.AppendEncode(nil, packed.Bytes())
+		return err
+	}))
 }
 
 func (s *scene) helmRecords() int {
@@ -191,6 +209,54 @@ func TestAFailedUpgradeIsImportedWithWhatItLeft(t *testing.T) {
 		testkit.Must(apply.Rollback(ctx, s.client, "app", 0, apply.Options{}))
 		testkit.Equal(t, "after a rollback", s.value("settings")+" "+s.value("left"), "teal absent")
 	})
+}
+
+func TestAReleaseOfAnotherProgramOrAnOlderClusterIsImported(t *testing.T) {
+	t.Parallel()
+	fluxLabels := "{helm.toolkit.fluxcd.io/name: app, helm.toolkit.fluxcd.io/namespace: $NS}"
+	secret := `{apiVersion: v1, kind: Secret, metadata: {name: db, labels: %s}, stringData: {given: {{ .Values.password }}, made: {{ randAlpha 9 | quote }} }}`
+	s := newScene(t, map[string]string{
+		"templates/db.yaml":        fmt.Sprintf(secret, fluxLabels),
+		"templates/pdb.yaml":       "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web}, spec: {maxUnavailable: 1}}",
+		"templates/stolen.yaml":    configMap("stolen", "1"),
+		"charts/sub/Chart.yaml":    "{apiVersion: v2, name: sub, version: 1.0.0}",
+		"charts/sub/crds/crd.yaml": crd("first"),
+	})
+	ctx, helm := t.Context(), testkit.Peer(t, "helm")
+	s.helm(helm, "install", "app", s.dir, "--set", "password=correct-horse")
+
+	// Flux adds its labels after rendering, and a value that it takes from a Secret is noted as one.
+	s.write(map[string]string{"templates/db.yaml": fmt.Sprintf(secret, "{}")})
+	s.editRecord("sh.helm.release.v1.app.v1", func(text string) string {
+		template := func(labels string) string {
+			return base64.StdEncoding.EncodeToString([]byte(strings.ReplaceAll(fmt.Sprintf(secret, labels), "$NS", s.ns)))
+		}
+		return strings.Replace(text, template(fluxLabels), template("{}"), 1)
+	})
+	opts := values("password: correct-horse")
+	opts.FromHelm, opts.Render.Decrypted = true, []string{"correct-horse"}
+	r, _, err := s.prepare(ctx, opts)
+	testkit.Check(t, err)
+	testkit.Equal(t, "Helm's own objects are used again", r.Reused, true)
+
+	for kind, name := range map[string]string{"secret": "db", "poddisruptionbudget": "web"} {
+		testkit.Must(s.kind(kind).Patch(ctx, name, types.JSONPatchType, []byte(`[{"op": "replace", "path": "/metadata/managedFields/0/manager", "value": "another-program"}]`)))
+	}
+	s.edit("configmap", "stolen", `{"metadata": {"annotations": {"meta.helm.sh/release-name": "other"}}}`)
+	s.editRecord("sh.helm.release.v1.app.v1", func(text string) string {
+		text = strings.Replace(text, `"manifest":"`, `"manifest":"{apiVersion: policy/v1beta1, kind: PodSecurityPolicy, metadata: {name: gone}}\n`, 1)
+		return strings.Replace(text, "policy/v1,", "policy/v1beta1,", 1)
+	})
+	moved, err := release.Import(ctx, s.client, "app", quickly)
+	testkit.Check(t, err)
+	testkit.Equal(t, "objects", moved.Objects, 2)
+	s.wantNoneOf("another-program", "fluxcd")
+	testkit.Equal(t, "another release's object", s.get("configmap", "stolen").GetAnnotations()["meta.helm.sh/release-name"], "other")
+
+	s.write(map[string]string{"templates/stolen.yaml": "", "templates/pdb.yaml": "", "charts/sub/crds/crd.yaml": crd("second")})
+	s.deploy(reusing)
+	testkit.Equal(t, "a dependency's CRD, and what is not ours", s.shortName()+" "+s.value("stolen"), "second 1")
+	testkit.Equal(t, "the object of a removed version is pruned", s.get("poddisruptionbudget", "web") == nil, true)
 }
 
 // killAt makes the nth request the last that reaches the server, and keeps its reply from the caller. It reports whether call got that far.

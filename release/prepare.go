@@ -149,13 +149,13 @@ func (p preparation) reuseAny(ctx context.Context, earlier *past) (*Release, err
 			return r, err
 		}
 	}
-	return nil, nil //nolint:nilnil // That there is none is an answer.
+	return nil, nil
 }
 
 func (p preparation) reuse(ctx context.Context, stored *revision) (*Release, error) {
 	d := stored.detail
 	if d.Input != p.input {
-		return nil, nil //nolint:nilnil // As in reuseAny.
+		return nil, nil
 	}
 	same, err := d.Seen.Holds(ctx, p.Render.Cluster)
 	if err == nil && !same {
@@ -202,7 +202,7 @@ func (p preparation) render(ctx context.Context, number int, upgrade bool) (*Rel
 		opts.Cluster = afterApplying(opts.Cluster, r.Objects, opts.Namespace)
 		r.detail.Fingerprints = append(r.detail.Fingerprints, fingerprint(ctx, p.chart, opts))
 	}
-	r.detail.Fingerprints = slices.DeleteFunc(r.detail.Fingerprints, func(text string) bool { return text == "" })
+	r.detail.Fingerprints = slices.DeleteFunc(slices.Compact(r.detail.Fingerprints), func(text string) bool { return text == "" })
 	return r, ctx.Err()
 }
 

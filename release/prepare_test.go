@@ -2,6 +2,7 @@ package release_test
 
 import (
 	"errors"
+	"os"
 	"strings"
 	"testing"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/chart"
 	"github.com/thole-dev/thole/release"
 )
 
@@ -206,6 +208,22 @@ func TestAHistoryThatCannotBeReadGivesNoNewRandomValues(t *testing.T) {
 	testkit.Equal(t, "warnings", len(r.Warnings), 1)
 	s.deploy(none)
 	s.wantSettled(none)
+}
+
+func TestARevisionInTheFirstFormatIsUsedAgain(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, map[string]string{"values.yaml": "{a: 1}", "templates/chance.yaml": configMap("chance", `printf "%s %v" (randAlpha 9) (lookup "v1" "Namespace" "" "default").kind`)})
+	// The lookup has changed since, as this is another cluster.
+	source := apply.Source{Chart: "shop", Version: "1.0.0", Values: map[string]any{"a": 2}, Detail: testkit.Must(os.ReadFile("testdata/detail-v1.json"))}
+	objects := testkit.Must(manifest.Load(strings.NewReader("{apiVersion: v1, kind: ConfigMap, metadata: {name: chance}, data: {key: stored}}")))
+	testkit.Must(apply.Run(t.Context(), s.client, objects, apply.Options{Set: "app", Source: source}))
+
+	opts := release.Options{Render: chart.Options{Namespace: "shop"}, SetNamespace: s.ns, ReuseValues: true}
+	r, run, err := s.prepare(t.Context(), opts)
+	testkit.Check(t, err)
+	if !r.Reused {
+		t.Errorf("every chart would get new random values when thole is upgraded; it now stores\n%s", run.Source.Detail)
+	}
 }
 
 func crd(shortName string) string {

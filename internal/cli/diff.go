@@ -97,6 +97,8 @@ func (f *applyFlags) newPlan(cmd *cobra.Command, a *app, revision int) (*apply.P
 		c, objects, err := f.prepare(ctx, a)
 		if err != nil {
 			return nil, err
+		} else if f.release.inHelm && cmd.Flags().Changed("out") {
+			return nil, fmt.Errorf("a saved plan cannot take Helm's record along; run 'thole release import %s' first", f.options.Set)
 		}
 		return apply.NewPlan(ctx, c, objects, dry())
 	}

@@ -84,7 +84,7 @@ func moveCommand(a *app, how move, done string, cmd *cobra.Command) *cobra.Comma
 
 func describeMove(name, done string, moved release.Moved) string {
 	if moved == (release.Moved{}) {
-		return fmt.Sprintf("release %s has been %s already", name, done)
+		return fmt.Sprintf("release %s is %s already", name, map[string]string{"imported": "a set", "exported": "Helm's"}[done])
 	}
 	return fmt.Sprintf("release %s %s (objects: %d, revisions: %d)", name, done, moved.Objects, moved.Revisions)
 }
