@@ -97,6 +97,8 @@ type Reads struct {
 	Revision bool
 	// Objects are the sources, AppProjects, ConfigMaps and Secrets that were read or looked for.
 	Objects []ID
+	// Versions has the resource version of each ConfigMap and Secret that the cluster was asked for, or "" if it had none.
+	Versions map[ID]string
 	// Remotes has the [Remote.Key] of each source that was asked of [Env.Fetch].
 	Remotes []string
 	// Cluster says that the cluster was asked, for one of Objects or by a chart.

@@ -117,7 +117,13 @@ func (x *expanding) data(ctx context.Context, id ID, account Account) (map[strin
 	if err != nil {
 		return nil, err
 	}
-	data, err := liveData(ctx, c, id)
+	data, version, err := liveData(ctx, c, id)
+	if err == nil || apierrors.IsNotFound(err) {
+		if x.Reads.Versions == nil {
+			x.Reads.Versions = map[ID]string{}
+		}
+		x.Reads.Versions[id] = version
+	}
 	switch {
 	case err != nil && !apierrors.IsNotFound(err):
 		return nil, err
@@ -130,23 +136,23 @@ func (x *expanding) data(ctx context.Context, id ID, account Account) (map[strin
 	return data, nil
 }
 
-func liveData(ctx context.Context, c *thole.Client, id ID) (map[string][]byte, error) {
+func liveData(ctx context.Context, c *thole.Client, id ID) (data map[string][]byte, version string, err error) {
 	if id.Kind == kindSecret {
 		secret, err := thole.For[corev1.Secret](c).In(id.Namespace).Get(ctx, id.Name)
 		if err != nil {
-			return nil, err
+			return nil, "", err
 		}
-		return secret.Data, nil
+		return secret.Data, secret.ResourceVersion, nil
 	}
 	configMap, err := thole.For[corev1.ConfigMap](c).In(id.Namespace).Get(ctx, id.Name)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	data := map[string][]byte{}
+	data = map[string][]byte{}
 	for key, value := range configMap.Data {
 		data[key] = []byte(value)
 	}
-	return data, nil
+	return data, configMap.ResourceVersion, nil
 }
 
 // dataIn returns the ConfigMaps and Secrets among an expansion's objects.

@@ -50,6 +50,7 @@ func (s *Syncer) Handler() http.Handler {
 
 type metrics struct {
 	registry                                     *prometheus.Registry
+	add                                          prometheus.Registerer
 	rounds, changes                              *prometheus.CounterVec
 	revision                                     *prometheus.GaugeVec
 	duration                                     prometheus.Histogram
@@ -61,13 +62,13 @@ type metrics struct {
 func newMetrics(namespace, set string) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	with := promauto.With(prometheus.WrapRegistererWithPrefix("thole_sync_",
-		prometheus.WrapRegistererWith(prometheus.Labels{"set": namespace + "/" + set}, registry)))
+	add := prometheus.WrapRegistererWithPrefix("thole_sync_", prometheus.WrapRegistererWith(prometheus.Labels{"set": namespace + "/" + set}, registry))
+	with := promauto.With(add)
 	gauge := func(name, help string) prometheus.Gauge {
 		return with.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
 	}
 	return &metrics{
-		registry: registry,
+		registry: registry, add: add,
 		rounds:   with.NewCounterVec(prometheus.CounterOpts{Name: "rounds_total", Help: "Rounds, by what began them and how they ended."}, []string{"trigger", "result"}),
 		changes:  with.NewCounterVec(prometheus.CounterOpts{Name: "changes_total", Help: "Objects changed, by action."}, []string{"action"}),
 		revision: with.NewGaugeVec(prometheus.GaugeOpts{Name: "revision_info", Help: "The last revision applied without a failure."}, []string{"revision"}),

@@ -119,11 +119,11 @@ func (l *ledger) saw(id apply.ID, o *metav1.ObjectMeta) {
 	}
 }
 
-func (l *ledger) sawRemoved(id apply.ID, uid types.UID) {
+func (l *ledger) sawRemoved(id apply.ID, o *metav1.ObjectMeta) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.seen, id)
-	l.note(id, &mark{uid: uid})
+	l.note(id, &mark{uid: o.UID})
 }
 
 // forget is called when a watch of the scope ends.
@@ -227,6 +227,12 @@ func (l *ledger) end(result *apply.Result, suspects map[apply.ID]*mark, known bo
 		}
 		members[change.ID] = m
 		m.apiVersion = change.APIVersion
+		// A member that no round writes is watched all the same, since a rollback shows in it.
+		if change.Action == apply.Ignored && m.uid == "" {
+			if object := change.Object(); object != nil && object.GetLabels()[memberLabel] != "" {
+				m.uid, m.verified = change.UID, object.GetResourceVersion()
+			}
+		}
 		if m.failed = change.Action == apply.Failed || change.Action == apply.Skipped; m.failed || change.Action == apply.Ignored {
 			continue
 		}

@@ -30,6 +30,7 @@ func (t *term) finish(ctx context.Context, round Round) Round {
 	if ctx.Err() != nil {
 		return round
 	}
+	round.Application = t.application
 	fights := t.ledger.fights(time.Now())
 	status, err := t.store(ctx, round, t.status(round, fights))
 	if round.Err == nil {
@@ -82,13 +83,17 @@ func events(round Round, before, after Status) []thole.Event {
 		all = append(all, thole.Event{Reason: "HoldEnded", Message: "The set follows its source again"})
 	}
 	switch {
+	case after.Paused != "" && after.Error == "":
+		if after.Paused != before.Paused {
+			all = append(all, thole.Event{Reason: "Paused", Message: "It is not applied: " + after.Paused})
+		}
 	case after.Hold != nil && (before.Hold == nil || before.Hold.At != after.Hold.At):
 		all = append(all, thole.Event{Warning: true, Reason: "Held", Message: fmt.Sprintf("Revision %s is not applied: %s", round.Revision, holdMessage(*after.Hold))})
 	case after.Hold != nil && after.Error == holdMessage(*after.Hold):
 		if changes != "" {
 			all = append(all, thole.Event{Reason: "DriftRepaired", Message: changes})
 		}
-	case after.Error == "" && (after.Revision != before.Revision || before.Error != ""):
+	case after.Error == "" && (after.Revision != before.Revision || before.Error != "" || before.Paused != ""):
 		all = append(all, thole.Event{Reason: "Synced", Message: fmt.Sprintf("Revision %s: %s", after.Revision, cmp.Or(changes, "nothing to change"))})
 	case after.Error != "" && (after.Error != before.Error || after.Attempted != before.Attempted):
 		message := after.Error
@@ -154,6 +159,8 @@ func (t *term) logRound(round Round, status Status) {
 	switch {
 	case round.Err != nil:
 		log.Error("sync failed", "error", cmp.Or(status.Error, round.Err.Error()))
+	case status.Paused != "":
+		log.Info("not applied", "reason", status.Paused)
 	case status.Hold != nil && news:
 		log.Warn("held after a rollback", "at", status.Hold.At, "from", status.Hold.From, "changed", changed)
 	case (round.Repair || status.Hold != nil) && changed > 0:

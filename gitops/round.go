@@ -17,12 +17,15 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/apps"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/status/cel"
 )
 
 // Round is the outcome of one attempt to match the set to the source.
 type Round struct {
+	// Application is zero unless the round is of one application, or of the entry path, in a sync of many.
+	Application apps.ID
 	// Revision is empty if the source could not be reached.
 	Revision string
 	// Repair reports that another writer's change began the round, and nothing was fetched.
@@ -35,6 +38,9 @@ type Round struct {
 
 // term is what a Syncer knows of one set during one spell as leader.
 type term struct {
+	// application is zero in a sync of one set.
+	application apps.ID
+
 	client *thole.Client
 	source fmt.Stringer
 	opts   Options
@@ -57,6 +63,8 @@ type term struct {
 	// refused is the newest revision, if that could not be fetched, read or begun.
 	refused  *fetched
 	recalled bool
+	// paused says why an application is left as it is.
+	paused string
 	// reported is the status as last logged, which the server may not have taken. Stored is as last seen there.
 	reported, stored Status
 }

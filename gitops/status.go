@@ -27,6 +27,8 @@ type Status struct {
 	Objects []ObjectStatus `json:"objects,omitempty"`
 	// Hold is set while the set is kept at a revision of its history that it was rolled back to.
 	Hold *apply.Hold `json:"hold,omitempty"`
+	// Paused says why an application is left as it is, whatever the source has.
+	Paused string `json:"paused,omitempty"`
 	// Since is when any of this last changed.
 	Since time.Time `json:"since"`
 }
@@ -64,13 +66,13 @@ func StatusOf(set *apply.Set) Status {
 
 func (s Status) sameAs(other Status) bool {
 	return s.Source == other.Source && s.Revision == other.Revision && s.Attempted == other.Attempted &&
-		s.Error == other.Error && (s.Hold == other.Hold || s.Hold != nil && other.Hold != nil && *s.Hold == *other.Hold) &&
+		s.Error == other.Error && s.Paused == other.Paused && (s.Hold == other.Hold || s.Hold != nil && other.Hold != nil && *s.Hold == *other.Hold) &&
 		slices.Equal(s.Objects, other.Objects)
 }
 
 // status describes the set after a round. A source that is failing stays in it through repairs.
 func (t *term) status(round Round, fights map[apply.ID]string) Status {
-	status := Status{Source: t.source.String(), Revision: t.complete, Attempted: round.Revision, Hold: t.hold}
+	status := Status{Source: t.source.String(), Revision: t.complete, Attempted: round.Revision, Hold: t.hold, Paused: t.paused}
 	if round.Result != nil {
 		for _, change := range round.Result.Changes {
 			if change.Err != nil {

@@ -35,6 +35,9 @@ type Options struct {
 	// Timeout bounds each fetch and each apply. It defaults to [apply.DefaultTimeout].
 	Timeout time.Duration
 
+	// Apps, if set, makes it a sync of many applications. Their own timeouts then hold, but none beyond a Timeout that is given.
+	Apps *Apps
+
 	// TakeOver names the field managers of other tools whose objects may be taken into the
 	// set. Naming the client's own manager takes objects from thole's other sets, as ForceConflicts does.
 	TakeOver []string
@@ -69,13 +72,17 @@ type Options struct {
 	Report func(Round)
 }
 
-// Syncer keeps one set matched to one source. Its rounds never overlap.
+// Syncer keeps one set matched to one source, or a set for each application in it. The rounds of a set never overlap.
 type Syncer struct {
 	client  *thole.Client
 	source  Source
 	opts    Options
 	log     *slog.Logger
 	metrics *metrics
+	// timeoutGiven says that the timeout is the caller's, and not the default.
+	timeoutGiven bool
+	// apps is the sync of applications that is under way, or that Once has ended.
+	apps atomic.Pointer[appSync]
 
 	// working has a value while a call of Run or Once is at work.
 	working chan struct{}
@@ -89,7 +96,7 @@ type Syncer struct {
 
 // New returns a Syncer, and sends no request.
 func New(c *thole.Client, source Source, opts Options) (*Syncer, error) {
-	switch problems := validation.IsDNS1123Subdomain(leaseName(opts.Set)); {
+	switch problems := validation.IsDNS1123Subdomain(leaseName(opts)); {
 	case opts.Set == "":
 		return nil, errors.New("a sync needs the name of its set")
 	case len(problems) > 0:
@@ -105,6 +112,10 @@ func New(c *thole.Client, source Source, opts Options) (*Syncer, error) {
 	case opts.LeaseDuration != 0 && opts.LeaseDuration < time.Second:
 		return nil, errors.New("the lease must last at least a second")
 	}
+	if err := opts.Apps.check(source); err != nil {
+		return nil, err
+	}
+	timeoutGiven := opts.Timeout != 0
 	opts.Namespace = cmp.Or(opts.Namespace, c.Namespace())
 	opts.Interval = cmp.Or(opts.Interval, DefaultInterval)
 	opts.Timeout = cmp.Or(opts.Timeout, apply.DefaultTimeout)
@@ -112,15 +123,21 @@ func New(c *thole.Client, source Source, opts Options) (*Syncer, error) {
 		opts.Advise = func(error) string { return "" }
 	}
 	opts.FieldManager = cmp.Or(opts.FieldManager, (*conn.Conn)(c).FieldManager())
-	return &Syncer{
-		client: c, source: source, opts: opts,
+	s := &Syncer{
+		client: c, source: source, opts: opts, timeoutGiven: timeoutGiven,
 		log:     cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("set", opts.Namespace+"/"+opts.Set),
 		metrics: newMetrics(opts.Namespace, opts.Set),
 		working: make(chan struct{}, 1), called: make(chan struct{}, 1),
-	}, nil
+	}
+	if opts.Apps != nil {
+		s.metrics.add.MustRegister(newApplicationMetrics(s.Applications))
+	}
+	return s, nil
 }
 
-func leaseName(set string) string { return "thole-sync-" + path.Base(set) }
+func leaseName(opts Options) string {
+	return "thole-sync-" + path.Base(opts.Set) + opts.Apps.leaseSuffix()
+}
 
 func (s *Syncer) begin(ctx context.Context) (release func(), ok bool) {
 	select {
@@ -132,15 +149,26 @@ func (s *Syncer) begin(ctx context.Context) (release func(), ok bool) {
 }
 
 // Once fetches and applies one time, with no election and no watch. The error is the round's.
+//
+// For applications, the round has the changes of them all, and its error joins an [*ApplicationError] for each
+// that is not in sync. One that has failed for want of another's objects is tried again once that has been applied.
 func (s *Syncer) Once(ctx context.Context) (Round, error) {
 	release, ok := s.begin(ctx)
 	if !ok {
 		return Round{Err: ctx.Err()}, ctx.Err()
 	}
 	defer release()
-	t := s.newTerm()
-	round := t.update(ctx, s.fetch(ctx, ""))
+	round := s.once(ctx, false)
 	return round, round.Err
+}
+
+func (s *Syncer) once(ctx context.Context, entryOnly bool) Round {
+	if s.opts.Apps == nil {
+		return s.newTerm().update(ctx, s.fetch(ctx, ""))
+	}
+	all := s.newAppSync(true, entryOnly)
+	all.run(ctx)
+	return all.outcome(ctx)
 }
 
 // Run syncs until ctx ends, and then returns nil. Among several replicas, only the holder of the Lease
@@ -166,7 +194,7 @@ func (s *Syncer) Run(ctx context.Context) error {
 			s.log.Warn("no longer leading: the lease could not be renewed")
 		case apierrors.IsNotFound(err):
 			// The Lease's namespace may be in the source. The set's own lock keeps replicas apart meanwhile.
-			if s.newTerm().update(ctx, s.fetch(ctx, "")).Err != nil {
+			if s.once(ctx, true).Err != nil {
 				failures++
 			}
 			_ = conn.Sleep(ctx, s.pause(max(failures, 1))) // The loop ends with ctx.
@@ -179,7 +207,7 @@ func (s *Syncer) Run(ctx context.Context) error {
 
 func (s *Syncer) lease() election.Options {
 	return election.Options{
-		Namespace: s.opts.Namespace, Name: leaseName(s.opts.Set), Duration: s.opts.LeaseDuration,
+		Namespace: s.opts.Namespace, Name: leaseName(s.opts), Duration: s.opts.LeaseDuration,
 		OnError: func(err error) { s.log.Warn("cannot reach the lease", "error", err.Error()) },
 		OnCall:  func() { signal(s.called) },
 	}
@@ -207,8 +235,12 @@ type fetched struct {
 	took time.Duration
 }
 
+func (s *Syncer) fetchTimeout(ctx context.Context) (context.Context, func()) {
+	return context.WithTimeoutCause(ctx, s.opts.Timeout, fmt.Errorf("no answer within %s", s.opts.Timeout))
+}
+
 func (s *Syncer) fetch(ctx context.Context, have string) fetched {
-	ctx, cancel := context.WithTimeoutCause(ctx, s.opts.Timeout, fmt.Errorf("no answer within %s", s.opts.Timeout))
+	ctx, cancel := s.fetchTimeout(ctx)
 	defer cancel()
 	start := time.Now()
 	revision, err := s.source.Fetch(ctx, have)
@@ -225,7 +257,12 @@ func (s *Syncer) lead(ctx context.Context) error {
 	defer s.metrics.leader.Set(0)
 	s.leading.Store(true)
 	defer s.leading.Store(false)
-	s.keepSet(ctx)
+	if s.opts.Apps == nil {
+		s.keepSet(ctx)
+		return nil
+	}
+	defer s.apps.Store(nil)
+	s.newAppSync(false, false).run(ctx)
 	return nil
 }
 

@@ -23,9 +23,20 @@ type watches struct {
 	client  *thole.Client
 	members labels.Selector
 	log     *slog.Logger
-	ledger  *ledger
+	ledger  watcher
 	group   *sync.WaitGroup
 	running map[watchKey]*watch
+	// narrow, if set, is asked about each watch that has failed. If it says that other keys will now be wanted, follow must be called.
+	narrow func(watchKey, error) bool
+}
+
+// watcher says what to watch, and is told what is seen. It is one set's ledger, or a router to many.
+type watcher interface {
+	watchKeys() map[watchKey]bool
+	saw(id apply.ID, o *metav1.ObjectMeta)
+	sawRemoved(id apply.ID, o *metav1.ObjectMeta)
+	sawAll(inScope func(apply.ID) bool)
+	forget(inScope func(apply.ID) bool)
 }
 
 type watchKey struct {
@@ -86,11 +97,21 @@ func (w *watches) follow(ctx context.Context, retry bool) {
 			defer close(next.done)
 			defer stop()
 			next.fault = w.watchKind(watching, key)
-			if next.fault != nil && !warned {
+			if next.fault != nil && (w.narrow == nil || !w.narrow(key, next.fault)) && !warned {
 				w.log.Warn("cannot watch; drift is repaired only on the interval", "kind", key.kind.GroupKind().String(), "error", next.fault.Error())
 			}
 		})
 	}
+}
+
+// failed returns the kinds that are not being watched.
+func (w *watches) failed() (kinds []schema.GroupKind) {
+	for key, running := range w.running {
+		if running.ended() {
+			kinds = append(kinds, key.kind.GroupKind())
+		}
+	}
+	return kinds
 }
 
 func (w *watch) ended() bool {
@@ -147,7 +168,7 @@ func (w *watches) stream(ctx context.Context, kind schema.GroupVersionKind, name
 		case event.Type == live.Synced:
 			w.ledger.sawAll(inScope)
 		case event.Type == live.Removed:
-			w.ledger.sawRemoved(id, event.Object.UID)
+			w.ledger.sawRemoved(id, &event.Object.ObjectMeta)
 		default:
 			w.ledger.saw(id, &event.Object.ObjectMeta)
 		}

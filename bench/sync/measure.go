@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -171,7 +172,7 @@ func (srv *server) measureCommit(ctx context.Context, p *process, source reposit
 	f.commitWrites = max(f.commitWrites, len(writes))
 	for _, r := range writes {
 		// The record, the history and the Events have the application's name within theirs. The log has no name for a create.
-		ours := r.ObjectRef.Name == "" || slices.Contains(strings.Split(strings.TrimPrefix(r.ObjectRef.Name, "thole-set-"), "."), name)
+		ours := r.ObjectRef.Name == "" || regexp.MustCompile(`\b`+name+`\b`).MatchString(r.ObjectRef.Name)
 		if !ours || r.ObjectRef.Namespace != namespace {
 			f.strayWrites++
 		}

@@ -27,13 +27,19 @@ type appFlags struct {
 	own []string
 }
 
-// addFlags leaves --offline and --strict to a command that has them already.
-func (f *appFlags) addFlags(cmd *cobra.Command) {
-	f.flags, f.own = cmd.Flags(), []string{"path", "app", "source"}
-	f.flags.BoolVar(&f.on, "apps", false, "Read -f as the root of a Flux or Argo CD repository, and expand its applications")
-	f.flags.StringVar(&f.path, "path", "", "With --apps: the `folder` or file at which the repository begins, such as clusters/prod (default its root)")
+// addCommonFlags adds those that sync has too.
+func (f *appFlags) addCommonFlags(cmd *cobra.Command) {
+	f.flags, f.own = cmd.Flags(), []string{"app", "source"}
+	f.flags.BoolVar(&f.on, "apps", false, "Read the input as the root of a Flux or Argo CD repository, and expand its applications")
 	f.flags.StringSliceVar(&f.names, "app", nil, "With --apps: only this application and those beneath it, as NAME, NAMESPACE/NAME or KIND/NAMESPACE/NAME")
 	f.flags.StringArrayVar(&f.sources, "source", nil, "With --apps: read a source from a folder, as `URL=FOLDER`; may be repeated")
+}
+
+// addFlags leaves --offline and --strict to a command that has them already.
+func (f *appFlags) addFlags(cmd *cobra.Command) {
+	f.addCommonFlags(cmd)
+	f.own = append(f.own, "path")
+	f.flags.StringVar(&f.path, "path", "", "With --apps: the `folder` or file at which the repository begins, such as clusters/prod (default its root)")
 	for name, usage := range map[string]string{
 		"offline": "With --apps: fetch nothing, and list the applications that need more as not expanded",
 		"strict":  "With --apps: fail if an application is not expanded, or not in full",

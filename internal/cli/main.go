@@ -55,7 +55,7 @@ func (a *app) run(interrupt context.Context, root *cobra.Command, args []string)
 		}
 		return err
 	}
-	root.SetArgs(args)
+	root.SetArgs(withBareTakeOver(args))
 	root.SetIn(a.in)
 	root.SetOut(a.out)
 	root.SetErr(a.errOut)

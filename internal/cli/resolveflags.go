@@ -21,6 +21,8 @@ type resolveFlags struct {
 	keySecret string
 	// standIns is set by a command that can do without the values of a file for which there is no key.
 	standIns bool
+	// ignoreMAC is for objects that are decrypted after kustomize has changed them, as Flux does.
+	ignoreMAC bool
 }
 
 func (f *resolveFlags) addFlags(cmd *cobra.Command) {
@@ -44,7 +46,7 @@ func (f *resolveFlags) configure(ctx context.Context, a *app, loader *manifest.L
 	}
 	if f.keySecret == "" {
 		keys := sops.Ambient()
-		keys.StandIns, loader.Decrypter = f.standIns, keys
+		keys.StandIns, keys.IgnoreMAC, loader.Decrypter = f.standIns, f.ignoreMAC, keys
 		return nil
 	}
 	c, err := a.client(ctx)

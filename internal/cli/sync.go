@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -17,6 +18,7 @@ import (
 
 type syncFlags struct {
 	source                syncSource
+	apps                  syncAppFlags
 	options               gitops.Options
 	once, recreate, elect bool
 	listen, webhookFile   string
@@ -32,10 +34,14 @@ func syncCommand(a *app) *cobra.Command {
 
 Each round reads the source, with its subfolders, applies it and prunes what left it.
 Between rounds, other writers' changes to the set are undone within seconds. A source
-that cannot be fetched or read changes nothing, and is tried again.`,
+that cannot be fetched or read changes nothing, and is tried again.
+
+With --apps, the source is a Flux or Argo CD repository. Each application that --path leads
+to is kept as a set of its own, and the other objects there as the set of --applyset.`,
 		Example: `  thole sync --applyset shop -n shop -f examples/shop --once
   thole sync --applyset shop --git https://git.invalid/shop.git --ref main --path deploy/prod
-  thole sync --applyset shop --git git@git.invalid:shop.git --interval 30s --listen :8080`,
+  thole sync --applyset shop --git git@git.invalid:shop.git --interval 30s --listen :8080
+  thole sync --apps --applyset main --git git@git.invalid:fleet.git --path clusters/prod`,
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{changesCluster: "yes"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -46,6 +52,7 @@ that cannot be fetched or read changes nothing, and is tried again.`,
 		},
 	}
 	f.source.addFlags(cmd)
+	f.apps.addFlags(cmd)
 	flags, o := cmd.Flags(), &f.options
 	f.source.chart.addFlags(cmd, &o.Set)
 	flags.StringVar(&o.Set, "applyset", "", "Name of the set")
@@ -56,7 +63,7 @@ that cannot be fetched or read changes nothing, and is tried again.`,
 	addHooksFlag(cmd, &o.Hooks, "When hooks run: on-change of the source's objects, skip, or plain to apply them as ordinary objects", "on-change", "skip", "plain")
 	addHistoryFlag(cmd, &o.History)
 	addRollbackFlag(cmd, &o.RollbackOnFailure)
-	flags.StringArrayVar(&o.TakeOver, "take-over", nil, "Take objects from this field manager, such as helm, or thole for another set; may be repeated")
+	flags.StringArrayVar(&o.TakeOver, "take-over", nil, "Take objects from this field manager, such as helm, or thole for another set; may be repeated. With --apps and no value, from Flux and Argo CD")
 	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "Take fields also on objects that are not yet members")
 	flags.BoolVar(&f.recreate, "recreate", false, "Delete and create objects whose immutable fields changed")
 	flags.BoolVar(&o.AllowEmpty, "allow-empty", false, "Accept a source without objects, and prune everything")
@@ -90,7 +97,7 @@ func (f *syncFlags) check(a *app, cmd *cobra.Command) error {
 			return usagef("--%s has no use with --once", name)
 		}
 	}
-	return f.source.check(cmd)
+	return cmp.Or(f.source.check(cmd), f.apps.configure(cmd, &f.options))
 }
 
 func (f *syncFlags) run(ctx context.Context, a *app) error {
@@ -105,6 +112,9 @@ func (f *syncFlags) run(ctx context.Context, a *app) error {
 	if !f.once {
 		f.options.Logger, f.options.Advise = log, applyAdvice
 		defer a.divertNotes(func(line string) { log.Warn(line) })()
+	}
+	if f.options.Apps != nil {
+		f.options.Advise, f.source.resolve.ignoreMAC = appAdvice, true
 	}
 	c, err := a.client(ctx)
 	if err != nil {
@@ -145,6 +155,9 @@ func (f *syncFlags) runOnce(ctx context.Context, a *app, c *thole.Client, source
 		return usagef("%w", err)
 	}
 	round, err := syncer.Once(ctx)
+	if f.options.Apps != nil {
+		return f.endApps(a, report, syncer.Applications(), round)
+	}
 	if err := report.end(round.Result, f.source.advise(err)); err != nil {
 		return err
 	}

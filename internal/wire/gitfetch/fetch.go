@@ -49,6 +49,8 @@ type Remote struct {
 // Commit is a fetched commit. It must be closed.
 type Commit struct {
 	ID string
+	// DefaultBranch is the repository's, if it says. It comes only with Files.
+	DefaultBranch string
 	// Files is nil if the commit is the one that the caller already had. It is safe for concurrent use.
 	Files fs.FS
 
@@ -139,6 +141,11 @@ func fetch(ctx context.Context, s session, ref, have string) (*Commit, error) {
 	}
 	if err != nil {
 		return nil, errors.Join(err, discard())
+	}
+	for _, link := range advertised.Capabilities.Get(capability.SymRef) {
+		if branch, ok := strings.CutPrefix(link, "HEAD:refs/heads/"); ok {
+			commit.DefaultBranch = branch
+		}
 	}
 	commit.close = discard
 	return commit, nil

@@ -49,10 +49,15 @@ func openLocal(endpoint *transport.Endpoint, ref, have string) (*Commit, error) 
 		return nil, err
 	}
 	commit, err := readCommit(objects, id)
-	if err == nil && commit.ID == have {
-		commit.Files = nil
+	if err != nil {
+		return nil, err
 	}
-	return commit, err
+	if commit.ID == have {
+		commit.Files = nil
+	} else if head, err := os.ReadFile(filepath.Join(own, "HEAD")); err == nil {
+		_, commit.DefaultBranch, _ = strings.Cut(strings.TrimSpace(string(head)), "ref: refs/heads/")
+	}
+	return commit, nil
 }
 
 // gitFolders returns the folder with a working tree's HEAD, and the one with the rest of its

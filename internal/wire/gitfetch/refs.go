@@ -103,7 +103,7 @@ func readCommit(store storer.EncodedObjectStorer, id string) (*Commit, error) {
 		case *object.Tag:
 			hash = found.Target
 		case *object.Commit:
-			return &Commit{ID: hash.String(), Files: &treeFS{store: store, root: found.TreeHash}}, nil
+			return &Commit{ID: hash.String(), Files: &treeFS{contents: &contents{store: store}, root: found.TreeHash}}, nil
 		default:
 			if err != nil && !errors.Is(err, plumbing.ErrObjectNotFound) {
 				return nil, err

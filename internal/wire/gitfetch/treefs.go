@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-git/go-git/v5/plumbing"
@@ -34,14 +35,26 @@ var (
 
 // treeFS is the tree of a commit. Links resolve within it.
 type treeFS struct {
-	root plumbing.Hash
+	*contents
+	root   plumbing.Hash
+	listed atomic.Int64
+}
 
+// Anew returns a commit's files for one more reader, who may list as many as the first. Any other file system is returned as it is.
+func Anew(files fs.FS) fs.FS {
+	if t, ok := files.(*treeFS); ok {
+		return &treeFS{contents: t.contents, root: t.root}
+	}
+	return files
+}
+
+// contents is what the readers of one commit share.
+type contents struct {
 	// mu guards the rest. go-git's stores, and the readers that they hand out, are for one goroutine at a time.
 	mu    sync.Mutex
 	store storer.EncodedObjectStorer
 	// trees holds the folders that were read, and inherited those that were read in the commit before.
 	trees, inherited map[plumbing.Hash][]object.TreeEntry
-	listed           int
 }
 
 // Inherit saves reading the folders again that are the same as in another commit.
@@ -230,9 +243,7 @@ func (t *treeFS) open(name string) (fs.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.listed += len(tree); t.listed > maxEntries {
+	if t.listed.Add(int64(len(tree))) > maxEntries {
 		return nil, errTooMany
 	}
 	return &folder{about: about, unread: tree}, nil

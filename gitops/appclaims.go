@@ -1,0 +1,223 @@
+package gitops
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"hash/maphash"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/apps"
+	"github.com/thole-dev/thole/gitops/internal/inventory"
+	"github.com/thole-dev/thole/manifest"
+)
+
+// memberAnnotation holds, on each member of a set, that set's namespace and name.
+const memberAnnotation = "thole.dev/set"
+
+var seed = maphash.MakeSeed()
+
+// claim is an object that a reading has. It has a namespace even if its kind has none, which may not be known yet.
+type claim struct {
+	apply.ID
+	content uint64
+}
+
+func claimOf(o manifest.Object, namespace string, text []byte) claim {
+	id := apply.ID{Group: o.GroupVersionKind().Group, Kind: o.GetKind(), Namespace: cmp.Or(o.GetNamespace(), namespace), Name: o.GetName()}
+	return claim{id, maphash.Bytes(seed, text)}
+}
+
+// compare puts the namespace last, and takes none for any.
+func (c claim) compare(other claim) int {
+	order := cmp.Or(cmp.Compare(c.Name, other.Name), cmp.Compare(c.Kind, other.Kind), cmp.Compare(c.Group, other.Group))
+	if other.Namespace == "" {
+		return order
+	}
+	return cmp.Or(order, cmp.Compare(c.Namespace, other.Namespace))
+}
+
+// claim returns the reading's claim on an object of the cluster. The reading may be nil.
+func (r *reading) claim(id apply.ID) (_ claim, has bool) {
+	if r == nil {
+		return claim{}, false
+	}
+	i, has := slices.BinarySearchFunc(r.claims, claim{ID: id}, claim.compare)
+	if !has {
+		return claim{}, false
+	}
+	return r.claims[i], true
+}
+
+// claims says which applications have an object, by their last good readings.
+type claims struct {
+	byObject   map[apply.ID][]*application
+	namespaces sets.Set[string]
+}
+
+func newClaims() claims { return claims{map[apply.ID][]*application{}, sets.New[string]()} }
+
+// replace takes nil for no reading.
+func (c claims) replace(a *application, before, after *reading) {
+	for _, old := range cmp.Or(before, &reading{}).claims {
+		if c.byObject[old.ID] = slices.DeleteFunc(c.byObject[old.ID], func(other *application) bool { return other == a }); len(c.byObject[old.ID]) == 0 {
+			delete(c.byObject, old.ID)
+		}
+	}
+	for _, next := range cmp.Or(after, &reading{}).claims {
+		c.byObject[next.ID] = append(c.byObject[next.ID], a)
+		c.namespaces.Insert(next.Namespace)
+	}
+}
+
+// others returns the applications beside one, which may be nil, that have an object of the cluster.
+func (c claims) others(id apply.ID, beside *application) (all []*application) {
+	if id.Namespace != "" {
+		all = slices.Clone(c.byObject[id])
+	} else {
+		for id.Namespace = range c.namespaces {
+			all = append(all, c.byObject[id]...)
+		}
+	}
+	return slices.DeleteFunc(all, func(a *application) bool { return a == beside || !a.attached })
+}
+
+// stranger is an object of the cluster that a round of an application comes upon, and that is not simply its own.
+type stranger struct {
+	apply.ID
+	// set is the one that the object is a member of, and commit the one with which the application's objects last changed.
+	set, commit string
+}
+
+func keyOf(set string) inventory.Key {
+	namespace, name, _ := strings.Cut(set, "/")
+	return inventory.Key{Namespace: namespace, Set: name}
+}
+
+// whyLeft says why a round on the reading must neither write nor prune the object. It is empty if the round may.
+func (s *appSync) whyLeft(a *application, r *reading, o stranger) string {
+	mine, inInput := r.claim(o.ID)
+	if !inInput {
+		return s.whyNotPruned(a, o)
+	}
+	owner := s.bySet[keyOf(o.set)]
+	if owner == nil || owner == a || !owner.attached {
+		return ""
+	}
+	theirs, shared := owner.good.claim(o.ID)
+	if _, still := a.good.claim(o.ID); shared && (!still || theirs.content == mine.content) {
+		return "it is applied by " + owner.spec.ID.String()
+	}
+	return ""
+}
+
+// whyNotPruned says why an object that has left an application must stay for now. The application is nil if it has left itself.
+func (s *appSync) whyNotPruned(a *application, o stranger) string {
+	if s.surveying {
+		return "another application may have it, and not all are read yet"
+	}
+	if others := s.claims.others(o.ID, a); len(others) > 0 {
+		return "it is moving to " + others[0].spec.ID.String()
+	}
+	if why := s.mayHaveMoved(o.Kind, o.Name, o.commit); why != "" || a == nil {
+		return why
+	}
+	// An application is removed with the rights, the operators and the namespaces that it was deployed with.
+	grantsRights := o.Kind == "ServiceAccount" || o.Group == "rbac.authorization.k8s.io"
+	container := o.Kind == "Namespace" || o.Kind == "CustomResourceDefinition"
+	for _, d := range s.departures {
+		if d.parent == a && (!d.tried || grantsRights && d.User != "") || (container || grantsRights) && d.underWay() {
+			return d.ID().String() + " is to be removed first"
+		}
+	}
+	return ""
+}
+
+// mayHaveMoved looks for an object or an application among those that cannot be read. It may be in one whose
+// files name it, or in one that came with the commit that it left by, and whose files are not at hand.
+func (s *appSync) mayHaveMoved(kind, name, commit string) string {
+	for _, a := range s.unreadable {
+		r := a.read
+		if r.err == nil {
+			continue
+		}
+		entry, listed := s.inventory.Get(a.key)
+		unseen := len(r.reads.Remotes) > 0 || len(r.mentions) == 0 || r.spec.Kind == apps.KindHelmRelease
+		if r.mentions.has(kind) && r.mentions.has(name) || unseen && a.good == nil && (!listed || entry.Came == commit) {
+			return fmt.Sprintf("it may have moved to %s, which cannot be read", a.spec.ID)
+		}
+	}
+	return ""
+}
+
+// mayTake reports whether an object may be moved out of a set: that must be of an application that has left, or that is known to have it no more.
+func (s *appSync) mayTake(ctx context.Context, id apply.ID, set string) bool {
+	surveyed := s.awaitSurvey(ctx)
+	defer s.mu.Unlock()
+	if owner := s.bySet[keyOf(set)]; surveyed && owner != nil {
+		_, still := owner.good.claim(id)
+		return !still && !owner.frozen()
+	}
+	entry, listed := s.inventory.Get(keyOf(set))
+	return surveyed && listed && !s.nearestOf(entry).frozen()
+}
+
+// frozen reports whether the application is to change nothing, since it or one above it cannot be read or is paused. It is false of nil.
+func (a *application) frozen() bool {
+	return a != nil && (a.read.err != nil || a.clash != nil || a.read.pause() != "" || a.parent.frozen())
+}
+
+// words is a set of names.
+type words map[uint64]struct{}
+
+func (w words) has(word string) bool {
+	_, ok := w[maphash.String(seed, word)]
+	return ok
+}
+
+// wordsIn returns those in the files at the paths, and in all beneath the folders that hold them: a reading stops at its first fault.
+func wordsIn(files fs.FS, paths []string) words {
+	const mostBytes, mostFiles = 16 << 20, 10_000
+	found, seen, room := words{}, map[string]bool{}, int64(mostBytes)
+	add := func(name string, entry fs.DirEntry, err error) error {
+		if room <= 0 || len(seen) >= mostFiles {
+			return fs.SkipAll
+		}
+		if err != nil || seen[name] || !entry.Type().IsRegular() {
+			return nil //nolint:nilerr // What cannot be read names nothing.
+		}
+		seen[name] = true
+		file, err := files.Open(name)
+		if err != nil {
+			return nil //nolint:nilerr // As above.
+		}
+		defer file.Close()
+		text, _ := io.ReadAll(io.LimitReader(file, room))
+		room -= int64(len(text))
+		for word := range strings.FieldsFuncSeq(strings.ReplaceAll(string(text), ": ", " "), func(r rune) bool { return r <= ' ' || strings.ContainsRune(`"',[]{}`, r) }) {
+			found[maphash.String(seed, word)] = struct{}{}
+		}
+		return nil
+	}
+	walked := map[string]bool{}
+	for _, name := range paths {
+		info, err := fs.Stat(files, name)
+		if err != nil || info.IsDir() || path.Base(name) == ".sourceignore" {
+			continue
+		}
+		if dir := path.Dir(name); dir == "." {
+			_ = add(name, fs.FileInfoToDirEntry(info), nil)
+		} else if !walked[dir] {
+			walked[dir] = true
+			_ = fs.WalkDir(files, dir, add) // It fails on nothing.
+		}
+	}
+	return found
+}

@@ -1,0 +1,249 @@
+package gitops
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/apps"
+	"github.com/thole-dev/thole/gitops/internal/inventory"
+	"github.com/thole-dev/thole/status/cel"
+)
+
+// departure is an application that is in the inventory, and no longer in the repository.
+type departure struct {
+	inventory.Entry
+	// parent is the nearest above it that is still there.
+	parent  *application
+	removal attempt
+	// tried is set once a removal has ended, and kept if that has kept something for what it holds.
+	tried, kept bool
+	// blocked says that it is not about to be removed, and reason why it is still there.
+	blocked bool
+	reason  string
+	// staying has the members that keep it from being removed, since other applications are to take them.
+	staying []stranger
+}
+
+func (d *departure) underWay() bool { return !d.tried && !d.blocked }
+
+// compare puts dependants and children first.
+func (d *departure) compare(other *departure) int {
+	return slices.CompareFunc(other.Path, d.Path, func(a, b inventory.Link) int { return cmp.Compare(a.Depth, b.Depth) })
+}
+
+func (s *appSync) sortedDepartures() []*departure {
+	return slices.SortedFunc(maps.Values(s.departures), func(a, b *departure) int {
+		return cmp.Or(a.compare(b), cmp.Compare(a.ID().Namespace, b.ID().Namespace), cmp.Compare(a.Set, b.Set))
+	})
+}
+
+func (s *appSync) nearestOf(entry inventory.Entry) *application {
+	for _, link := range slices.Backward(entry.Path[:len(entry.Path)-1]) {
+		if a := s.byID[link.ID]; a != nil {
+			return a
+		}
+	}
+	return s.root
+}
+
+// declarationAt stands in for the declaration at the end of a path, as far as its names go.
+func (s *appSync) declarationAt(path []inventory.Link) *apps.Application {
+	spec := s.root.spec
+	for _, link := range path {
+		spec = &apps.Application{ID: link.ID, Parent: spec}
+	}
+	return spec
+}
+
+// leftUnder reports whether an application of the name has left the repository.
+func (s *appSync) leftUnder(name string) bool {
+	paths := s.removedPaths
+	for _, d := range s.departures {
+		paths = append(slices.Clip(paths), d.Path)
+	}
+	return slices.ContainsFunc(paths, func(path []inventory.Link) bool { return s.declarationAt(path).Within(name) })
+}
+
+// findDepartures follows a survey. What is beneath an application that has never been read is not known to have left.
+func (s *appSync) findDepartures() {
+	before := s.departures
+	s.departures = map[inventory.Key]*departure{}
+	for _, entry := range s.inventory.All() {
+		key, parent := entry.Key(), s.nearestOf(entry)
+		if a := s.bySet[key]; a != nil {
+			if !a.selected && !s.entryOnly {
+				s.inventory.Cede(key)
+			}
+			continue
+		}
+		if parent.good == nil || !s.selects(s.declarationAt(entry.Path), entry.Labels) {
+			continue
+		}
+		entry.Left = cmp.Or(entry.Left, s.files.ID)
+		s.inventory.Put(entry)
+		s.departures[key] = cmp.Or(before[key], &departure{Entry: entry})
+		s.departures[key].parent = parent
+	}
+}
+
+// deletes reports whether the application's own tool would delete its objects, which takes each step from the nearest parent down.
+func (d *departure) deletes() bool {
+	for _, link := range slices.Backward(d.Path) {
+		if link.ID == d.parent.spec.ID {
+			break
+		}
+		if !link.Delete {
+			return false
+		}
+	}
+	return d.parent.read.expansion.ApplyOptions(apply.Options{Prune: true, AllowEmpty: true}).Prune
+}
+
+// removeDeparted starts the removals that are due. Each waits for those before it to have been tried.
+func (s *appSync) removeDeparted(ctx context.Context, quiet bool) {
+	if s.surveying || len(s.departures) == 0 {
+		return
+	}
+	all := s.sortedDepartures()
+	var ahead *departure
+	for _, d := range all {
+		why := s.whyNotRemoved(d)
+		switch d.blocked = why != ""; {
+		case d.removal.busy:
+		case d.blocked:
+			d.reason = why
+		case ahead != nil && ahead.compare(d) != 0:
+			d.reason = ahead.ID().String() + " is to be removed first"
+		case !d.tried, d.removal.err != nil && s.mayRetry(&d.removal, quiet), d.removal.err == nil && !slices.ContainsFunc(all, (*departure).underWay):
+			s.startRemoval(ctx, d)
+		}
+		if ahead == nil && d.underWay() {
+			ahead = d
+		}
+	}
+}
+
+func (s *appSync) whyNotRemoved(d *departure) string {
+	if v := s.letsChildrenGo(d.parent); v.kind != ready {
+		return v.reason
+	}
+	for _, o := range d.staying {
+		others := s.claims.others(o.ID, nil)
+		taken := slices.ContainsFunc(others, func(a *application) bool { return !a.selected && s.syncedElsewhere(a).kind == ready })
+		if why := s.whyNotPruned(nil, o); why != "" && !taken {
+			return fmt.Sprintf("it has left the repository, but for %s: %s", o.ID, why)
+		}
+	}
+	return s.mayHaveMoved(d.ID().Kind, d.ID().Name, d.Left)
+}
+
+func (s *appSync) startRemoval(ctx context.Context, d *departure) {
+	s.begin(&d.removal)
+	d.reason = "it is being removed"
+	deletes, last, movesBefore := d.deletes(), d.kept || len(s.departures) == 1, s.moves
+	s.rounds.Add(func(stepAside func()) {
+		start, t := time.Now(), s.termOf(d.Key(), d.ID())
+		result, staying, err := s.remove(ctx, d, deletes, stepAside)
+		round := Round{Application: d.ID(), Result: result, Err: err, Duration: time.Since(start)}
+		keeps := result != nil && result.Count(apply.Kept) > 0
+		done := err == nil && staying == nil && (last || !keeps)
+		if staying == nil && ctx.Err() == nil {
+			s.reportRemoval(ctx, t, round, done)
+		}
+
+		defer s.change()()
+		s.end(&d.removal, err)
+		s.keep(d.Key(), result)
+		// A member may have been taken while the others were listed.
+		if d.staying = staying; staying != nil && s.moves != movesBefore {
+			d.staying = nil
+		}
+		if d.tried, d.kept = d.tried || staying == nil, keeps; err != nil {
+			d.reason = err.Error()
+		}
+		if result != nil && result.Modified() {
+			s.deletions++
+		}
+		if done && s.bySet[d.Key()] == nil {
+			delete(s.departures, d.Key())
+			if s.inventory.Remove(d.Key()); s.once {
+				s.removed, s.removedPaths = append(s.removed, d.Key()), append(s.removedPaths, d.Path)
+			}
+		}
+	})
+}
+
+// remove deletes the application's set, or only ends it. It does neither while some members must stay, and returns those.
+func (s *appSync) remove(ctx context.Context, d *departure, deletes bool, stepAside func()) (result *apply.Result, staying []stranger, err error) {
+	key, c := d.Key(), s.clientAs(d.User)
+	ctx, cancel := context.WithTimeout(ctx, 2*s.opts.Timeout)
+	defer cancel()
+	set, err := apply.ReadSet(ctx, s.client, key.Namespace, key.Set)
+	if err == nil && deletes {
+		staying, err = s.stayingIn(ctx, d, set)
+	}
+	switch {
+	case err != nil || staying != nil:
+	case deletes:
+		result, err = apply.DeleteSet(ctx, c, key.Set, apply.DeleteOptions{
+			Namespace: key.Namespace, AllowDataLoss: s.opts.AllowDataLoss, FieldManager: s.opts.FieldManager, Timeout: s.opts.Timeout, Limiter: s.limiter,
+			SkipHooks: s.opts.Hooks != apply.HooksOnChange, HookLog: s.opts.HookLog, Status: cel.Annotations,
+			Progress: func(e apply.Event) {
+				if e.Phase == apply.PhaseWaiting {
+					stepAside()
+				}
+				s.tell(e)
+			},
+		})
+	default:
+		err = apply.Disown(ctx, c, key.Namespace, key.Set)
+	}
+	if errors.Is(err, apply.ErrNoSet) {
+		err = nil
+	}
+	return result, staying, err
+}
+
+func (s *appSync) stayingIn(ctx context.Context, d *departure, set *apply.Set) (staying []stranger, err error) {
+	members, err := set.Members(ctx, s.client)
+	if err != nil {
+		return nil, err
+	}
+	s.awaitSurvey(ctx)
+	defer s.mu.Unlock()
+	for _, m := range members {
+		o := stranger{ID: apply.ID{Group: m.GroupVersionKind().Group, Kind: m.Kind, Namespace: m.Namespace, Name: m.Name}, commit: d.Left}
+		if s.whyNotPruned(nil, o) != "" {
+			staying = append(staying, o)
+		}
+	}
+	return staying, nil
+}
+
+// reportRemoval stores a status only where a record stays: after a failure, or for what the data guard has kept.
+func (s *appSync) reportRemoval(ctx context.Context, t *term, round Round, done bool) {
+	if round.Err != nil || done && round.Result != nil && round.Result.Count(apply.Kept) > 0 {
+		if _, err := apply.ReadSet(ctx, s.client, t.opts.Namespace, t.opts.Set); err == nil {
+			t.paused = "it has left the repository"
+			t.finish(ctx, round)
+			return
+		}
+	}
+	logChanges(t.log, round.Result, true)
+	switch {
+	case round.Err != nil:
+		t.log.Error("cannot remove the application", "error", round.Err.Error())
+	case done && round.Result == nil:
+		t.log.Info("it has left the repository, and its objects stay")
+	case done:
+		t.log.Info("removed")
+	}
+	s.metrics.count(round)
+	t.opts.Report(round)
+}
