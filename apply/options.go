@@ -90,6 +90,8 @@ type Options struct {
 	// them, in addition to those in the object's annotation thole.dev/yield. A
 	// path reads like spec.template.spec.containers[name=app].resources.
 	Yield func(*unstructured.Unstructured) []string
+	// YieldTo returns field managers to which every field of the object is yielded.
+	YieldTo func(*unstructured.Unstructured) []string
 	// Recreate says when an object may be deleted and created anew. Set here,
 	// RecreateOnChange also runs a Job or Pod again that has failed.
 	Recreate Recreate

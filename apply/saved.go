@@ -34,8 +34,8 @@ func (p *Plan) Save(ctx context.Context, w io.Writer, passphrase string) error {
 	switch {
 	case slices.ContainsFunc(r.steps, (*plan.Step).WentWrong):
 		return errors.New("a plan in which an object fails cannot be saved")
-	case o.Owner != nil || o.Yield != nil || o.RecreateIf != nil || o.Ignore != nil || o.KeepHold || o.Repair:
-		return errors.New("a plan cannot be saved with the options Owner, Yield, RecreateIf, Ignore, KeepHold or Repair")
+	case o.Owner != nil || o.Yield != nil || o.YieldTo != nil || o.RecreateIf != nil || o.Ignore != nil || o.KeepHold || o.Repair:
+		return errors.New("a plan cannot be saved with the options Owner, Yield, YieldTo, RecreateIf, Ignore, KeepHold or Repair")
 	case o.DryRun == DryRunClient:
 		return errors.New("a plan that the server has not checked cannot be saved")
 	case passphrase == "" && slices.ContainsFunc(slices.Concat(in.Objects, in.Hooks), hasSecretValues):

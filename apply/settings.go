@@ -52,7 +52,7 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 		OnlyNamespace: opts.Namespace != "" && opts.Set == "", CreateNamespace: opts.CreateNamespace,
 		Prune: opts.Prune, AllowDataLoss: opts.AllowDataLoss, Wait: opts.Wait, Owner: opts.Owner,
 		ForceMembers: opts.Force == ForceMembers, ForceAll: opts.Force == ForceAlways, TakeOver: opts.TakeOver,
-		RerunFailed: opts.Recreate == RecreateOnChange, Yield: opts.Yield,
+		RerunFailed: opts.Recreate == RecreateOnChange, Yield: opts.Yield, YieldTo: opts.YieldTo,
 		Recreate: func(u *unstructured.Unstructured) (onChange, always bool) {
 			when := opts.Recreate
 			if opts.RecreateIf != nil {

@@ -87,7 +87,7 @@ func (x *expanding) argoApplication(ctx context.Context) ([]manifest.Object, err
 		}
 		one := &argoSource{expanding: x, ArgoSource: source, at: paths[i], of: &s}
 		charts := len(x.charts)
-		more, err := one.render(ctx)
+		more, err := one.read(ctx)
 		for i := 0; i < len(more) && len(x.charts) == charts && len(sources) > 1; i++ {
 			text, _ := json.Marshal(more[i].Object) // It was read from JSON.
 			plain = append(plain, text)
@@ -122,10 +122,14 @@ func lastOfEach(objects []manifest.Object) []manifest.Object {
 }
 
 func objectID(o manifest.Object) apply.ID {
-	return apply.ID{Group: o.GroupVersionKind().Group, Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName()}
+	id := apply.ID{Group: o.GroupVersionKind().Group, Kind: o.GetKind(), Name: o.GetName()}
+	if builtin.V1(id.GroupKind()).Namespaced {
+		id.Namespace = o.GetNamespace()
+	}
+	return id
 }
 
-func (s *argoSource) render(ctx context.Context) (objects []manifest.Object, err error) {
+func (s *argoSource) read(ctx context.Context) (objects []manifest.Object, err error) {
 	if s.Chart != "" {
 		return s.helm(ctx)
 	}

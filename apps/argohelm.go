@@ -11,6 +11,7 @@ import (
 
 	"helm.sh/helm/v4/pkg/strvals"
 
+	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps/internal/files"
 	"github.com/thole-dev/thole/apps/internal/spec"
 	"github.com/thole-dev/thole/manifest"
@@ -38,11 +39,14 @@ func (s *argoSource) helm(ctx context.Context) ([]manifest.Object, error) {
 	if len(helm.APIVersions) > 0 {
 		options.Cluster.APIVersions, options.Cluster.Live = helm.APIVersions, false
 	}
-	return s.renderChart(ctx, c, options, fmt.Sprint(helm.SkipTests), func(result *chart.Result) ([]manifest.Object, error) {
-		return slices.DeleteFunc(result.Objects, func(o manifest.Object) bool {
-			return helm.SkipTests && strings.Contains(o.GetAnnotations()[helmHook], "test")
-		}), nil
-	})
+	result, err := s.render(ctx, c, options, fmt.Sprint(helm.SkipTests))
+	if err != nil {
+		return nil, err
+	}
+	s.addOption(func(o *apply.Options) { o.Source.Chart, o.Source.Version = c.Name(), c.Version() })
+	return slices.DeleteFunc(result.Objects, func(o manifest.Object) bool {
+		return helm.SkipTests && strings.Contains(o.GetAnnotations()[helmHook], "test")
+	}), nil
 }
 
 func (s *argoSource) findChart(ctx context.Context, helm *spec.ArgoHelm) (*chart.Chart, error) {

@@ -1,6 +1,7 @@
 package apps
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"path"
 	"strings"
 
+	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/chart"
 	"github.com/thole-dev/thole/manifest/kustomize"
@@ -47,21 +50,51 @@ func (x *expanding) chartOf(ctx context.Context, artifact Artifact, r Remote) (*
 	return nil, fmt.Errorf("the folder that stands for %s has no such chart", r)
 }
 
-// renderChart renders for the cluster, if there is one, and passes the objects through process. The key changes whenever process would do otherwise.
-func (x *expanding) renderChart(ctx context.Context, c *chart.Chart, options chart.Options, key string, process func(*chart.Result) ([]manifest.Object, error)) ([]manifest.Object, error) {
+// render renders a chart with no regard to what has been deployed. The key changes whenever what is then done to its objects does.
+func (x *expanding) render(ctx context.Context, c *chart.Chart, options chart.Options, key string) (*chart.Result, error) {
 	keys := x.ownKeys()
-	x.hasChart = true
-	options.Decrypter, options.Decrypted = keys, x.secrets
+	options.Decrypter, options.Decrypted, x.hasChart = keys, x.secrets, true
 	input, err := c.InputDigest(options)
 	if err != nil {
 		return nil, err
 	}
-	x.charts = append(x.charts, digest([]byte(input), []byte(key)))
 	result, err := c.Render(ctx, options)
 	if err := x.settle(keys, err); err != nil {
 		return nil, err
 	}
-	return process(result)
+	x.charts = append(x.charts, digest([]byte(input), []byte(key), []byte(result.Seen.Digest)))
+	return result, nil
+}
+
+// reuseStored takes the objects of the set's newest revision if that had the same input, so that what
+// an Argo CD application's charts make up at random is no change. It is called once the declarations have been taken out.
+func (x *expanding) reuseStored(ctx context.Context) error {
+	if x.preview() || x.app.Kind != KindApplication || len(x.charts) == 0 {
+		return nil
+	}
+	input := fmt.Appendf(nil, "%q", digest(fmt.Append(nil, x.charts, x.app.TargetNamespace)))
+	x.addOption(func(o *apply.Options) { o.Source.Detail = input })
+	c, err := x.client(x.Application.Account)
+	if err != nil {
+		return err
+	}
+	// Under a hold, the input must still be seen to be the one that was rolled back from.
+	set, err := apply.ReadSet(ctx, c, x.Application.Namespace, x.Application.Set)
+	number := 0
+	if err == nil && set.Hold != nil {
+		number = set.Hold.From
+	}
+	if err == nil {
+		var revision apply.Revision
+		var objects []manifest.Object
+		if revision, objects, err = apply.ReadRevision(ctx, c, x.Application.Namespace, x.Application.Set, number); err == nil && bytes.Equal(revision.Source.Detail, input) {
+			x.Objects = objects
+		}
+	}
+	if errors.Is(err, apply.ErrNoSet) || errors.Is(err, apply.ErrNoRevision) || errors.Is(err, apply.ErrNotStored) || conn.Denied(err) {
+		return nil
+	}
+	return err
 }
 
 // cluster returns what a chart is to see. It looks things up with the application's account.
@@ -94,7 +127,7 @@ func (x *expanding) entryChart(ctx context.Context, fsys fs.FS, dir string) ([]m
 	if options.Cluster, err = x.cluster(ctx); err != nil {
 		return nil, err
 	}
-	result, err := c.Render(ctx, options)
+	result, err := x.render(ctx, c, options, "")
 	if err != nil {
 		return nil, err
 	}

@@ -59,6 +59,11 @@ func declaredKindOf(kind schema.GroupVersionKind) (declaredKind, bool) {
 	return known, ok && known.group == kind.Group
 }
 
+func isDeclaration(o manifest.Object) bool {
+	_, is := declaredKindOf(o.GroupVersionKind())
+	return is
+}
+
 func (x *expanding) idOf(o manifest.Object) ID {
 	return ID{o.GetKind(), cmp.Or(o.GetNamespace(), x.app.TargetNamespace, x.Application.Namespace), o.GetName()}
 }
@@ -72,8 +77,8 @@ func (x *expanding) divide(ctx context.Context, objects []manifest.Object) error
 	}
 	seen, waves := map[ID]manifest.Source{}, map[*Application]int{}
 	for _, o := range objects {
-		kind, isDeclaration := declaredKindOf(o.GroupVersionKind())
-		if !isDeclaration {
+		kind, declared := declaredKindOf(o.GroupVersionKind())
+		if !declared {
 			x.Objects = append(x.Objects, o)
 			continue
 		}

@@ -50,7 +50,7 @@ func (x *expanding) entry(ctx context.Context) ([]manifest.Object, error) {
 	if x.app, err = x.child(x.Application, objects[i]); err != nil {
 		return nil, err
 	}
-	x.Empty, x.standIns, x.Suspended = nil, false, x.app.Suspend || x.app.Manual
+	x.Empty, x.charts, x.standIns, x.Suspended = nil, nil, false, x.app.Suspend || x.app.Manual
 	return x.objects(ctx)
 }
 
@@ -105,7 +105,7 @@ func (x *expanding) loadAll(ctx context.Context, loader manifest.Loader, at stri
 
 // declaresEntry reports whether the object is an application of the repository itself, with the entry's path.
 func (x *expanding) declaresEntry(o manifest.Object, at string) bool {
-	if _, declared := declaredKindOf(o.GroupVersionKind()); !declared {
+	if !isDeclaration(o) {
 		return false
 	}
 	text := func(keys ...string) string { return nested.Text(o.Object, keys...) }

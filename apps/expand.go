@@ -130,6 +130,9 @@ func Expand(ctx context.Context, app *Application, env Env) (*Expansion, error) 
 		}
 		err = cmp.Or(cel.Check(objects), x.divide(ctx, objects))
 	}
+	if err == nil {
+		err = x.reuseStored(ctx)
+	}
 	x.Reads.Files = x.checkout.Paths()
 	if err != nil {
 		return &Expansion{Application: app, Reads: x.Reads, sources: x.sources}, x.secrets.hideIn(placed(app.Source, err))

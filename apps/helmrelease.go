@@ -11,14 +11,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/kustomize/api/types"
 
 	"github.com/thole-dev/thole/apply"
-	"github.com/thole-dev/thole/apps/internal/files"
 	"github.com/thole-dev/thole/apps/internal/spec"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/chart"
+	"github.com/thole-dev/thole/release"
 	"github.com/thole-dev/thole/status"
 )
 
@@ -71,22 +70,73 @@ func (x *expanding) helmRelease(ctx context.Context) ([]manifest.Object, error) 
 		return nil, err
 	}
 	key, _ := json.Marshal([]any{r.PostRenderers, r.PostRenderStrategy, r.CommonMetadata}) // They were read from JSON.
-	inCRDs := map[apply.ID]bool{}
-	objects, err := x.renderChart(ctx, c, options, string(key), func(result *chart.Result) ([]manifest.Object, error) {
-		for _, o := range result.Objects {
-			if id := objectID(o); result.InCRDs(id.Group, id.Kind, id.Name) {
-				inCRDs[id] = true
-			}
+	if !x.preview() {
+		return x.prepareRelease(ctx, &r, c, options, string(key))
+	}
+	objects, err := x.renderRelease(ctx, &r, c, options, string(key))
+	x.addReleaseOptions(&r, &r.Install.Action)
+	return objects, cmp.Or(err, x.setNamespace(ctx, objects, x.app.TargetNamespace))
+}
+
+func (x *expanding) renderRelease(ctx context.Context, r *spec.HelmRelease, c *chart.Chart, options chart.Options, key string) ([]manifest.Object, error) {
+	result, err := x.render(ctx, c, options, key)
+	if err != nil {
+		return nil, err
+	}
+	// As in Helm, the crds folders are left as they are.
+	var crds, rest []manifest.Object
+	for _, o := range result.Objects {
+		if id := objectID(o); result.InCRDs(id.Group, id.Kind, id.Name) {
+			crds = append(crds, o)
+		} else {
+			rest = append(rest, o)
 		}
-		objects, err := postRender(ctx, &r, result.Objects, inCRDs)
-		return objects, cmp.Or(err, x.setNamespace(ctx, objects, x.app.TargetNamespace))
+	}
+	rest, err = postRender(ctx, r, rest)
+	return append(crds, rest...), err
+}
+
+// prepareRelease goes on from the set's history, or from Helm's.
+func (x *expanding) prepareRelease(ctx context.Context, r *spec.HelmRelease, from *chart.Chart, options chart.Options, key string) ([]manifest.Object, error) {
+	c, err := x.client(x.Application.Account)
+	if err != nil {
+		return nil, err
+	}
+	keys := x.ownKeys()
+	options.Decrypter, options.Decrypted = keys, x.secrets
+	prepared, err := release.Prepare(ctx, c, from, release.Options{
+		Render: options, Set: x.app.Set, SetNamespace: x.app.Namespace, FromHelm: x.env.TakeOver, HelmNamespace: x.app.Release.StorageNamespace,
+		Process: func(objects []manifest.Object) ([]manifest.Object, error) { return postRender(ctx, r, objects) }, ProcessKey: key, LeaveCRDs: true,
 	})
-	x.addReleaseOptions(&r, &r.Install.Action, func(id apply.ID) bool { return inCRDs[id] })
-	return objects, err
+	if err := x.settle(keys, err); err != nil {
+		return nil, err
+	}
+	action := &r.Install.Action
+	if x.InHelm = prepared.InHelm; prepared.IsUpgrade() {
+		action = &r.Upgrade.Action
+	}
+	x.addOption(func(o *apply.Options) {
+		var own apply.Options
+		prepared.Configure(&own)
+		prepared.Configure(o)
+		inCRDs, others := own.Keep, o.Ignore
+		o.Ignore = func(id apply.ID, object metav1.Object) bool {
+			exists := object.GetUID() != ""
+			return inCRDs(id) && (action.CRDs == "Skip" || action.CRDs == "Create" && exists) || others != nil && others(id, object)
+		}
+	})
+	x.addReleaseOptions(r, action)
+	if !prepared.Reused {
+		return prepared.Objects, nil
+	}
+	// A revision holds only what was applied. The applications and sources that the chart declares have to be rendered again.
+	options.Upgrade = true
+	again, err := x.renderRelease(ctx, r, from, options, key)
+	return slices.Concat(slices.DeleteFunc(prepared.Objects, isDeclaration), slices.DeleteFunc(again, func(o manifest.Object) bool { return !isDeclaration(o) })), err
 }
 
 // addReleaseOptions follows the settings of the action that is due: an install or an upgrade.
-func (x *expanding) addReleaseOptions(r *spec.HelmRelease, action *spec.Action, inCRDs func(apply.ID) bool) {
+func (x *expanding) addReleaseOptions(r *spec.HelmRelease, action *spec.Action) {
 	x.keepRevisions(r.MaxHistory, 0)
 	x.addOption(func(o *apply.Options) {
 		o.Wait, o.Timeout = o.Wait || !action.DisableWait, cmp.Or(action.Timeout.Duration, o.Timeout)
@@ -101,63 +151,5 @@ func (x *expanding) addReleaseOptions(r *spec.HelmRelease, action *spec.Action, 
 				return rule(object)
 			}
 		}
-		others := o.Ignore
-		o.Ignore = func(id apply.ID, object metav1.Object) bool {
-			exists := object.GetUID() != ""
-			return inCRDs(id) && (action.CRDs == "Skip" || action.CRDs == "Create" && exists) || others != nil && others(id, object)
-		}
 	})
-}
-
-// postRender runs a release's kustomizations over its objects, and sets its common metadata. As in Helm, the crds folders are left as they are.
-func postRender(ctx context.Context, r *spec.HelmRelease, objects []manifest.Object, inCRDs map[apply.ID]bool) (all []manifest.Object, err error) {
-	var members, hooks []manifest.Object
-	for _, o := range objects {
-		switch isHook := o.GetAnnotations()[helmHook] != ""; {
-		case inCRDs[objectID(o)], o.GetName() == "", isHook && r.PostRenderStrategy == "nohooks":
-			all = append(all, o)
-		case isHook && r.PostRenderStrategy == "separate":
-			hooks = append(hooks, o)
-		default:
-			members = append(members, o)
-		}
-	}
-	for _, group := range [][]manifest.Object{members, hooks} {
-		for i, renderer := range r.PostRenderers {
-			if group, err = kustomizeObjects(ctx, group, renderer.Kustomize.Patches, renderer.Kustomize.Images); err != nil {
-				return nil, fmt.Errorf("spec.postRenderers[%d]: %w", i, err)
-			}
-		}
-		setMetadata(group, r.CommonMetadata)
-		all = append(all, group...)
-	}
-	return all, nil
-}
-
-func kustomizeObjects(ctx context.Context, objects []manifest.Object, patches []spec.Patch, images []spec.Image) ([]manifest.Object, error) {
-	if len(objects) == 0 || len(patches)+len(images) == 0 {
-		return objects, nil
-	}
-	var text []byte
-	sources := map[apply.ID]manifest.Source{}
-	for _, o := range objects {
-		document, err := json.Marshal(o.Object)
-		if err != nil {
-			return nil, err
-		}
-		text, sources[objectID(o)] = append(append(text, document...), '\n'), o.Source
-	}
-	const file = "rendered.json"
-	built, err := manifest.Loader{}.Load(ctx, build{
-		fsys: files.Overlay{FS: files.Union{}, Added: map[string][]byte{file: text}}, dir: ".", resources: []string{file},
-		edit: func(k *types.Kustomization) error {
-			addPatches(k, patches)
-			addImages(k, images)
-			return nil
-		},
-	})
-	for i, o := range built {
-		built[i].Source = sources[objectID(o)]
-	}
-	return slices.Clip(built), err
 }

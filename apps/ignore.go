@@ -17,31 +17,34 @@ import (
 	"github.com/thole-dev/thole/apps/internal/spec"
 )
 
-// yield leaves fields of some objects to whoever else sets them. The path "" stands for all but their identity.
+// perObject is the type of the options Yield and YieldTo.
+type perObject = func(*unstructured.Unstructured) []string
+
+// adding returns what base gives, which may be nil, and for the objects that match also what more does.
+func adding(base perObject, matches func(*unstructured.Unstructured) bool, more perObject) perObject {
+	return func(o *unstructured.Unstructured) (all []string) {
+		if base != nil {
+			all = base(o)
+		}
+		if matches(o) {
+			return slices.Concat(all, more(o))
+		}
+		return all
+	}
+}
+
+// yield leaves fields of some objects to whoever else sets them. The path "" stands for the whole object.
 func (x *expanding) yield(matches func(*unstructured.Unstructured) bool, paths []string) {
 	x.addOption(func(options *apply.Options) {
-		others := options.Yield
-		options.Yield = func(o *unstructured.Unstructured) (all []string) {
-			if others != nil {
-				all = slices.Clone(others(o))
+		options.Yield = adding(options.Yield, matches, func(o *unstructured.Unstructured) (all []string) {
+			if !slices.Contains(paths, "") {
+				return paths
 			}
-			if !matches(o) {
-				return all
-			}
-			for _, path := range paths {
-				if path != "" {
-					all = append(all, path)
-					continue
-				}
-				all = append(all, "metadata.labels", "metadata.annotations")
-				for key := range o.Object {
-					if key != "apiVersion" && key != "kind" && key != "metadata" {
-						all = append(all, step(key))
-					}
-				}
+			for key := range o.Object {
+				all = append(all, step(key))
 			}
 			return all
-		}
+		})
 	})
 }
 
@@ -86,13 +89,17 @@ func (x *expanding) addArgoIgnores(rules []spec.IgnoreDifferences) error {
 				err = cmp.Or(err, spec.OneOf(field+".jqPathExpressions", cmp.Or(expression, " ")))
 			}
 		}
-		if err := cmp.Or(err, spec.Refuse(field+".managedFieldsManagers", len(rule.ManagedFieldsManagers) > 0)); err != nil {
+		if err != nil {
 			return err
 		}
-		x.yield(func(o *unstructured.Unstructured) bool {
+		matches := func(o *unstructured.Unstructured) bool {
 			return wildcard(rule.Group, o.GroupVersionKind().Group) && wildcard(rule.Kind, o.GetKind()) &&
 				cmp.Or(rule.Name, o.GetName()) == o.GetName() && cmp.Or(rule.Namespace, o.GetNamespace()) == o.GetNamespace()
-		}, paths)
+		}
+		x.yield(matches, paths)
+		x.addOption(func(options *apply.Options) {
+			options.YieldTo = adding(options.YieldTo, matches, func(*unstructured.Unstructured) []string { return rule.ManagedFieldsManagers })
+		})
 	}
 	return nil
 }

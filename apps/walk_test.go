@@ -78,7 +78,7 @@ func TestNamesNarrowAWalk(t *testing.T) {
 		"one/all.yaml":      helmRelease("shop", ""),
 		"two/all.yaml":      configMap("two", ""),
 	}.withChart()
-	for name, want := range map[string]string{"one": "one shop", "ops/two": "two", "helmrelease/ops/shop": "shop", "other/two": ""} {
+	for name, want := range map[string]string{"one": "one shop", "ops/two": "two", "helmrelease/ops/shop": "shop", "other/two": "broken"} {
 		testkit.Equal(t, name, strings.Join(walk(t, r, name).order, " "), want)
 	}
 }

@@ -122,7 +122,7 @@ func (p preparation) reuseImported(ctx context.Context, stored *revision) (*Rele
 	}
 	other, err := p.chart.RenderWithoutChance(ctx, p.as(d.Revision, d.Upgrade))
 	if err == nil {
-		other.Objects, err = p.process(other.Objects)
+		other.Objects, err = p.process(other)
 	}
 	if err != nil || len(other.Objects) != len(r.Objects) {
 		return nil, ctx.Err()

@@ -36,6 +36,8 @@ type Options struct {
 	// ProcessKey must differ whenever Process would do something else, since stored objects have been through it.
 	Process    func([]manifest.Object) ([]manifest.Object, error)
 	ProcessKey string
+	// LeaveCRDs keeps the objects of crds folders from Process, as Helm keeps them from a post-renderer.
+	LeaveCRDs bool
 
 	// FromHelm goes on from Helm's release of this name if the set has no revision yet. Without it, such a
 	// release is [ErrInHelm]. HelmNamespace has Helm's Secrets, and defaults to the release's.
@@ -58,6 +60,9 @@ type Release struct {
 	source            apply.Source
 	detail            detail
 }
+
+// IsUpgrade reports whether the chart was rendered for an upgrade, and not for an install.
+func (r *Release) IsUpgrade() bool { return r.detail.Upgrade }
 
 // Configure sets the set and its namespace, the source but for its Path and Commit, and which objects are never pruned.
 func (r *Release) Configure(o *apply.Options) {
@@ -190,7 +195,7 @@ func (p preparation) render(ctx context.Context, number int, upgrade bool) (*Rel
 	if r.detail.Values, err = chart.EncodeValues(opts.Values); err != nil {
 		return nil, err
 	}
-	if r.Objects, err = p.process(result.Objects); err != nil {
+	if r.Objects, err = p.process(result); err != nil {
 		return nil, err
 	}
 
@@ -206,9 +211,18 @@ func (p preparation) render(ctx context.Context, number int, upgrade bool) (*Rel
 	return r, ctx.Err()
 }
 
-func (p preparation) process(objects []manifest.Object) (_ []manifest.Object, err error) {
+func (p preparation) process(result *chart.Result) (objects []manifest.Object, err error) {
+	var rest []manifest.Object
+	for _, o := range result.Objects {
+		if id := idOf(o); p.Process == nil || p.LeaveCRDs && result.InCRDs(id.Group, id.Kind, id.Name) {
+			objects = append(objects, o)
+		} else {
+			rest = append(rest, o)
+		}
+	}
 	if p.Process != nil {
-		objects, err = p.Process(objects)
+		rest, err = p.Process(rest)
+		objects = append(objects, rest...)
 	}
 	if p.SetNamespace != p.Render.Namespace {
 		place(objects, p.Render.Namespace)

@@ -58,6 +58,7 @@ type Settings struct {
 	TakeOver               []string
 	// RerunFailed recreates a Job or Pod that has failed, though its manifest is the same.
 	RerunFailed bool
+	YieldTo     func(*unstructured.Unstructured) []string
 	Yield       func(*unstructured.Unstructured) []string
 	Recreate    func(*unstructured.Unstructured) (onChange, always bool)
 	Ignore      func(object.ID, metav1.Object) bool
@@ -114,6 +115,7 @@ type Object struct {
 	Manifest map[string]any
 	Digest   string
 	Yields   []fields.Path
+	YieldsTo []string // field managers
 	// CRD is set if a CRD of the input defines the kind.
 	CRD *crd.Version
 	// Served is the version in which the object can be read now, if there is one.

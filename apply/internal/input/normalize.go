@@ -71,6 +71,9 @@ func (in *Input) readYields(o *Object, given *unstructured.Unstructured) (err er
 	if in.Yield != nil {
 		paths = slices.Clone(in.Yield(given))
 	}
+	if in.YieldTo != nil {
+		o.YieldsTo = in.YieldTo(given)
+	}
 	// Some manifests hand a field to a controller by other means.
 	if o.Is(builtin.ClusterRole) && o.Manifest["aggregationRule"] != nil {
 		if paths = append(paths, "rules"); len(nested.Maps(o.Manifest, "rules")) == 0 {

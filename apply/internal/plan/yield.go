@@ -23,6 +23,24 @@ func (w *Write) yield() {
 	if len(paths) > 0 {
 		w.Body, w.Pinned = fields.Yield(w.Body, paths, seen.Owners.Mine(), seen.Owners.Theirs(), seen.Live.Fields()), true
 	}
+	if len(w.Object.YieldsTo) > 0 {
+		w.yieldAll()
+	}
+}
+
+// yieldAll takes out of the body all that the managers to which the object is yielded hold.
+func (w *Write) yieldAll() {
+	var theirs fields.Tree
+	for entry, tree := range w.Seen.Owners.Others {
+		if slices.Contains(w.Object.YieldsTo, entry.Manager) {
+			theirs = theirs.Union(tree)
+		}
+	}
+	var paths []fields.Path
+	for key := range w.Body {
+		paths = append(paths, fields.PathOf(key))
+	}
+	w.Body, w.Pinned = fields.Yield(w.Body, paths, w.Seen.Owners.Mine(), theirs, w.Seen.Live.Fields()), true
 }
 
 func (w *Write) keepReplicas() {
