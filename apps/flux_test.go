@@ -116,7 +116,7 @@ func TestAFieldThatIsNotImplementedFailsItsApplicationByName(t *testing.T) {
 		"spec.sources[1].directory.jsonnet":           application("a", "sources: ["+folder("web", "")+", "+folder("web", "directory: {jsonnet: {libs: [x]}}")+"]"),
 		"spec.sourceHydrator":                         application("a", argo+"sourceHydrator: {}"),
 		`"PrunePropagationPolicy=orphan"`:             application("a", argo+"syncPolicy: {syncOptions: [PrunePropagationPolicy=orphan]}"),
-		`jqPathExpressions: ".a | length"`: application("a", argo+`ignoreDifferences: [{kind: X, jqPathExpressions: [".a | length"]}]`),
+		`jqPathExpressions: ".a | length"`:            application("a", argo+`ignoreDifferences: [{kind: X, jqPathExpressions: [".a | length"]}]`),
 		"spec.signatureKeys":                          application("a", argo+"project: p") + object("argoproj.io/v1alpha1", "AppProject", "p", "spec: {signatureKeys: [{keyID: A}]}"),
 		"spec.generators[0].clusters":                 applicationSet("a", set+"generators: [{clusters: {}}]"),
 		`spec.strategy.type: "RollingSync"`:           applicationSet("a", set+"strategy: {type: RollingSync}"),

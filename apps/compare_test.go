@@ -1,0 +1,86 @@
+package apps_test
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/thole-dev/thole/apps"
+	"github.com/thole-dev/thole/internal/testkit"
+)
+
+// summary has a line for each application that differs or fails, and hunks has all their diffs.
+func summary(differences []apps.Difference) (text, hunks string) {
+	var all []string
+	for _, d := range differences {
+		parts := d.Settings
+		for word, is := range map[string]bool{"added": d.Added, "removed": d.Removed} {
+			if is {
+				parts = append(parts, word)
+			}
+		}
+		for _, c := range d.Changes {
+			parts, hunks = append(parts, strings.TrimSpace(fmt.Sprint(c.Action, " ", c.Name, " ", c.Note))), hunks+c.Diff()
+		}
+		if d.Err != nil {
+			parts = append(parts, "error")
+		}
+		if len(parts) > 0 {
+			all = append(all, d.Application.Name+": "+strings.Join(parts, ", "))
+		}
+	}
+	return strings.Join(all, "\n"), hunks
+}
+
+func TestCompareShowsWhatACommitChanges(t *testing.T) {
+	t.Parallel()
+	const random = `
+apiVersion: v1
+kind: Secret
+metadata: {name: {{ .Release.Name }}-made}
+stringData: {password: {{ randAlphaNum 20 }}, given: {{ .Values.password | default "none" }}}`
+	before := repo{
+		"cluster/web.yaml":       kustomization("web", "prune: true, postBuild: {substitute: {COLOUR: teal}}"),
+		"cluster/keeps.yaml":     kustomization("keeps", ""),
+		"cluster/team.yaml":      kustomization("team", "prune: true"),
+		"cluster/away.yaml":      helmRelease("away", "chartRef: {kind: OCIRepository, name: away}") + source("OCIRepository", "away", `url: "oci://registry.invalid/a", ref: {tag: v1}`),
+		"team/shop.yaml":         helmRelease("shop", "values: {password: old-password}"),
+		"web/kustomization.yaml": "resources: [../base, own.yaml]", "web/own.yaml": configMap("own", ""),
+		"base/kustomization.yaml": "resources: [all.yaml]", "base/all.yaml": configMap("base", "colour: 'is-${COLOUR}'") + secret("login", "user: a, password: old-password"),
+		"keeps/all.yaml": configMap("kept", "") + configMap("stays", ""),
+	}.withChart()
+	before["chart/templates/random.yaml"], before["chart/templates/values.yaml"] = random, "{apiVersion: v1, kind: ConfigMap, metadata: {name: shop}, data: {colour: {{ .Values.colour }} }}"
+	const away = "away: error"
+	for name, c := range map[string]struct {
+		change      repo
+		want, shows string
+	}{
+		"nothing":     {repo{"web/own.yaml": "# A comment\n" + configMap("own", "")}, away, ""},
+		"a variable":  {repo{"cluster/web.yaml": kustomization("web", "prune: true, postBuild: {substitute: {COLOUR: red}}")}, "web: updated base\n" + away, "-  colour: is-teal\n+  colour: is-red"},
+		"a secret":    {repo{"base/all.yaml": configMap("base", "colour: 'is-${COLOUR}'") + secret("login", "user: a, password: new-password")}, "web: updated login\n" + away, "+  password: '(hidden: new value)'\n   user: (hidden)"},
+		"a value":     {repo{"team/shop.yaml": helmRelease("shop", "values: {password: old-password, colour: red}")}, away + "\nshop: updated shop", "+  colour: red"},
+		"a password":  {repo{"team/shop.yaml": helmRelease("shop", "values: {password: new-password}")}, away + "\nshop: updated shop-made", "+  given: '(hidden: new value)'\n   password: (hidden)"},
+		"a setting":   {repo{"cluster/keeps.yaml": kustomization("keeps", "prune: true, retryInterval: 1m")}, "keeps: spec.prune\n" + away, ""},
+		"no pruning":  {repo{"keeps/all.yaml": configMap("stays", "")}, "keeps: kept kept its application does not prune\n" + away, "-  name: kept"},
+		"a move":      {repo{"web/kustomization.yaml": "resources: [../base]", "keeps/own.yaml": configMap("own", "")}, "keeps: unchanged own moved from Kustomization ops/web\n" + away, ""},
+		"a removal":   {repo{"cluster/team.yaml": "# Gone"}, away + "\nteam: removed\nshop: removed, pruned shop-made, pruned shop", "-  colour: grey"},
+		"an orphan":   {repo{"cluster/keeps.yaml": "# Gone", "keeps/all.yaml": "x"}, away + "\nkeeps: removed, kept kept its application leaves its objects behind, kept stays its application leaves its objects behind", ""},
+		"an addition": {repo{"cluster/new.yaml": kustomization("new", ""), "new/a.yaml": configMap("new", "")}, "new: added, created new\n" + away, "+  name: new"},
+		"a fault":     {repo{"team/shop.yaml": "kind: ["}, "team: error\n" + away, ""},
+		"unexpanded":  {repo{"cluster/away.yaml": strings.NewReplacer("tag: v1", "tag: v2", "chartRef", "values: {a: new-password}, chartRef").Replace(before["cluster/away.yaml"])}, "away: spec.values, spec.ref.tag of OCIRepository ops/away, error", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			after := maps.Clone(before)
+			maps.Copy(after, c.change)
+			got, hunks := summary(testkit.Must(apps.Compare(t.Context(), entry, before.env(), after.env())))
+			sorted := func(text string) string { return strings.Join(slices.Sorted(strings.SplitSeq(text, "\n")), "\n") }
+			testkit.Equal(t, "changes", sorted(got), sorted(c.want))
+			if !strings.Contains(hunks, c.shows) || strings.Contains(hunks, "-password") {
+				t.Errorf("the diff lacks %q, or shows a password:\n%s", c.shows, hunks)
+			}
+		})
+	}
+}
