@@ -1,4 +1,4 @@
-// Command view measures package live beside controller-runtime's cache, on one
+// Command view measures package live, and the adapter, beside controller-runtime's cache, on one
 // cluster and in one run. Each trial has a process, and so a heap, of its own.
 //
 // For each workload it starts a sandbox and fills it, which takes some minutes.
@@ -21,6 +21,7 @@ import (
 	"runtime/pprof"
 	"slices"
 	"text/tabwriter"
+	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -33,11 +34,12 @@ var (
 	workload = flag.String("workload", "", "run only this workload: alike or random")
 	rounds   = flag.Int("rounds", 3, "how often each trial runs; the median counts")
 	only     = flag.String("only", "", "run only the trials that match this regular expression")
+	readFor  = flag.Duration("read-for", time.Second, "how long a manager's trial repeats each kind of read")
 	keepIn   = flag.String("sandbox", "", "folder in which to start or reuse a sandbox for each workload, and leave it running")
 	profiles = flag.String("profiles", "", "folder for a CPU profile of each trial")
 
 	trialName  = flag.String("trial", "", "internal: run this trial and print its figures")
-	kubeconfig = flag.String("kubeconfig", "", "internal: the trial's cluster")
+	kubeconfig = flag.String("cluster", "", "internal: the trial's cluster")
 )
 
 // figures are a trial's measurements, by name and unit.
@@ -130,6 +132,9 @@ func compare(ctx context.Context) error {
 	if err := seed(ctx, c, *podCount); err != nil {
 		return err
 	}
+	if err := seedRunners(ctx, c); err != nil {
+		return err
+	}
 
 	all := results{}
 	for range *rounds {
@@ -137,8 +142,8 @@ func compare(ctx context.Context) error {
 			if !chosen.MatchString(t.name) || t.anyPods && *workload != "alike" {
 				continue
 			}
-			cmd := exec.CommandContext(ctx, self, "-trial", t.name, "-kubeconfig", cluster.Kubeconfig(),
-				"-workload", *workload, "-pods", fmt.Sprint(*podCount), "-profiles", *profiles)
+			cmd := exec.CommandContext(ctx, self, "-trial", t.name, "-cluster", cluster.Kubeconfig(),
+				"-workload", *workload, "-pods", fmt.Sprint(*podCount), "-read-for", readFor.String(), "-profiles", *profiles)
 			cmd.Stderr = os.Stderr
 			out, err := cmd.Output()
 			var measured figures
@@ -162,34 +167,40 @@ type results map[string][]float64
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
+// row compares two figures. A target other than zero is the most that their ratio may be, or the least.
+type row struct {
+	ours, theirs string
+	target       float64
+	atLeast      bool
+}
+
+var viewRows = []row{
+	{"view: heap MB", "informer: heap MB", 1. / 4, false},
+	{"view-struct: heap MB", "informer: heap MB", 1. / 10, false},
+	{"view-unstructured: heap MB", "informer-unstructured: heap MB", 1. / 8, false},
+	{"view: peak MB", "informer: peak MB", 0, false},
+	{"view-struct: peak MB", "informer: peak MB", 0, false},
+	{"view-unstructured: peak MB", "informer-unstructured: peak MB", 0, false},
+	{"view: load s", "informer: load s", 0.8, false},
+	{"view: load s", "download: load s", 0, false},
+	{"view-unstructured: load s", "informer-unstructured: load s", 1. / 3, false},
+	{"view-unstructured: load s", "download-json: load s", 0, false},
+	{"view: get µs", "informer: get µs", 1.5, false},
+	{"view: get CPU µs", "informer: get CPU µs", 1.5, false},
+	{"view: get CPU µs, no GC", "informer: get CPU µs, no GC", 1.5, false},
+	{"view: list ms", "informer: list ms", 1, false},
+	{"view: iterate ms", "informer: list ms", 1, false},
+	{"view: changes ms", "informer: list ms", 1. / 1000, false},
+	{"replay-10x: changes ms", "replay: changes ms", 2, false},
+	{"view-writes: read ms", "informer-writes: read ms", 1. / 100, false},
+	{"view-writes: write ms", "informer-writes: write ms", 0, false},
+	{"view-writes: stale", "informer-writes: stale", 0, false},
+}
+
 func (r results) print() error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "FIGURE\t\tAGAINST\t\tRATIO\tTARGET")
-	for _, row := range []struct {
-		ours, theirs string
-		target       float64
-	}{
-		{"view: heap MB", "informer: heap MB", 1. / 4},
-		{"view-struct: heap MB", "informer: heap MB", 1. / 10},
-		{"view-unstructured: heap MB", "informer-unstructured: heap MB", 1. / 8},
-		{"view: peak MB", "informer: peak MB", 0},
-		{"view-struct: peak MB", "informer: peak MB", 0},
-		{"view-unstructured: peak MB", "informer-unstructured: peak MB", 0},
-		{"view: load s", "informer: load s", 0.8},
-		{"view: load s", "download: load s", 0},
-		{"view-unstructured: load s", "informer-unstructured: load s", 1. / 3},
-		{"view-unstructured: load s", "download-json: load s", 0},
-		{"view: get µs", "informer: get µs", 1.5},
-		{"view: get CPU µs", "informer: get CPU µs", 1.5},
-		{"view: get CPU µs, no GC", "informer: get CPU µs, no GC", 1.5},
-		{"view: list ms", "informer: list ms", 1},
-		{"view: iterate ms", "informer: list ms", 1},
-		{"view: changes ms", "informer: list ms", 1. / 1000},
-		{"replay-10x: changes ms", "replay: changes ms", 2},
-		{"view-writes: read ms", "informer-writes: read ms", 1. / 100},
-		{"view-writes: write ms", "informer-writes: write ms", 0},
-		{"view-writes: stale", "informer-writes: stale", 0},
-	} {
+	for _, row := range append(viewRows, managerRows()...) {
 		if r[row.ours] == nil || r[row.theirs] == nil {
 			continue
 		}
@@ -199,7 +210,7 @@ func (r results) print() error {
 			ratio = fmt.Sprintf("%.3g", ours/theirs)
 		}
 		if row.target > 0 {
-			if verdict = fmt.Sprintf("%.3g", row.target); ours/theirs > row.target {
+			if verdict = fmt.Sprintf("%.3g", row.target); !row.atLeast && ours/theirs > row.target || row.atLeast && ours/theirs < row.target {
 				verdict += " MISSED"
 			}
 		}

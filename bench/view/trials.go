@@ -35,7 +35,7 @@ type trial struct {
 	anyPods bool
 }
 
-var trials = []trial{
+var trials = append([]trial{
 	{name: "download", run: download(kruntime.ContentTypeProtobuf)},
 	{name: "informer", run: typedInformer},
 	{name: "view", run: typedView},
@@ -47,7 +47,7 @@ var trials = []trial{
 	{name: "replay-10x", run: replay(10), anyPods: true},
 	{name: "informer-writes", run: informerWrites, anyPods: true},
 	{name: "view-writes", run: viewWrites, anyPods: true},
-}
+}, managerTrials()...)
 
 type fiveFields struct {
 	Metadata struct {
