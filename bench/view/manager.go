@@ -170,7 +170,6 @@ func (o operator) control(ctx context.Context, name string, times int, step func
 	if err != nil {
 		return 0, err
 	}
-	runtime.GC()
 	started := time.Now()
 	if err := c.Start(ctx); err != nil || finished.Load() < int64(times) {
 		return 0, fmt.Errorf("the controller stopped early: %w", errors.Join(err, context.Cause(ctx)))
@@ -182,10 +181,12 @@ func (o operator) control(ctx context.Context, name string, times int, step func
 // each object and lists those of the same owner. Delivering the first events counts too.
 func (o operator) reconciles(ctx context.Context, f figures) error {
 	times := max(20_000, len(o.objects))
+	runtime.GC()
+	cpuBefore := cpuTime()
 	took, err := o.control(ctx, "reading", times, func(ctx context.Context, object client.Object) (again, done bool, err error) {
 		return true, true, o.mgr.GetClient().List(ctx, o.newList(), client.InNamespace(object.GetNamespace()), client.MatchingFields{ownerIndex: ownerOf(object)})
 	})
-	f["reconciles/s"] = float64(times) / took.Seconds()
+	f["reconciles/s"], f["reconciles/s, CPU"] = float64(times)/took.Seconds(), float64(times)/(cpuTime()-cpuBefore).Seconds()
 	return err
 }
 
@@ -227,6 +228,7 @@ func managerRows() (rows []row) {
 			add(read+", CPU", 1.5, false)
 		}
 		add("reconciles/s", 1, true)
+		add("reconciles/s, CPU", 1, true)
 		add("reconciles that write/s", 0, true) // The server sets this pace for both.
 	}
 	return rows
