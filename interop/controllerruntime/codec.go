@@ -27,7 +27,7 @@ import (
 // decoded and transformed once, and then kept flat, as its difference from a similar one.
 type objectCodec struct {
 	subject
-	plan      *flat.Plan
+	flat      *flat.Codec
 	metaField int // the struct's field that is an ObjectMeta, or -1
 
 	mu        sync.Mutex // also has the transform run for one object at a time, as in client-go
@@ -53,7 +53,7 @@ const (
 )
 
 func newObjectCodec(s subject, transform toolscache.TransformFunc) *objectCodec {
-	c := &objectCodec{subject: s, plan: flat.For(s.goType.Elem()), metaField: -1, transform: transform}
+	c := &objectCodec{subject: s, flat: flat.NewCodec(s.goType.Elem()), metaField: -1, transform: transform}
 	for field := range s.goType.Elem().Fields() {
 		if field.Anonymous && field.Type == reflect.TypeFor[metav1.ObjectMeta]() && field.IsExported() {
 			c.metaField = field.Index[0]
@@ -122,7 +122,7 @@ func (c *objectCodec) flatten(object reflect.Value, known scan.Meta) (ok bool) {
 			}
 		}
 	}
-	c.buffer, ok = c.plan.Append(append(c.buffer[:0], first), object)
+	c.buffer, ok = c.flat.Append(append(c.buffer[:0], first), object)
 	return ok
 }
 
@@ -170,7 +170,7 @@ func (c *objectCodec) decodeInto(target reflect.Value, e *stored.Entry) {
 	scratch := scratchPool.Get().(*[]byte)
 	defer scratchPool.Put(scratch)
 	data := e.Data.Bytes(scratch)
-	if c.plan.Read(data[1:], target); data[0] == anonymous {
+	if c.flat.Read(data[1:], target); data[0] == anonymous {
 		m := c.metaOf(target)
 		m.Namespace, m.Name, _ = strings.Cut(e.Key(), "/")
 		if m.UID, m.ResourceVersion = types.UID(e.UID()), e.Version(); e.Labels() != "" {

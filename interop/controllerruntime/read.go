@@ -165,8 +165,11 @@ func (c *viewCache) itemsOf(list client.ObjectList, gvk schema.GroupVersionKind)
 	if s := subjectOf(gvk, list); s.form != asTyped {
 		return s, nil
 	}
-	example, err := c.options.Scheme.New(gvk)
-	return subjectOf(gvk, example), err
+	if goType, known := c.options.Scheme.AllKnownTypes()[gvk]; known {
+		return subject{gvk, asTyped, reflect.PointerTo(goType)}, nil
+	}
+	_, err := c.options.Scheme.New(gvk)
+	return subject{}, err
 }
 
 func onlyEqualities(selector fields.Selector) bool {

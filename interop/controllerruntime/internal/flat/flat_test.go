@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/netip"
 	"reflect"
+	goruntime "runtime"
 	"strings"
 	"testing"
 	"time"
@@ -22,17 +23,23 @@ import (
 	"github.com/thole-dev/thole/internal/testkit"
 )
 
+// codecs keeps one codec for each type, so that values meet bundles that were made for others.
+type codecs map[reflect.Type]*Codec
+
 // roundTrip fails the test unless what pointer leads to comes back as it is.
-func roundTrip(t *testing.T, pointer any) {
+func (c codecs) roundTrip(t *testing.T, pointer any) {
 	t.Helper()
 	value := reflect.ValueOf(pointer)
-	plan, got := For(value.Type().Elem()), reflect.New(value.Type().Elem())
-	data, ok := plan.Append(nil, value)
+	if c[value.Type()] == nil {
+		c[value.Type()] = NewCodec(value.Type().Elem())
+	}
+	codec, got := c[value.Type()], reflect.New(value.Type().Elem())
+	data, ok := codec.Append(nil, value)
 	if !ok {
 		t.Fatalf("a %T was not encoded", pointer)
 	}
-	plan.Read(data, got)
-	if again, _ := plan.Append(nil, got); !bytes.Equal(again, data) {
+	codec.Read(data, got)
+	if again, _ := codec.Append(nil, got); !bytes.Equal(again, data) {
 		t.Errorf("equal values of %T have different encodings", pointer)
 	}
 	clear(data) // The result must not depend on it.
@@ -55,7 +62,7 @@ func fill(pointer any, seed int64) {
 }
 
 func TestEveryBuiltInTypeComesBackAsItWas(t *testing.T) {
-	types := map[reflect.Type]bool{}
+	c, types := codecs{}, map[reflect.Type]bool{}
 	for _, goType := range scheme.Scheme.AllKnownTypes() {
 		if _, ok := reflect.New(goType).Interface().(metav1.Object); ok {
 			types[goType] = true
@@ -68,7 +75,7 @@ func TestEveryBuiltInTypeComesBackAsItWas(t *testing.T) {
 		for seed := range int64(4) {
 			object := reflect.New(goType).Interface()
 			fill(object, seed)
-			roundTrip(t, object)
+			c.roundTrip(t, object)
 		}
 	}
 }
@@ -96,22 +103,48 @@ type custom struct {
 }
 
 func TestTypesOfEveryShapeComeBackAsTheyWere(t *testing.T) {
+	c := codecs{}
 	for seed := range int64(100) {
 		value := new(custom)
 		randfill.NewWithSeed(seed).NilChance(0.2).NumElements(0, 3).MaxDepth(8).Fill(value)
-		roundTrip(t, value)
+		c.roundTrip(t, value)
 	}
-	roundTrip(t, &struct {
+	c.roundTrip(t, &struct {
 		private  string
 		interned []unique.Handle[string]
 		unused   func()
 		arrays   [][2]int
 		now      time.Time
 	}{private: "kept", interned: []unique.Handle[string]{{}, unique.Make("a")}, arrays: make([][2]int, 3), now: time.Now()})
-	roundTrip(t, &unstructured.Unstructured{Object: map[string]any{
+	c.roundTrip(t, &unstructured.Unstructured{Object: map[string]any{
 		"null": nil, "no": false, "yes": true, "": "", "low": int64(math.MinInt64), "half": 0.5,
 		"empty": []any{map[string]any{}, []any{}}, "nil": []any{map[string]any(nil), []any(nil)},
 	}})
+}
+
+func TestThePartsOfAUsualValueShareOneAllocationAndSurviveAppendsAndCollections(t *testing.T) {
+	want := &corev1.PodSpec{Priority: new(int32(1))}
+	for _, name := range []string{"a", "b", "c"} {
+		want.Containers = append(want.Containers, corev1.Container{
+			Args: []string{name, name}, Env: []corev1.EnvVar{{ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: name}}}},
+		})
+	}
+	codec, got := NewCodec(reflect.TypeFor[corev1.PodSpec]()), new(corev1.PodSpec)
+	data, _ := codec.Append(nil, reflect.ValueOf(want))
+	allocations := testing.AllocsPerRun(100, func() {
+		*got = corev1.PodSpec{}
+		codec.Read(data, reflect.ValueOf(got))
+	})
+	if allocations > 4 { // The bundle and the strings; under the race detector a pool also forgets.
+		t.Errorf("14 pointers and slices took %v allocations", allocations)
+	}
+	_ = append(got.Containers[0].Args, "more")
+	got.Containers[1].Env[0].ValueFrom.FieldRef = &corev1.ObjectFieldSelector{FieldPath: strings.Clone("b")}
+	for range 3 {
+		goruntime.GC()
+		fill(new(corev1.PodSpec), 2) // It would overwrite what had been freed.
+	}
+	testkit.Equal(t, "equal", reflect.DeepEqual(got, want), true)
 }
 
 func TestWhatWouldNotComeBackIsRefused(t *testing.T) {
@@ -130,14 +163,14 @@ func TestWhatWouldNotComeBackIsRefused(t *testing.T) {
 		"a fault, then a time": &struct{ A, B time.Time }{time.Unix(1, 0).In(time.FixedZone("", 60)), time.Unix(1, 0)},
 	} {
 		value := reflect.ValueOf(pointer)
-		_, ok := For(value.Type().Elem()).Append(nil, value)
+		_, ok := NewCodec(value.Type().Elem()).Append(nil, value)
 		testkit.Equal(t, "encoded "+name, ok, false)
 	}
 }
 
-func TestAnotherTypeThanThePlansIsRefused(t *testing.T) {
+func TestAnotherTypeThanTheCodecsIsRefused(t *testing.T) {
 	defer func() {
 		testkit.Equal(t, "the panic", fmt.Sprint(recover()), "flat: a *int8 does not point to a v1.Pod")
 	}()
-	For(reflect.TypeFor[corev1.Pod]()).Read([]byte{0}, reflect.ValueOf(new(int8)))
+	NewCodec(reflect.TypeFor[corev1.Pod]()).Read([]byte{0}, reflect.ValueOf(new(int8)))
 }

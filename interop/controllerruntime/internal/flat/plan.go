@@ -1,11 +1,7 @@
-// Package flat turns a Go value into bytes, and back into an equal value about as fast as generated
-// code makes a deep copy. That lets a cache hold custom resources encoded, whose JSON takes ten times
-// as long to read. The bytes mean something only to this process, and only for the same type.
 package flat
 
 import (
 	"reflect"
-	"sync"
 	"time"
 	"unique"
 	"unsafe"
@@ -34,61 +30,58 @@ const (
 	internedText // managed fields, in a program built with the tag fieldsv1string
 )
 
-// Plan says how to encode one type. It is safe for concurrent use.
-type Plan struct {
+// plan says how to encode one type.
+type plan struct {
 	kind    kind
 	size    uintptr
 	goType  reflect.Type
-	element *Plan
+	element *plan
 	fields  []field
+	slot    int // numbers the types that pointers and slices lead to
 }
 
 // field is a field of a struct, or of a struct inside it.
 type field struct {
 	offset uintptr
 	kind   kind // the plan's, repeated so that strings are read without a look at the plan
-	plan   *Plan
+	plan   *plan
 }
 
-var plans sync.Map // reflect.Type to *Plan
-
-// For returns the plan for a type.
-func For(t reflect.Type) *Plan {
-	known, ok := plans.Load(t)
-	if !ok {
-		known, _ = plans.LoadOrStore(t, planner{}.plan(t))
-	}
-	return known.(*Plan)
+// planner makes the plans for one type and all that it holds.
+type planner struct {
+	begun map[reflect.Type]*plan // since a type can hold itself
+	slots []*plan
 }
 
-// planner remembers the plans that have been begun, since a type can hold itself.
-type planner map[reflect.Type]*Plan
-
-func (known planner) plan(t reflect.Type) *Plan {
-	if p, ok := known[t]; ok {
+func (known *planner) plan(t reflect.Type) *plan {
+	if p, ok := known.begun[t]; ok {
 		return p
 	}
-	p := &Plan{kind: kindOf(t), size: t.Size(), goType: t}
-	known[t] = p
+	p := &plan{kind: kindOf(t), size: t.Size(), goType: t, slot: -1}
+	known.begun[t] = p
 	switch p.kind {
 	case structure:
 		p.fields = known.fields(nil, t, 0)
-	case pointer, slice, textMap, bytesMap, resourceList, otherMap, jsonMap:
+	case pointer, slice:
+		if p.element = known.plan(t.Elem()); p.element.slot < 0 {
+			p.element.slot, known.slots = len(known.slots), append(known.slots, p.element)
+		}
+	case textMap, bytesMap, resourceList, otherMap, jsonMap:
 		p.element = known.plan(t.Elem())
 	}
 	return p
 }
 
-func (known planner) fields(fields []field, t reflect.Type, offset uintptr) []field {
+func (known *planner) fields(fields []field, t reflect.Type, offset uintptr) []field {
 	for member := range t.Fields() {
-		var p *Plan
+		var p *plan
 		switch kind := kindOf(member.Type); {
 		case kind == structure:
 			fields = known.fields(fields, member.Type, offset+member.Offset)
 			continue
 		case kind == pointer && !member.IsExported():
 			// Its owner may depend on where it points, and not only on what is there.
-			p = &Plan{kind: opaque, goType: member.Type}
+			p = &plan{kind: opaque, goType: member.Type}
 		default:
 			p = known.plan(member.Type)
 		}

@@ -4,25 +4,12 @@ import (
 	"encoding/binary"
 	"math"
 	"reflect"
-	"sync"
 	"time"
 	"unique"
 	"unsafe"
 
 	corev1 "k8s.io/api/core/v1"
 )
-
-// Read fills what value points to, which must be of the plan's type and zero, from data
-// that the same plan's Append has made. The result shares no memory with data.
-func (p *Plan) Read(data []byte, value reflect.Value) {
-	r := readers.Get().(*reader)
-	r.data = data
-	r.value(p, p.address(value))
-	*r = reader{}
-	readers.Put(r)
-}
-
-var readers = sync.Pool{New: func() any { return new(reader) }}
 
 // reader decodes one value. An address given to its methods must be that of a zero variable of the
 // planned type. The plan alone decides where it writes, so wrong data can cause a panic but no stray write.
@@ -32,7 +19,9 @@ type reader struct {
 	// window is a copy of a part of data, from which neighbouring strings are cut.
 	window      string
 	windowStart int
-	numbers     []uint64 // room for the numbers that pointers lead to
+	// room is an instance of the bundle, and free what is left of its arrays. Both may be empty.
+	room unsafe.Pointer
+	free []array
 }
 
 // windowSize is how many bytes share an allocation, and so the most that a caller keeps alive by holding on to a short string.
@@ -67,23 +56,26 @@ func (r *reader) text() string {
 	return r.window[start-r.windowStart : r.at-r.windowStart]
 }
 
+// fromBundle returns the address of so many new zero values in a row, or nil if the bundle has no room for them.
+func (r *reader) fromBundle(p *plan, count int) unsafe.Pointer {
+	if len(r.free) == 0 || r.free[p.slot].length < count {
+		return nil
+	}
+	free := &r.free[p.slot]
+	at := unsafe.Add(r.room, free.offset)
+	free.offset, free.length = free.offset+uintptr(count)*p.size, free.length-count
+	return at
+}
+
 // allocate returns the address of a new zero value.
-func (r *reader) allocate(p *Plan) unsafe.Pointer {
-	switch p.kind {
-	case number:
-		if len(r.numbers) == 0 {
-			r.numbers = make([]uint64, 8)
-		}
-		at := &r.numbers[0]
-		r.numbers = r.numbers[1:]
-		return unsafe.Pointer(at)
-	case text:
-		return unsafe.Pointer(new(string))
+func (r *reader) allocate(p *plan) unsafe.Pointer {
+	if at := r.fromBundle(p, 1); at != nil {
+		return at
 	}
 	return reflect.New(p.goType).UnsafePointer()
 }
 
-func (r *reader) structure(p *Plan, at unsafe.Pointer) {
+func (r *reader) structure(p *plan, at unsafe.Pointer) {
 	for n := r.number(); n != 0; n = r.number() {
 		if f := &p.fields[n-1]; f.kind == text {
 			*(*string)(unsafe.Add(at, f.offset)) = r.text()
@@ -93,7 +85,7 @@ func (r *reader) structure(p *Plan, at unsafe.Pointer) {
 	}
 }
 
-func (r *reader) value(p *Plan, at unsafe.Pointer) {
+func (r *reader) value(p *plan, at unsafe.Pointer) {
 	switch p.kind {
 	case opaque:
 	case text:
@@ -154,25 +146,23 @@ func (r *reader) value(p *Plan, at unsafe.Pointer) {
 	}
 }
 
-func (r *reader) slice(p *Plan, at unsafe.Pointer) {
+func (r *reader) slice(p *plan, at unsafe.Pointer) {
 	length, items := r.count(), (*sliceHeader)(at)
-	switch {
-	case length < 0:
+	if length < 0 {
 		return
-	case length <= 1:
-		*items = sliceHeader{r.allocate(p.element), length, length}
-	case p.element.kind == text:
-		*(*[]string)(at) = make([]string, length)
-	default:
-		reflect.NewAt(p.goType, at).Elem().Grow(length)
-		items.len, items.cap = length, length
 	}
+	if length <= 1 {
+		items.data = r.allocate(p.element)
+	} else if items.data = r.fromBundle(p.element, length); items.data == nil {
+		reflect.NewAt(p.goType, at).Elem().Grow(length)
+	}
+	items.len, items.cap = length, length // An append must not reach a neighbour in the bundle.
 	for i := range uintptr(length) {
 		r.value(p.element, unsafe.Add(items.data, i*p.element.size))
 	}
 }
 
-func readMap[M ~map[K]V, K ~string, V any](r *reader, element *Plan) M {
+func readMap[M ~map[K]V, K ~string, V any](r *reader, element *plan) M {
 	length := r.count()
 	if length < 0 {
 		return nil
@@ -187,7 +177,7 @@ func readMap[M ~map[K]V, K ~string, V any](r *reader, element *Plan) M {
 	return m
 }
 
-func (r *reader) otherMap(p *Plan, at unsafe.Pointer) {
+func (r *reader) otherMap(p *plan, at unsafe.Pointer) {
 	length := r.count()
 	if length < 0 {
 		return

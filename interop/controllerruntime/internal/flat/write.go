@@ -16,22 +16,6 @@ import (
 // maxDepth ends the encoding of a value that holds itself.
 const maxDepth = 1000
 
-// Append adds to dst the encoding of what value points to, which must be of the plan's type. Equal
-// values have equal encodings. It reports false for a value that would not come back as it is: one that holds a
-// function, a channel, an array, a private pointer, a foreign time zone, or anything but JSON's values in an interface.
-func (p *Plan) Append(dst []byte, value reflect.Value) ([]byte, bool) {
-	w := writer{data: dst}
-	w.value(p, p.address(value))
-	return w.data, !w.failed
-}
-
-func (p *Plan) address(value reflect.Value) unsafe.Pointer {
-	if value.Kind() != reflect.Pointer || value.Type().Elem() != p.goType || value.IsNil() {
-		panic("flat: a " + value.Type().String() + " does not point to a " + p.goType.String())
-	}
-	return value.UnsafePointer()
-}
-
 // writer encodes one value. An address given to its methods must be that of a variable of the planned type.
 //
 // A struct is the number and value of each field that is not zero, and then 0. A pointer, slice or map
@@ -40,6 +24,7 @@ type writer struct {
 	data   []byte
 	depth  int
 	failed bool
+	needs  []int // by slot, how many variables a reader will allocate
 }
 
 func (w *writer) number(n uint64) { w.data = binary.AppendUvarint(w.data, n) }
@@ -70,7 +55,7 @@ func bitsAt(at unsafe.Pointer, size uintptr) uint64 {
 	return *(*uint64)(at)
 }
 
-func isZero(p *Plan, at unsafe.Pointer) bool {
+func isZero(p *plan, at unsafe.Pointer) bool {
 	switch p.kind {
 	case text:
 		return *(*string)(at) == ""
@@ -94,7 +79,7 @@ func (w *writer) enter() bool {
 
 func (w *writer) leave() { w.depth-- }
 
-func (w *writer) value(p *Plan, at unsafe.Pointer) {
+func (w *writer) value(p *plan, at unsafe.Pointer) {
 	if !w.enter() {
 		return
 	}
@@ -117,11 +102,13 @@ func (w *writer) value(p *Plan, at unsafe.Pointer) {
 	case pointer:
 		target := *(*unsafe.Pointer)(at)
 		if w.count(target == nil, 0); target != nil {
+			w.needs[p.element.slot]++
 			w.value(p.element, target)
 		}
 	case slice:
 		items := (*sliceHeader)(at)
 		w.count(items.data == nil, items.len)
+		w.needs[p.element.slot] += items.len
 		for i := range uintptr(items.len) {
 			w.value(p.element, unsafe.Add(items.data, i*p.element.size))
 		}
@@ -163,7 +150,7 @@ func sortedKeys[K ~string, V any](room []K, m map[K]V) []K {
 	return room
 }
 
-func writeMap[K ~string, V any](w *writer, m map[K]V, element *Plan) {
+func writeMap[K ~string, V any](w *writer, m map[K]V, element *plan) {
 	w.count(m == nil, len(m))
 	var value V
 	for _, key := range sortedKeys(make([]K, 0, 16), m) {
@@ -173,7 +160,7 @@ func writeMap[K ~string, V any](w *writer, m map[K]V, element *Plan) {
 	}
 }
 
-func (w *writer) otherMap(p *Plan, m reflect.Value) {
+func (w *writer) otherMap(p *plan, m reflect.Value) {
 	w.count(m.IsNil(), m.Len())
 	keys, value := m.MapKeys(), reflect.New(p.element.goType)
 	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
