@@ -122,8 +122,13 @@ func (s *stream) update(change func()) {
 	if visible || objects != s.feed.objects {
 		s.feed.table, v.snapshot = nil, nil
 	}
-	if keeper := s.feed.key.keeper; keeper != nil && objects != s.feed.objects {
-		keeper.Show(s.feed.objects)
+	if keeper := s.feed.key.keeper; keeper != nil {
+		if objects != s.feed.objects {
+			keeper.Show(s.feed.objects)
+		}
+		if doubted != (s.doubt != nil) {
+			keeper.Doubt(s.doubt)
+		}
 	}
 	if visible {
 		v.touch()

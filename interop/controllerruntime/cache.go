@@ -3,13 +3,11 @@ package controllerruntime
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
 	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -143,14 +141,6 @@ func (c *viewCache) launch(i *informer) {
 	}
 }
 
-// synced waits until an informer has its first list.
-func synced(ctx context.Context, i *informer) error {
-	if !i.synced.wait(ctx) {
-		return apierrors.NewTimeoutError(fmt.Sprintf("failed waiting for %s Informer to sync", i.subject.goType), 0)
-	}
-	return nil
-}
-
 // readable returns an informer to read from.
 func (c *viewCache) readable(ctx context.Context, s subject, namespace string) (i *informer, err error) {
 	if i = c.existing(s, namespace); i == nil && c.options.ReaderFailOnMissingInformer {
@@ -163,7 +153,7 @@ func (c *viewCache) readable(ctx context.Context, s subject, namespace string) (
 	if !c.started.reached() {
 		return nil, &cache.ErrCacheNotStarted{}
 	}
-	return i, synced(ctx, i)
+	return i, i.awaitWrites(ctx)
 }
 
 func (c *viewCache) GetInformer(ctx context.Context, object client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
@@ -202,7 +192,7 @@ func (c *viewCache) wholeKind(ctx context.Context, s subject, opts []cache.Infor
 	}
 	if block := options.BlockUntilSynced; (block == nil || *block) && c.started.reached() {
 		for _, i := range group {
-			if err := synced(ctx, i); err != nil {
+			if err := i.awaitList(ctx); err != nil {
 				return nil, err
 			}
 		}

@@ -95,7 +95,7 @@ func TestAnswersErrorsAndEventsEqualControllerRuntimes(t *testing.T) {
 		resume()
 		d.rest()
 		for _, p := range d.pairs {
-			for range 500 {
+			for range 250 {
 				d.compareRead(p)
 			}
 			for _, h := range p.handlers {

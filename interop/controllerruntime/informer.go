@@ -7,9 +7,11 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
@@ -31,7 +33,8 @@ type informer struct {
 	contents *contents
 	shared   sharedObjects
 	synced   *milestone
-	stop     context.CancelFunc // the cache's lock guards it
+	doubt    atomic.Pointer[doubt] // nearly always nil
+	stop     context.CancelFunc    // the cache's lock guards it
 	workers  sync.WaitGroup
 
 	mu      sync.Mutex
@@ -89,6 +92,37 @@ func (i *informer) run(ctx context.Context) {
 	i.stopped = true
 	i.mu.Unlock()
 	i.workers.Wait()
+}
+
+// awaitList waits for the first list.
+func (i *informer) awaitList(ctx context.Context) error {
+	if !i.synced.wait(ctx) {
+		return apierrors.NewTimeoutError(fmt.Sprintf("failed waiting for %s Informer to sync", i.subject.goType), 0)
+	}
+	return nil
+}
+
+// doubt lasts from a write whose result the server could not be asked for, until the kind has been listed again.
+type doubt struct {
+	reason  error
+	settled *milestone
+}
+
+// doubtPatience bounds a read's wait, since most reconciles have no deadline.
+const doubtPatience = 10 * time.Second
+
+// awaitWrites returns once reads include the client's writes. A stale answer could have a controller repeat one.
+func (i *informer) awaitWrites(ctx context.Context) error {
+	d := i.doubt.Load()
+	if err := i.awaitList(ctx); err != nil || d == nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, doubtPatience)
+	defer cancel()
+	if !d.settled.wait(ctx) {
+		return apierrors.NewTimeoutError(fmt.Sprintf("the cached %s may be missing a write until they are listed again: %v", i.kind.Plural, d.reason), 0)
+	}
+	return nil
 }
 
 // report tells the operator of a fault. It is called only while the informer runs.

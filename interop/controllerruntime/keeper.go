@@ -18,6 +18,16 @@ func (k keeper) Encode(o scan.Object) *stored.Entry { return k.codec.encode(o) }
 func (k keeper) Show(objects stored.Objects)        { k.contents.shown.Store(&objects) }
 func (k keeper) Failed(err error)                   { k.report(err) }
 
+func (k keeper) Doubt(reason error) {
+	var next *doubt
+	if reason != nil {
+		next = &doubt{reason, newMilestone("")}
+	}
+	if last := k.doubt.Swap(next); last != nil {
+		last.settled.reach()
+	}
+}
+
 // readable reports an entry that has no object. Handlers hear nothing of such a version.
 func (k keeper) readable(e *stored.Entry) bool {
 	err := k.codec.fault(e)

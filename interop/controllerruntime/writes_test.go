@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -283,6 +284,47 @@ func TestAWriteWhoseReplyIsLostOrCutCountsAndStillFails(t *testing.T) {
 	}
 	wide := func(r faultproxy.Request) bool { return r.Query.Get("fieldSelector") == "" }
 	testkit.Equal(t, "lists of the whole namespace", f.proxy.Count(faultproxy.Verb("list"), wide), 0)
+}
+
+func TestAWriteThatItsCallerGivesUpCounts(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	c := f.started(cache.Options{}, &corev1.ConfigMap{})
+	f.stall(len(forms))
+	f.proxy.Forget()
+	ctx, giveUp := context.WithCancel(t.Context())
+	giveUp()
+	err := c.Create(ctx, &corev1.ConfigMap{ObjectMeta: f.meta("unsent")})
+	testkit.Equal(t, "cancelled, and the requests for it", fmt.Sprint(errors.Is(err, context.Canceled), f.proxy.Count()), "true 0")
+
+	ctx, giveUp = context.WithCancel(t.Context())
+	f.proxy.Inject(faultproxy.After(func(faultproxy.Request) { giveUp() }), faultproxy.Writes)
+	f.proxy.Inject(faultproxy.StallReply(), faultproxy.Writes)
+	m := &corev1.ConfigMap{ObjectMeta: f.meta("sent")}
+	testkit.Equal(t, "cancelled", errors.Is(c.Create(ctx, m), context.Canceled), true)
+	f.agrees(c, "a create that was given up", m, true)
+}
+
+func TestReadsFailRatherThanMissAWriteThatCouldNotBeAskedAbout(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	c := f.started(cache.Options{}, &corev1.ConfigMap{}, &Widget{})
+	f.stall(2 * len(forms))
+	f.proxy.Inject(faultproxy.LoseReply(), faultproxy.Writes)
+	f.proxy.Inject(faultproxy.Refuse(http.StatusInternalServerError, 0), faultproxy.Verb("list", "watch"))
+	testkit.Equal(t, "the create fails", c.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: f.meta("m")}) != nil, true)
+	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if err := c.Get(brief, f.key("m"), &corev1.ConfigMap{}); !apierrors.IsTimeout(err) || !strings.Contains(err.Error(), "the result of a create is not known") {
+		t.Errorf("the read gave %v", err)
+	}
+	f.check(c.List(brief, &WidgetList{}))
+	f.proxy.Heal()
+	testkit.Eventually(t, "reads work again", func() bool {
+		err := c.Get(t.Context(), f.key("m"), &corev1.ConfigMap{})
+		testkit.Equal(t, "it is said to be absent", apierrors.IsNotFound(err), false)
+		return err == nil
+	})
 }
 
 func TestAnOperatorsOwnConstructorsAreStillCalled(t *testing.T) {

@@ -2,10 +2,12 @@ package conn
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,9 +32,10 @@ type overheard struct {
 func (o *overheard) WrappedRoundTripper() http.RoundTripper { return o.next }
 
 func (o *overheard) RoundTrip(req *http.Request) (*http.Response, error) {
+	tooLate := req.Context().Err() != nil
 	resp, err := o.next.RoundTrip(req)
 	r, ok := o.conn.parse(req)
-	if !ok || !r.Verb.Writes() || r.DryRun() {
+	if !ok || tooLate && err != nil || !r.Verb.Writes() || r.DryRun() {
 		return resp, err
 	}
 	// This is asked only now: whoever begins to follow the kind later lists what was written.
@@ -54,8 +57,18 @@ func (o *overheard) RoundTrip(req *http.Request) (*http.Response, error) {
 		sent, _ := scan.ParseObject(body)
 		outcome.Request.Name = sent.Name
 	}
-	o.conn.tellObservers(req.Context(), outcome)
+	ctx, stop := withGrace(req.Context())
+	defer stop()
+	o.conn.tellObservers(ctx, outcome)
 	return resp, err
+}
+
+// withGrace returns a context that ends a second after ctx does. That lets observers ask
+// what became of a write that its caller gave up, which costs far less than listing the kind again.
+func withGrace(ctx context.Context) (_ context.Context, stop func()) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	forget := context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cancel) })
+	return longer, func() { forget(); cancel() }
 }
 
 // outcomeOf reads the reply where it holds the object, and leaves it to be read again.

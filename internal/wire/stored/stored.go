@@ -63,6 +63,9 @@ type Keeper interface {
 	Encode(scan.Object) *Entry
 	// Show gives what readers should see from now on. It is called under the view's lock.
 	Show(Objects)
+	// Doubt gives the reason why readers may be missing a write, or nil when a
+	// new list has ended that. It is called under the view's lock.
+	Doubt(reason error)
 	// Listed gives a complete list, in order of keys, and what readers saw until it came.
 	Listed(list []*Entry, version string, before Objects)
 	// Changed gives an event of the watch. Gone means deleted, or no longer selected.
