@@ -178,5 +178,7 @@ func (c *Chart) read(ctx context.Context, chartFiles, valuesFiles fs.FS) (input 
 		return input, err
 	}
 	input.digest, err = input.chart.InputDigest(input.options)
+	// A file that is emptied, or that gets a comment, changes what may be pruned.
+	input.digest += strings.Join(input.options.Empty, "\n")
 	return input, err
 }

@@ -74,14 +74,19 @@ func TestAChartIsRenderedOnlyWhenItsInputChanges(t *testing.T) {
 	writeFiles(t, dir, map[string]string{"values.yaml": "colour: ''"})
 	s.awaitError("all.yaml:5: the colour is missing")
 	s.expect("random", random, "colour", "red")
+	writeFiles(t, dir, map[string]string{"values.yaml": ""})
+	s.awaitError("values.yaml: " + apply.ErrEmpty.Error())
+	s.expect("colour", "red")
+	writeFiles(t, dir, map[string]string{"values.yaml": "# The defaults are meant."})
+	s.await("colour", "grey")
 	writeFiles(t, dir, map[string]string{"values.yaml": "colour: blue"})
 	s.await("colour", "blue")
 	testkit.Must(thole.For[corev1.ConfigMap](s.admin).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "given"}, Data: map[string]string{"k": "v"}}))
 	s.await("found", "1")
 	r.awaitRounds(s, 2)
 	history := testkit.Must(apply.History(t.Context(), s.admin, "", "s"))
-	testkit.Equal(t, "revisions", len(history), 3)
-	testkit.Equal(t, "chart", history[2].Source.Chart+" "+history[2].Source.Version, "app 1.0.0")
+	testkit.Equal(t, "revisions", len(history), 4)
+	testkit.Equal(t, "chart", history[3].Source.Chart+" "+history[3].Source.Version, "app 1.0.0")
 }
 
 func TestARunningSyncKeepsRandomValuesWithoutAHistory(t *testing.T) {

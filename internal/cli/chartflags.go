@@ -133,9 +133,12 @@ func (f *chartFlags) readAccess() (err error) {
 func (f *chartFlags) read(ctx context.Context, a *app, decrypter manifest.Decrypter) (_ *chart.Chart, options chart.Options, err error) {
 	options, values := f.options, f.values
 	options.Release, options.Namespace, options.Decrypter = *f.release, a.config.Namespace, decrypter
-	values.Stdin, values.Empty = a.in, func(name string) { a.notef("note: %s has no values: it is empty", name) }
+	values.Stdin = a.in
 	if err := values.Into(ctx, &options); err != nil {
 		return nil, options, err
+	}
+	for _, name := range options.Empty {
+		a.notef("note: %s has no values: it is empty", name)
 	}
 	if err := f.readAccess(); err != nil {
 		return nil, options, err

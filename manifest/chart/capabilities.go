@@ -62,8 +62,9 @@ var (
 	mentionsWhole       = regexp.MustCompile(`\.Capabilities\s*\|\s*to|to\w+\s+\$?\.Capabilities($|[^.])`)
 )
 
-// noteCapabilitiesSeen goes by the text of the templates for what cannot be watched: the reading of a field.
-func (r *rendering) noteCapabilitiesSeen(values any) {
+// noteFieldsMentioned goes by the text of the templates for what cannot be watched: the reading of a field.
+// It comes before the templates run, since they may make the values hold themselves.
+func (r *rendering) noteFieldsMentioned(values any) {
 	note := func(text string) {
 		whole := strings.Contains(text, ".Capabilities") && mentionsWhole.MatchString(text)
 		r.Seen.KubeVersion = r.Seen.KubeVersion || whole || strings.Contains(text, "KubeVersion")
@@ -81,7 +82,10 @@ func (r *rendering) noteCapabilitiesSeen(values any) {
 			}
 		}
 	}
-	// The chart's own kinds are there whether or not the cluster has them yet.
+}
+
+// noteVersionsAsked leaves out the chart's own kinds, which are there whether or not the cluster has them yet.
+func (r *rendering) noteVersionsAsked() {
 	r.Seen.APIVersions = slices.DeleteFunc(slices.Sorted(maps.Keys(askedVersions)), func(name string) bool {
 		return r.Live && slices.Contains(r.defined, name)
 	})

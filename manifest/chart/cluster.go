@@ -2,7 +2,6 @@ package chart
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -80,14 +79,14 @@ func lookUp(ctx context.Context, c *thole.Client, what Lookup) (map[string]any, 
 	if err != nil {
 		return nil, err
 	}
+	// Helm finds nothing by a kind in other letters, or by a name without its namespace.
+	if kind.Kind != what.Kind || kind.Namespaced && what.Namespace == "" && what.Name != "" {
+		return nil, nil
+	}
 	objects := thole.ForGVK[unstructured.Unstructured](c, gvk)
-	switch {
-	case !kind.Namespaced:
-	case what.Namespace != "":
+	if kind.Namespaced && what.Namespace != "" {
 		objects = objects.In(what.Namespace)
-	case what.Name != "":
-		return nil, errors.New("an object of this kind needs a namespace besides its name")
-	default:
+	} else if kind.Namespaced {
 		objects = objects.AllNamespaces()
 	}
 	if what.Name != "" {

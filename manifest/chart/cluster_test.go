@@ -41,6 +41,9 @@ data:
   {{- end }}
   object: {{ lookup "v1" "Secret" .Release.Namespace "login" | toJson | quote }}
   absent: {{ lookup "v1" "Secret" .Release.Namespace "absent" | toJson | quote }}
+  nowhere: {{ lookup "v1" "Secret" "" "login" | toJson | quote }}
+  misspelt: {{ lookup "v1" "secret" .Release.Namespace "login" | toJson | quote }}
+  unknown: {{ lookup "apps/v1" "Widget" .Release.Namespace "login" | toJson | quote }}
   list: {{ omit (lookup "v1" "Secret" .Release.Namespace "") "metadata" | toJson | quote }}
   none: {{ omit (lookup "apps/v1" "Deployment" .Release.Namespace "") "metadata" | toJson | quote }}
   everywhere: {{ range (lookup "v1" "Service" "" "").items }}{{ printf "%s %T" .metadata.name (first .spec.ports).port }}{{ end }}

@@ -89,6 +89,7 @@ func (r *rendering) run() (err error) {
 	if scope["Capabilities"], err = r.capabilities(top); err != nil {
 		return err
 	}
+	r.noteFieldsMentioned(scope["Values"])
 	funcs := template.FuncMap{"lookup": r.lookup}
 	if r.WithoutChance {
 		maps.Copy(funcs, standIns())
@@ -97,7 +98,7 @@ func (r *rendering) run() (err error) {
 	if err != nil {
 		return r.explain(err)
 	}
-	r.noteCapabilitiesSeen(scope["Values"])
+	r.noteVersionsAsked()
 	r.Notes = outputs[path.Join(top.Name(), "templates", "NOTES.txt")]
 	maps.DeleteFunc(outputs, func(name, _ string) bool { return strings.HasSuffix(name, "NOTES.txt") })
 	templated, err := r.readOutputs(outputs)

@@ -45,8 +45,15 @@ func (r *rendering) explain(err error) error {
 	return errors.New(toShown.Replace(text))
 }
 
-// isPublic reports whether the templates themselves have the text, so that it is no secret.
+// ownWords are those of the messages of Helm and Go. A value such as the log level "error" must not take them out.
+const ownWords = `parse execution error executing template calling include function not defined unexpected nil pointer evaluating interface
+	wrong type for value expected string float64 int64 bool range can't iterate over evaluate field given text invalid argument index`
+
+// isPublic reports whether any message may have the text, or the templates themselves do, so that it is no secret.
 func (r *rendering) isPublic(text string) bool {
+	if strings.Contains(ownWords, text) {
+		return true
+	}
 	for name, template := range r.templates {
 		if strings.Contains(name, text) || bytes.Contains(template.text, []byte(text)) {
 			return true

@@ -46,6 +46,8 @@ type outcome struct {
 	Warnings []Warning
 	Seen     Seen
 	Faults   []fault
+
+	empty []string // added in the caller's process
 }
 
 // rendered is one object.

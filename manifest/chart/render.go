@@ -32,6 +32,9 @@ type Options struct {
 	Decrypter manifest.Decrypter
 	// Decrypted has those of the values that were encrypted, so that the objects made from them can be shown masked.
 	Decrypted []string
+	// Empty names the files of values that had nothing in them, as a failed generator leaves one.
+	// The objects of an upgrade remember them, so that nothing is pruned by the defaults: see [manifest.EmptyInputs].
+	Empty []string
 
 	withoutChance bool
 
@@ -70,7 +73,7 @@ func (c *Chart) job(opts Options) (job, error) {
 	}, err
 }
 
-// InputDigest returns a hash of the chart and of the options, but for Revision, Upgrade, Cluster and Decrypter. See [Seen].
+// InputDigest returns a hash of the chart and of the options, but for Revision, Upgrade, Cluster, Decrypter and Empty. See [Seen].
 func (c *Chart) InputDigest(opts Options) (string, error) {
 	j, err := c.job(opts)
 	if err != nil {
@@ -107,6 +110,9 @@ func (c *Chart) Render(ctx context.Context, opts Options) (*Result, error) {
 	result := &Result{Notes: done.Notes, Warnings: slices.Concat(c.warnings, done.Warnings), Seen: done.Seen, inCRDs: map[[3]string]bool{}}
 	result.Seen.Lookups = s.asked
 	result.Seen.Digest = s.digest(result.Seen)
+	if opts.Upgrade {
+		done.empty = opts.Empty
+	}
 	if result.Objects, err = (manifest.Loader{Decrypter: opts.Decrypter}).Load(ctx, done); err != nil {
 		return nil, err
 	}
@@ -125,7 +131,7 @@ func (o *outcome) Render(context.Context) (manifest.Rendering, error) {
 	for i, object := range o.Objects {
 		documents[i] = object.Rendered
 	}
-	return manifest.Rendering{Documents: documents}, nil
+	return manifest.Rendering{Documents: documents, Empty: o.empty}, nil
 }
 
 // server answers the child. It runs in the caller's process.

@@ -135,7 +135,7 @@ func TestFaultsNameTheirPlaceAndQuoteNoValue(t *testing.T) {
 		{files{"charts/README.md": "text"}, "app/charts/README.md: not a chart"},
 		{files{".helmignore": "**/x"}, "app/.helmignore: double-star"},
 	} {
-		_, err := c.chart.render(t, chart.Options{Values: set(t, "db.password="+password), Cluster: chart.Cluster{KubeVersion: "1.34.3"}})
+		_, err := c.chart.render(t, chart.Options{Values: set(t, "db.password="+password, "level=error,kind=pointer"), Cluster: chart.Cluster{KubeVersion: "1.34.3"}})
 		wantError(t, err, c.want)
 		if _, placed := errors.AsType[*manifest.Error](err); !placed || strings.Contains(err.Error(), "\n") {
 			t.Errorf("not one line with a place: %v", err)
@@ -170,6 +170,13 @@ func TestATemplateThatNeverEndsCannotHarmItsCaller(t *testing.T) {
 	if _, err := load(t, endless.source()).Render(ctx, chart.Options{Cluster: begun}); !errors.Is(err, context.Canceled) {
 		t.Errorf("a loop: %v", err)
 	}
+}
+
+func TestATemplateMayPutAllThatItKnowsIntoItsValues(t *testing.T) {
+	t.Parallel()
+	result, err := files{"templates/a.yaml": `{{ $_ := set .Values "root" $ }}` + showing(".Values.root.Release.Name")}.render(t, chart.Options{})
+	testkit.Check(t, err)
+	testkit.Equal(t, "found", shown(result), "app=release-name")
 }
 
 func TestOneChartRendersManyTimesAtOnce(t *testing.T) {

@@ -46,8 +46,6 @@ type Values struct {
 	Stdin io.Reader
 	// FS, if set, is where paths are looked up.
 	FS fs.FS
-	// Empty, if set, is told of each of the Files that has neither a value nor a comment, as a failed generator leaves it.
-	Empty func(name string)
 }
 
 // Merge reads the files, and merges all as Helm does: maps key by key, anything else as a whole.
@@ -57,11 +55,11 @@ func (v Values) Merge(ctx context.Context) (map[string]any, error) {
 	return opts.Values, err
 }
 
-// Into is [Values.Merge] for files that may be encrypted. It uses the Decrypter of opts, and sets its Values and Decrypted.
+// Into is [Values.Merge] for files that may be encrypted. It uses the Decrypter of opts, and sets its Values, Decrypted and Empty.
 func (v Values) Into(ctx context.Context, opts *Options) (err error) {
 	files := &valueFiles{stdin: cmp.Or[io.Reader](v.Stdin, os.Stdin), fs: v.FS, decrypter: opts.Decrypter}
 	opts.Values, err = v.merge(ctx, files)
-	opts.Decrypted = slices.Concat(opts.Decrypted, files.decrypted)
+	opts.Decrypted, opts.Empty = slices.Concat(opts.Decrypted, files.decrypted), slices.Concat(opts.Empty, files.empty)
 	return err
 }
 
@@ -79,8 +77,8 @@ func (v Values) merge(ctx context.Context, files *valueFiles) (map[string]any, e
 		if err != nil {
 			return nil, err
 		}
-		if v.Empty != nil && document.Empty(string(withoutMark(data))) {
-			v.Empty(shown)
+		if text, _ := document.Decode(data); document.Empty(text) {
+			files.empty = append(files.empty, shown)
 		}
 		merged = MergeValues(merged, values)
 	}
@@ -163,11 +161,11 @@ func ParseValues(name string, data []byte) (map[string]any, error) {
 func MergeValues(base, over map[string]any) map[string]any { return loader.MergeMaps(base, over) }
 
 type valueFiles struct {
-	stdin     io.Reader
-	fs        fs.FS
-	decrypter manifest.Decrypter
-	decrypted []string
-	budget    document.Budget
+	stdin            io.Reader
+	fs               fs.FS
+	decrypter        manifest.Decrypter
+	decrypted, empty []string
+	budget           document.Budget
 }
 
 // read works in the background, since a terminal or a pipe can block for ever.

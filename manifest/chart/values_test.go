@@ -58,16 +58,15 @@ func TestValuesComeFromStandardInputAndURLs(t *testing.T) {
 	server := httptest.NewServer(http.FileServerFS(fstest.MapFS{"values.yaml": {Data: []byte("map: {b: url}")}}))
 	defer server.Close()
 	base := map[string]any{"map": map[string]any{"a": "base"}}
-	var empty []string
-	values, err := chart.Values{
+	var opts chart.Options
+	err := chart.Values{
 		Base: base, Files: []string{server.URL + "/values.yaml", "-", write(t, "empty.yaml", "\n"), write(t, "comment.yaml", "# none")}, Set: []string{"map.d=set"},
 		Stdin: strings.NewReader("\xff\xfem\x00a\x00p\x00:\x00 \x00{\x00c\x00:\x00 \x00i\x00n\x00}\x00\r\x00\n\x00"), // UTF-16, as PowerShell writes it
-		Empty: func(name string) { empty = append(empty, filepath.Base(name)) },
-	}.Merge(t.Context())
+	}.Into(t.Context(), &opts)
 	testkit.Check(t, err)
-	testkit.Equal(t, "values", string(testkit.Must(json.Marshal(values))), `{"map":{"a":"base","b":"url","c":"in","d":"set"}}`)
+	testkit.Equal(t, "values", string(testkit.Must(json.Marshal(opts.Values))), `{"map":{"a":"base","b":"url","c":"in","d":"set"}}`)
 	testkit.Equal(t, "base", string(testkit.Must(json.Marshal(base))), `{"map":{"a":"base"}}`)
-	testkit.Equal(t, "empty files", strings.Join(empty, " "), "empty.yaml")
+	testkit.Equal(t, "empty files", len(opts.Empty) == 1 && filepath.Base(opts.Empty[0]) == "empty.yaml", true)
 
 	_, err = chart.Values{Files: []string{server.URL + "/absent.yaml?token=" + password}}.Merge(t.Context())
 	wantError(t, err, "/absent.yaml: the server answered 404")

@@ -93,6 +93,7 @@ func (r *reader) requestFor(k *kustomization, helm types.HelmChart, at []string)
 func (r *reader) readValues(k *kustomization, e entry) (file valuesFile, err error) {
 	keep := func(name string, raw []byte) (_ []byte, err error) {
 		file.Name = name
+		r.noteIfEmpty(name, string(raw))
 		file.Data, err = r.decrypt(name, raw)
 		return raw, err
 	}

@@ -129,7 +129,7 @@ func (p *process) run(ctx context.Context, talk func(Conn) error) (err error) {
 	case strings.Contains(printed, "out of memory"), strings.Contains(printed, "cannot allocate memory"):
 		return fmt.Errorf("%w: the build needs more memory than the system allows", document.ErrLimit)
 	case strings.Contains(printed, "stack overflow"):
-		return fmt.Errorf("%w: the build nests without end; does an alias (*) stand inside its own anchor?", document.ErrLimit)
+		return fmt.Errorf("%w: the build nests without end; does an alias (*) stand inside its own anchor, or a template inside itself?", document.ErrLimit)
 	}
 	return fmt.Errorf("the process of the build ended early (%s): %w", p.cmd.ProcessState, err)
 }
