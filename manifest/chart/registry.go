@@ -2,7 +2,6 @@ package chart
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/Masterminds/semver/v3"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-	"oras.land/oras-go/v2"
 	"oras.land/oras-go/v2/errdef"
 	orasregistry "oras.land/oras-go/v2/registry"
 	"oras.land/oras-go/v2/registry/remote"
@@ -26,10 +24,6 @@ var chartLayers = []string{"application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 // pull returns the archive of a chart in a registry.
 func (l *loading) pull(ctx context.Context, address *url.URL, version string) (packed []byte, _ error) {
 	name := address.Host + "/" + tagOf(strings.Trim(address.Path, "/"))
-	// An unset variable in a script must not install the highest version.
-	if strings.HasSuffix(name, "@") || strings.HasSuffix(name, ":") {
-		return nil, errors.New("the tag or digest is empty")
-	}
 	access, err := l.accessTo(address)
 	if err != nil {
 		return nil, err
@@ -48,24 +42,20 @@ func (l *loading) pullFrom(ctx context.Context, repository *remote.Repository, a
 	if reference == "" && inexact == nil {
 		reference = tagOf(version)
 	}
-	var text []byte
+	var artifact ocispec.Manifest
 	err := errdef.ErrNotFound
 	if reference != "" {
-		_, text, err = oras.FetchBytes(ctx, repository, reference, oras.DefaultFetchBytesOptions)
+		_, artifact, err = registry.Manifest(ctx, repository, reference)
 	}
 	if errors.Is(err, errdef.ErrNotFound) && repository.Reference.Reference == "" {
 		if reference, err = highestTag(ctx, repository, version); err == nil {
-			_, text, err = oras.FetchBytes(ctx, repository, reference, oras.DefaultFetchBytesOptions)
+			_, artifact, err = registry.Manifest(ctx, repository, reference)
 		}
 	}
 	if errors.Is(err, errdef.ErrNotFound) {
 		return nil, fmt.Errorf("the registry does not have the chart as %s", reference)
 	} else if err != nil {
 		return nil, err
-	}
-	var artifact ocispec.Manifest
-	if err := json.Unmarshal(text, &artifact); err != nil {
-		return nil, fmt.Errorf("the registry's manifest is damaged: %w", err)
 	}
 	i := slices.IndexFunc(artifact.Layers, func(layer ocispec.Descriptor) bool { return slices.Contains(chartLayers, layer.MediaType) })
 	if i < 0 {

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/thole-dev/thole/manifest"
 )
@@ -21,7 +22,10 @@ const (
 	fieldPath = `[\w./~*-]+`
 )
 
-var harmless = regexp.MustCompile(strings.Join([]string{
+// harmless is compiled when it is first needed, since that would add much to the start of every program.
+var harmless = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(strings.Join(harmlessParts, "|")) })
+
+var harmlessParts = []string{
 	// The kustomization.
 	`unknown field( "[A-Za-z]{1,30}")?`,
 	`cannot unmarshal (string|number|bool|array|object) into Go (struct field [\w.]+|value) of type [\w.\[\]]+`,
@@ -94,7 +98,7 @@ var harmless = regexp.MustCompile(strings.Join([]string{
 	`hit \d+\w+ timeout running`,
 	`failed to run '[^' ]*git(\.exe)? (?s:.*)`,
 	`kustomize cannot handle this input`,
-}, "|"))
+}
 
 // reworded has the causes behind messages that name none.
 var reworded = map[string]string{
@@ -154,7 +158,7 @@ func (r *reader) withoutInput(err error) error {
 			return errors.New(ours)
 		}
 	}
-	if parts := harmless.FindAllString(message, -1); len(parts) > 0 {
+	if parts := harmless().FindAllString(message, -1); len(parts) > 0 {
 		return errors.New(strings.TrimSpace(strings.Join(slices.Compact(parts), ": ")))
 	}
 	if r.sawSecret {

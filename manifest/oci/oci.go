@@ -5,7 +5,6 @@ package oci
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/Masterminds/semver/v3"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-	"oras.land/oras-go/v2"
 	"oras.land/oras-go/v2/content"
 	"oras.land/oras-go/v2/errdef"
 	orasregistry "oras.land/oras-go/v2/registry"
@@ -86,11 +84,11 @@ func (l Loader) Resolve(ctx context.Context, source Source) (revision Revision, 
 // [manifest.ErrOutside], one that is too large or has a path that leaves it. It refuses links too.
 func (l Loader) Pull(ctx context.Context, source Source) (artifact *Artifact, err error) {
 	err = l.use(ctx, source, func(repository *remote.Repository, reference string) error {
-		found, text, err := oras.FetchBytes(ctx, repository, reference, oras.DefaultFetchBytesOptions)
+		found, top, err := registry.Manifest(ctx, repository, reference)
 		if err != nil {
 			return err
 		}
-		layer, err := layerIn(text, source.MediaType)
+		layer, err := layerIn(top, source.MediaType)
 		if err != nil {
 			return err
 		}
@@ -172,11 +170,7 @@ func highestTag(ctx context.Context, repository *remote.Repository, source Sourc
 	return bestTag, nil
 }
 
-func layerIn(text []byte, mediaType string) (ocispec.Descriptor, error) {
-	var artifact ocispec.Manifest
-	if err := json.Unmarshal(text, &artifact); err != nil {
-		return ocispec.Descriptor{}, fmt.Errorf("the artifact's manifest is damaged: %w", err)
-	}
+func layerIn(artifact ocispec.Manifest, mediaType string) (ocispec.Descriptor, error) {
 	i := slices.IndexFunc(artifact.Layers, func(layer ocispec.Descriptor) bool { return mediaType == "" || layer.MediaType == mediaType })
 	switch {
 	case len(artifact.Layers) == 0:

@@ -82,6 +82,7 @@ func TestATagADigestOrARangePicksTheRevision(t *testing.T) {
 	}
 	for source, want := range map[oci.Source]string{
 		{URL: url + ":3.0.0"}:                          url + ":3.0.0: the registry has no such artifact as 3.0.0",
+		{URL: url + ":"}:                               url + ":: the tag or digest is empty",
 		{URL: url, Semver: "^3"}:                       url + `: none of the 6 tags fits "^3"`,
 		{URL: url, Semver: "new"}:                      url + `: "new" is not a range of versions`,
 		{URL: url, MediaType: "text/plain"}:            url + ": it has no layer of type text/plain",

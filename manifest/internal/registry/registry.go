@@ -1,12 +1,18 @@
 package registry
 
 import (
+	"cmp"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"oras.land/oras-go/v2/content"
 	"oras.land/oras-go/v2/registry/remote"
 	"oras.land/oras-go/v2/registry/remote/auth"
 	"oras.land/oras-go/v2/registry/remote/errcode"
@@ -20,6 +26,10 @@ var ErrAccessDenied = errors.New("access is denied")
 // Use calls read with the repository HOST/PATH[:TAG][@DIGEST], and puts its error into plain words.
 // If a registry on loopback turns out to speak no TLS, read is called again, over plain HTTP.
 func Use(name string, access Access, isolated bool, read func(*remote.Repository) error) error {
+	// An unset variable in a script must not install the newest version.
+	if strings.HasSuffix(name, "@") || strings.HasSuffix(name, ":") {
+		return errors.New("the tag or digest is empty")
+	}
 	repository, err := remote.NewRepository(name)
 	if err != nil {
 		return err
@@ -38,6 +48,26 @@ func Use(name string, access Access, isolated bool, read func(*remote.Repository
 		err = read(repository)
 	}
 	return explain(err)
+}
+
+// maxManifest bounds a manifest, as registries do.
+const maxManifest = 4 << 20
+
+// Manifest fetches the manifest of a tag or a digest, and checks it against its digest.
+func Manifest(ctx context.Context, repository *remote.Repository, reference string) (found ocispec.Descriptor, manifest ocispec.Manifest, err error) {
+	found, body, err := repository.FetchReference(ctx, reference)
+	if err != nil {
+		return found, manifest, err
+	}
+	defer body.Close()
+	if found.Size > maxManifest {
+		return found, manifest, fmt.Errorf("the registry's manifest has more than %d MiB", maxManifest>>20)
+	}
+	text, err := content.ReadAll(body, found)
+	if err = cmp.Or(err, json.Unmarshal(text, &manifest)); err != nil {
+		return found, manifest, fmt.Errorf("the registry's manifest is damaged: %w", err)
+	}
+	return found, manifest, nil
 }
 
 // explain leaves out the URLs of a refusal, which may be signed ones.
