@@ -20,6 +20,7 @@ import (
 	"github.com/thole-dev/thole/internal/wire/backoff"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/election"
+	"github.com/thole-dev/thole/status/cel"
 )
 
 // DefaultInterval is what zero stands for in [Options.Interval].
@@ -246,6 +247,8 @@ func (s *Syncer) fetch(ctx context.Context, have string) fetched {
 	revision, err := s.source.Fetch(ctx, have)
 	if err == nil && revision.ID == "" {
 		err = fmt.Errorf("%s gave a revision without an ID", s.source)
+	} else if err == nil {
+		err = cel.Check(revision.Objects)
 	}
 	return fetched{revision, err, time.Since(start)}
 }
