@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -104,10 +105,8 @@ func (l *loading) decrypt(ctx context.Context, o Object, inWhole [][]string) err
 	if encrypted.ForItsController(o.Object) {
 		return nil
 	}
-	if isSecret(o.Object) {
-		if err := l.decryptData(ctx, o); err != nil {
-			return err
-		}
+	if err := l.decryptData(ctx, o); err != nil {
+		return err
 	}
 	var left []string
 	decrypted.Walk(o.Object, make([]string, 0, 16), func(keys []string, value any) {
@@ -126,25 +125,50 @@ func leftEncrypted(o Object, keys ...string) error {
 }
 
 // decryptData decrypts the values of a Secret that are whole SOPS files, as "kubectl create secret --from-file" makes them.
+// It refuses such a file in a ConfigMap, where it would be of no use encrypted, and open to too many if not.
 func (l *loading) decryptData(ctx context.Context, o Object) error {
-	data := nested.Map(o.Object, "data")
-	for _, key := range slices.Sorted(maps.Keys(data)) {
-		content, _ := base64.StdEncoding.DecodeString(nested.Text(data, key)) // Others refuse what is not base64.
-		switch {
-		case encrypted.Value(string(content)):
-			return leftEncrypted(o, "data", key)
-		case !encrypted.File(content):
-			continue
-		case l.Decrypter == nil:
-			return errorAt(o.Locate("data", key), "data.%s is %w, and no keys were given", key, ErrEncrypted)
-		}
-		plain, _, err := l.Decrypter.DecryptFile(ctx, key, content)
-		if err != nil {
-			return errorAt(o.Locate("data", key), "data.%s: %w", key, err)
-		}
-		data[key] = base64.StdEncoding.EncodeToString(plain)
-		decrypted.Note(o.Object, decrypted.Field([]string{"data", key}))
+	if !isSecret(o.Object) && (o.GetKind() != "ConfigMap" || o.GetAPIVersion() != "v1") {
+		return nil
 	}
+	for _, field := range []string{"data", "stringData"} {
+		values := nested.Map(o.Object, field)
+		for _, key := range slices.Sorted(maps.Keys(values)) {
+			if err := l.decryptValue(ctx, o, field, key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (l *loading) decryptValue(ctx context.Context, o Object, field, key string) error {
+	text, encoded := nested.Text(o.Object, field, key), isSecret(o.Object) && field == "data"
+	if encoded {
+		content, _ := base64.StdEncoding.DecodeString(text) // Others refuse what is not base64.
+		text = string(content)
+	}
+	switch {
+	case encrypted.Value(text):
+		return leftEncrypted(o, field, key)
+	case !strings.Contains(text, encrypted.Prefix) || !encrypted.File([]byte(text)):
+		return nil
+	case !isSecret(o.Object):
+		return errorAt(o.Locate(field, key), "%s.%s of the ConfigMap is a file %w; put it into a Secret, or keep it so with the annotation %s: disabled",
+			field, key, ErrEncrypted, encrypted.Switch)
+	case l.Decrypter == nil:
+		return errorAt(o.Locate(field, key), "%s.%s is %w, and no keys were given", field, key, ErrEncrypted)
+	}
+	plain, _, err := l.Decrypter.DecryptFile(ctx, key, []byte(text))
+	if err != nil {
+		return errorAt(o.Locate(field, key), "%s.%s: %w", field, key, err)
+	}
+	if text = string(plain); encoded {
+		text = base64.StdEncoding.EncodeToString(plain)
+	} else if !utf8.Valid(plain) {
+		return errorAt(o.Locate(field, key), "%s.%s is not text once it is decrypted; move it to data", field, key)
+	}
+	nested.Map(o.Object, field)[key] = text
+	decrypted.Note(o.Object, decrypted.Field([]string{field, key}))
 	return nil
 }
 

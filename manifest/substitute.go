@@ -173,7 +173,7 @@ func (s *substitution) read(original, text string, mustBeText bool, path textfie
 
 func (s *substitution) isHidden(path textfield.Path) bool {
 	keys := slices.DeleteFunc(slices.Clone(path), func(s textfield.Step) bool { return s.IsIndex }).Keys()
-	return s.hidden.Has(decrypted.Field(keys))
+	return decrypted.Covers(s.hidden, keys)
 }
 
 func (s *substitution) fail(path textfield.Path, err error) {

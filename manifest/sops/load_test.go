@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -66,6 +67,7 @@ func TestEveryWayInIsDecryptedMaskedAndNeverLeftEncrypted(t *testing.T) {
 		"a whole List":     {"a.yaml": key.Encrypt(t, "a.yaml", list)},
 		"joined files":     {"a.yaml": key.Encrypt(t, "a.yaml", secret, password) + "---\nkind: Namespace\napiVersion: v1\nmetadata: {name: shop}\n---\n" + key.Encrypt(t, "a.yaml", configMap)},
 		"a Secret's file":  {"a.yaml": "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\ndata: {a.json: " + base64.StdEncoding.EncodeToString([]byte(inSecret)) + "}"},
+		"a Secret's text":  {"a.yaml": "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\nstringData: {a.json: " + strconv.Quote(inSecret) + "}"},
 		"a resource":       {"kustomization.yaml": "resources: [a.yaml]\nnamespace: shop\nnamePrefix: x-", "a.yaml": key.Encrypt(t, "a.yaml", secret+"---\n"+configMap, password)},
 		"a whole resource": {"kustomization.yaml": "resources: [a.yaml]\nnamespace: shop", "a.yaml": key.Encrypt(t, "a.yaml", configMap)},
 		"a List resource":  {"kustomization.yaml": "resources: [a.yaml]", "a.yaml": key.Encrypt(t, "a.yaml", list, password)},
@@ -129,6 +131,8 @@ func TestFaultsNameTheLineAndNoValue(t *testing.T) {
 		"a.yaml:6: Secret db: stringData.password must be text":                                  key.Encrypt(t, "a.yaml", strings.ReplaceAll(secret, "hunter2", "271828"), password),
 		"a.yaml:6: Secret db: stringData.password: its decrypted value names a variable that is": key.Encrypt(t, "a.yaml", strings.ReplaceAll(secret, "hunter2", "a${hunter2}"), password),
 		"a.yaml:6: stringData.password is encrypted with SOPS, but the \"sops\" section":         withoutSection,
+		"a.yaml:4: data.a of the ConfigMap is a file encrypted with SOPS":                        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {a: " + strconv.Quote(encrypted) + "}",
+		"a.yaml: input is past a limit: an encrypted file has more than 5 MiB":                   encrypted + "#" + strings.Repeat("a", 5<<20),
 		"a.yaml: the checksum (MAC) of the SOPS file does not match":                             strings.Replace(encrypted, "name: db", "name: other", 1),
 		"a.yaml:1: the \"sops\" section is damaged":                                              strings.Replace(encrypted, "lastmodified", "modified", 1),
 	} {
@@ -161,4 +165,6 @@ func TestStandInsChangeWithTheEncryptedValue(t *testing.T) {
 	testkit.Equal(t, "another file gives the same", standIn(one) == standIn(other), false)
 	_, err := base64.StdEncoding.DecodeString(standIn(one))
 	testkit.Check(t, err)
+	_, err = load(t, &sops.Keys{StandIns: true}, map[string]string{"a.yaml": key.Encrypt(t, "a.yaml", secret)})
+	testkit.Equal(t, "an encrypted name needs its key", errors.Is(err, sops.ErrNoKey), true)
 }

@@ -27,6 +27,9 @@ var (
 	ErrChanged = errors.New("it was changed after it was encrypted")
 )
 
+// maxFile is the limit that Flux has too.
+const maxFile = 5 << 20
+
 var _ manifest.Decrypter = (*Keys)(nil)
 
 // DecryptFile returns what "sops decrypt" prints for a YAML, JSON, dotenv, INI or binary file, and the values in it that
@@ -36,6 +39,9 @@ func (k *Keys) DecryptFile(ctx context.Context, name string, content []byte) (pl
 	text, isEncrypted := encryptedText(content)
 	if !isEncrypted {
 		return content, nil, nil
+	}
+	if len(text) > maxFile {
+		return nil, nil, fmt.Errorf("%w: an encrypted file has more than %d MiB", manifest.ErrLimit, maxFile>>20)
 	}
 	f := &file{open: func(section sops.TreeBranch, options stores.MetadataOpts) (*decryption, error) {
 		return k.open(ctx, section, options)

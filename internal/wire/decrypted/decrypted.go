@@ -19,7 +19,7 @@ import (
 	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
-// Annotation lists the fields, as in "data.password,spec.env.value".
+// Annotation lists the fields, as in "data.password,spec.env.value". An entry such as "spec.*" covers all beneath it.
 const Annotation = "thole.dev/decrypted"
 
 // These stand in for values in all that is shown. They are not base64, so the server refuses a Secret that holds them.
@@ -57,6 +57,39 @@ func Fields(objects ...map[string]any) sets.Set[string] {
 	return fields
 }
 
+// Covers reports whether the field at these keys is among the fields.
+func Covers(fields sets.Set[string], keys []string) bool {
+	field := Field(keys)
+	if fields.Has(field) {
+		return true
+	}
+	for i := range len(field) {
+		if field[i] == '.' && fields.Has(field[:i]+".*") {
+			return !slices.Contains(identity, field)
+		}
+	}
+	return false
+}
+
+// maxNote bounds the note, since all the annotations of an object may have only 256 KiB.
+const maxNote = 8 << 10
+
+// noteOf lists the fields. If they are too many, it lists fields around them instead.
+func noteOf(fields sets.Set[string]) string {
+	note := strings.Join(sets.List(fields), ",")
+	for depth := 8; len(note) > maxNote && depth > 0; depth /= 2 {
+		wider := sets.New[string]()
+		for field := range fields {
+			if keys := strings.Split(field, "."); len(keys) > depth {
+				field = strings.Join(keys[:depth], ".") + ".*"
+			}
+			wider.Insert(field)
+		}
+		note = strings.Join(sets.List(wider), ",")
+	}
+	return note
+}
+
 // Note adds fields to the object's note, in place.
 func Note(object map[string]any, fields ...string) {
 	if len(fields) == 0 {
@@ -71,7 +104,7 @@ func Note(object map[string]any, fields ...string) {
 		metadata["annotations"] = map[string]any{}
 	}
 	if annotations, ok := metadata["annotations"].(map[string]any); ok {
-		annotations[Annotation] = strings.Join(sets.List(all), ",")
+		annotations[Annotation] = noteOf(all)
 	}
 }
 
@@ -111,7 +144,7 @@ func Walk(value any, keys []string, visit func(keys []string, value any)) {
 func Values(object map[string]any) (values []string) {
 	if fields := Fields(object); fields != nil {
 		Walk(object, nil, func(keys []string, value any) {
-			if fields.Has(Field(keys)) {
+			if Covers(fields, keys) {
 				values = append(values, fmt.Sprint(value))
 			}
 		})
@@ -161,7 +194,7 @@ func (r redaction) of(value, other any, keys []string) any {
 		return out
 	}
 	switch {
-	case value == nil || !r.fields.Has(Field(keys)):
+	case value == nil || !Covers(r.fields, keys):
 		return value
 	case other == nil || reflect.DeepEqual(value, other):
 		return Hidden

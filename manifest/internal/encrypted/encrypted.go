@@ -21,15 +21,19 @@ func Value(text string) bool {
 // Object reports whether an object has the section that SOPS adds.
 func Object(object map[string]any) bool { return nested.Text(object, "sops", "mac") != "" }
 
-// mac matches the checksum that ends every file, in YAML, JSON, dotenv and INI.
-var mac = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(^|[\s{,])("mac"|mac|sops_mac)\s*[:=]\s*["']?ENC\[AES256_GCM,`)
-})
+// These match the start of the section that SOPS adds, and the checksum in it, in YAML, JSON, dotenv and INI.
+var (
+	section = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^(sops:|sops_mac=|\[sops\])|"sops"\s*:`) })
+	mac     = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`mac"?\s*[:=]\s*["']?ENC\[AES256_GCM,`) })
+)
 
-// File reports whether the content may be a whole encrypted file.
+// File reports whether the content looks like a whole encrypted file.
 func File(content []byte) bool {
-	return bytes.Contains(content, []byte(Prefix)) && mac().Match(content)
+	return bytes.Contains(content, []byte(Prefix)) && section().Match(content) && mac().Match(content)
 }
+
+// Switch is Flux's annotation which, with the value "disabled", keeps an object encrypted.
+const Switch = "kustomize.toolkit.fluxcd.io/decrypt"
 
 // ForItsController reports whether an object is meant to reach the cluster encrypted: it is of a kind that an operator
 // decrypts, or has Flux's mark. No mark makes sense of a Secret with a "sops" field, which the server would drop.
@@ -39,5 +43,5 @@ func ForItsController(object map[string]any) bool {
 		return false
 	}
 	return strings.HasSuffix(kind, "SopsSecret") ||
-		strings.EqualFold(nested.Text(object, "metadata", "annotations", "kustomize.toolkit.fluxcd.io/decrypt"), "disabled")
+		strings.EqualFold(nested.Text(object, "metadata", "annotations", Switch), "disabled")
 }
