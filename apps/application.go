@@ -105,6 +105,8 @@ type Application struct {
 	spec []byte
 	// secrets are the values of Secrets that may have found their way into the declaration.
 	secrets secrets
+	// limits are the projects of applications above it, whose limits it may not escape.
+	limits []*project
 	// alias is the name that the entry gives itself, as a bootstrapped Flux repository does.
 	alias ID
 }

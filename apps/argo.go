@@ -62,19 +62,16 @@ func (x *expanding) argoApplication(ctx context.Context) ([]manifest.Object, err
 	if err := cmp.Or(decode(x.app.spec, &s), x.addArgoIgnores(s.IgnoreDifferences)); err != nil {
 		return nil, err
 	}
-	p, err := x.project(ctx, s.Project)
+	p, err := x.findProject(ctx, s.Project)
 	if err != nil {
 		return nil, err
 	}
-	if s.Destination.Namespace != "" {
-		err = p.checkNamespace(s.Destination.Namespace)
-	}
-	if x.app.CreateNamespace {
-		err = cmp.Or(err, p.checkKind(builtin.Namespace, x.app.TargetNamespace, false))
-	}
+	x.project, err = p, p.checkTarget(x.app)
 	sources, paths := s.AllSources()
 	for _, source := range sources {
-		err = cmp.Or(err, p.checkSource(source.RepoURL))
+		for _, p := range append(slices.Clip(x.app.limits), p) {
+			err = cmp.Or(err, p.checkSource(source.RepoURL))
+		}
 	}
 	if err != nil {
 		return nil, err

@@ -140,6 +140,24 @@ func TestAProjectLimitsItsApplications(t *testing.T) {
 	o.has("invited", "shop/web")
 }
 
+func TestAChildCannotEscapeItsParentsProject(t *testing.T) {
+	t.Parallel()
+	everything := `spec: {sourceRepos: ["*"], destinations: [{server: "*", namespace: "*"}], clusterResourceWhitelist: [{group: "*", kind: "*"}]}`
+	o := walk(t, repo{
+		"cluster/apps.yaml": application("team", "project: team, source: "+folder("team", "")) +
+			object("argoproj.io/v1alpha1", "AppProject", "team", `spec: {sourceRepos: ["`+ownURL+`"], destinations: [{server: "*", namespace: shop}]}`),
+		"team/all.yaml": application("argo", "project: own, source: "+folder("role", "")) + object("argoproj.io/v1alpha1", "AppProject", "own", everything) +
+			kustomization("flux", "path: ./role") + kustomization("abroad", "path: ./fine, targetNamespace: kube-system") + kustomization("fine", "") +
+			from("GitRepository", "foreign", `url: "https://other.invalid/a"`),
+		"role/a.yaml": object("rbac.authorization.k8s.io/v1", "ClusterRole", "role", ""),
+		"fine/a.yaml": configMap("fine", ""),
+	})
+	for _, set := range []string{"argo", "flux", "abroad", "foreign"} {
+		o.fails(set, "AppProject ops/team does not allow")
+	}
+	o.has("fine", "fine")
+}
+
 func TestSyncWavesOrderApplications(t *testing.T) {
 	t.Parallel()
 	in := func(name, wave, policy string) string {

@@ -31,7 +31,7 @@ func (x *expanding) argoArtifact(ctx context.Context, r Remote, project string) 
 	if artifact, ok := x.atHand(r); ok {
 		return artifact, nil
 	}
-	r.Restricted = x.Application.Account.Name != ""
+	r.Restricted = x.restricted()
 	if err := x.offline(r, nil); err != nil {
 		return Artifact{}, err
 	}

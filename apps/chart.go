@@ -30,7 +30,7 @@ func (x *expanding) helmCharts() *kustomize.Charts {
 
 func (x *expanding) loadChart(ctx context.Context, source chart.Source) (*chart.Chart, error) {
 	x.hasChart = true
-	c, err := chart.Loader{Offline: x.env.Fetch == nil, Isolated: x.Application.Account.Name != ""}.Load(ctx, source)
+	c, err := chart.Loader{Offline: x.env.Fetch == nil, Isolated: x.restricted()}.Load(ctx, source)
 	if errors.Is(err, chart.ErrOffline) {
 		return nil, notExpanded{err}
 	}

@@ -84,7 +84,7 @@ func (s *scene) deploy(r repo) (changed string) {
 
 func (s *scene) plan(r repo) (text, hunks string) {
 	s.Helper()
-	differences, err := apps.Plan(s.Context(), s.entry, s.env(r), apply.Options{Prune: true})
+	differences, err := apps.Plan(s.Context(), s.entry, s.env(r), apps.PlanOptions{Apply: apply.Options{Prune: true}})
 	testkit.Check(s, err)
 	for _, d := range differences {
 		testkit.Check(s, d.Err)

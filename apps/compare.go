@@ -214,17 +214,24 @@ func leaving(p packed, deleted bool, whyNot string) *pair {
 	return &pair{before: p, kept: true, note: whyNot}
 }
 
-// removal returns nil if the application is missing only because one above it cannot be expanded.
-func removal(s *state, now map[ID]*state) *comparison {
-	deleted := true
-	for a := s.app; a.Parent != nil; a = a.Parent {
+// fate says of an application that is missing whether it has left, and if so whether its objects are deleted.
+// It has not left if one above it cannot be expanded.
+func fate(app *Application, now map[ID]*state) (left, deleted bool) {
+	deleted = true
+	for a := app; a.Parent != nil; a = a.Parent {
 		deleted = deleted && a.DeleteOnRemoval
-		if parent := now[a.Parent.ID]; parent != nil && parent.err != nil {
-			return nil
-		} else if parent != nil {
-			deleted = deleted && parent.prunes
-			break
+		if parent := now[a.Parent.ID]; parent != nil {
+			return parent.err == nil, deleted && parent.prunes
 		}
+	}
+	return true, deleted
+}
+
+// removal returns nil for an application that has not left.
+func removal(s *state, now map[ID]*state) *comparison {
+	left, deleted := fate(s.app, now)
+	if !left {
+		return nil
 	}
 	c := &comparison{Difference: Difference{Application: s.app, Removed: true}}
 	for _, p := range s.objects {

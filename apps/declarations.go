@@ -18,8 +18,10 @@ type declaration struct {
 	// owner declares it. The Secrets that it names are read with the owner's account.
 	owner   ID
 	account Account
-	spec    []byte
-	secrets secrets
+	// restricted says that the owner may not use the caller's logins.
+	restricted bool
+	spec       []byte
+	secrets    secrets
 
 	data map[string][]byte
 	// encrypted is set for a Secret whose key was not at hand.
@@ -30,7 +32,9 @@ type declaration struct {
 func (x *expanding) declarationsIn(o manifest.Object) (all []*declaration) {
 	add := func(id ID, fields any) {
 		text, _ := json.Marshal(fields) // They were read from JSON.
-		all = append(all, &declaration{ID: id, source: o.Source, owner: x.Application.ID, account: x.Application.Account, spec: text, secrets: x.secretsIn(o)})
+		all = append(all, &declaration{
+			ID: id, source: o.Source, owner: x.Application.ID, account: x.Application.Account, restricted: x.restricted(), spec: text, secrets: x.secretsIn(o),
+		})
 	}
 	id := x.idOf(o)
 	if id.Kind != kindGenerator {

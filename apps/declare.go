@@ -108,6 +108,7 @@ func (x *expanding) divide(ctx context.Context, objects []manifest.Object) error
 // child fails only if the parent cannot have such a child. A fault of the declaration itself is the child's.
 func (x *expanding) child(parent *Application, o manifest.Object) (*Application, error) {
 	a := &Application{ID: x.idOf(o), Set: o.GetName(), Parent: parent, Source: o.Source, Labels: o.GetLabels(), Account: parent.Account, secrets: x.secretsIn(o)}
+	a.limits = x.limitsOf(a.ID)
 	depth := 0
 	for above := parent; above != nil; above = above.Parent {
 		if depth++; above.ID == a.ID || above.alias == a.ID {
@@ -136,7 +137,11 @@ func (x *expanding) child(parent *Application, o manifest.Object) (*Application,
 		isEntry := func(id ID) bool { return id == above.alias }
 		a.DependsOn, a.WaitFor = slices.DeleteFunc(a.DependsOn, isEntry), slices.DeleteFunc(a.WaitFor, isEntry)
 	}
-	a.Digest = digest(a.spec, fmt.Append(nil, a.ID, a.Set, a.Account, a.Labels, a.DeleteOnRemoval, a.Suspend))
+	var limits []byte
+	for _, p := range a.limits {
+		limits = fmt.Append(limits, *p)
+	}
+	a.Digest = digest(limits, a.spec, fmt.Append(nil, a.ID, a.Set, a.Account, a.Labels, a.DeleteOnRemoval, a.Suspend))
 	return a, nil
 }
 

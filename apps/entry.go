@@ -1,6 +1,7 @@
 package apps
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -74,13 +75,13 @@ func (x *expanding) plainEntry(ctx context.Context, at string, keys *keyRing) ([
 	if _, err := fs.Stat(fsys, path.Join(at, "Chart.yaml")); err == nil {
 		return x.entryChart(ctx, fsys, at)
 	}
-	manifests, bases, err := scan(fsys, at, ".yaml", ".yml")
+	manifests, bases, err := scan(fsys, at, ".yaml", ".yml", ".json")
 	if err != nil {
 		return nil, err
 	}
 	var inputs []any
 	for _, name := range manifests {
-		if relative, _ := files.Within(at, name); !strings.Contains("/"+relative, "/.") {
+		if relative, _ := files.Within(at, name); !strings.Contains("/"+relative, "/.") && !isOtherJSON(fsys, name) {
 			inputs = append(inputs, manifest.FSPath{FS: fsys, Path: name})
 		}
 	}
@@ -92,6 +93,15 @@ func (x *expanding) plainEntry(ctx context.Context, at string, keys *keyRing) ([
 		inputs = append(inputs, build{fsys: fsys, dir: dir, file: file, anyFile: true, keys: keys, charts: x.helmCharts()})
 	}
 	return x.loadAll(ctx, loader, at, inputs)
+}
+
+// isOtherJSON reports whether a file is JSON that names no apiVersion. Flux reads no JSON, so its folders may hold any.
+func isOtherJSON(fsys fs.FS, name string) bool {
+	if path.Ext(name) != ".json" {
+		return false
+	}
+	text, err := files.Read(fsys, name)
+	return err == nil && !bytes.Contains(text, []byte("apiVersion"))
 }
 
 // loadAll notes a path that gives no objects as empty.

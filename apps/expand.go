@@ -40,7 +40,7 @@ type Env struct {
 	KubeVersion string
 	APIVersions []string
 
-	// Keys decrypts SOPS files for an application that has no service account and no key Secret, and in a preview for any.
+	// Keys decrypts SOPS files for an application without a key Secret. With a cluster, one that has a service account or a named project does not get them.
 	Keys manifest.Decrypter
 
 	// Declared has the sources and AppProjects that applications have declared so far.
@@ -111,6 +111,8 @@ type expanding struct {
 	// app is the application whose declaration is being followed. Only for the entry can it be another than the expansion's.
 	app      *Application
 	checkout *files.Recorder
+	// project is the application's own, once that is known.
+	project *project
 	// own has what the entry declares, while it is built a second time by its own declaration.
 	own map[ID]*declaration
 }
@@ -122,17 +124,7 @@ func Expand(ctx context.Context, app *Application, env Env) (*Expansion, error) 
 		Expansion: &Expansion{Application: app, Suspended: app.Suspend, sources: map[ID][]byte{}, secrets: slices.Clip(app.secrets), env: env},
 		app:       app, checkout: files.Record(env.Files),
 	}
-	objects, err := x.objects(ctx)
-	if err == nil {
-		x.Empty = append(x.Empty, manifest.EmptyInputs(objects)...)
-		if len(app.secrets) > 0 {
-			manifest.NoteDecrypted(objects, app.secrets)
-		}
-		err = cmp.Or(cel.Check(objects), x.divide(ctx, objects))
-	}
-	if err == nil {
-		err = x.reuseStored(ctx)
-	}
+	err := x.run(ctx)
 	x.Reads.Files = x.checkout.Paths()
 	if err != nil {
 		return &Expansion{Application: app, Reads: x.Reads, sources: x.sources}, x.secrets.hideIn(placed(app.Source, err))
@@ -141,6 +133,29 @@ func Expand(ctx context.Context, app *Application, env Env) (*Expansion, error) 
 		x.env = Env{} // The caller may keep the expansion for long.
 	}
 	return x.Expansion, nil
+}
+
+func (x *expanding) run(ctx context.Context) error {
+	for _, p := range x.app.limits {
+		if err := p.checkTarget(x.app); err != nil {
+			return err
+		}
+	}
+	objects, err := x.objects(ctx)
+	if err != nil {
+		return err
+	}
+	for _, p := range x.app.limits {
+		if err := x.checkObjects(ctx, p, objects); err != nil {
+			return err
+		}
+	}
+	x.Empty = append(x.Empty, manifest.EmptyInputs(objects)...)
+	manifest.NoteDecrypted(objects, x.Application.secrets)
+	if err := cmp.Or(cel.Check(objects), x.divide(ctx, objects)); err != nil {
+		return err
+	}
+	return x.reuseStored(ctx)
 }
 
 func (x *expanding) objects(ctx context.Context) ([]manifest.Object, error) {

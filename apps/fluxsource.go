@@ -142,6 +142,11 @@ func (x *expanding) ociFiles(ctx context.Context, d *declaration) (fs.FS, error)
 
 // fluxArtifact returns a declared source from wherever it is. The fault is that of its declaration, and prepare adds what a fetch needs.
 func (x *expanding) fluxArtifact(ctx context.Context, d *declaration, declared, fetched Remote, fault error, prepare func(*Remote) error) (Artifact, error) {
+	for _, p := range x.app.limits {
+		if err := p.checkSource(declared.URL); err != nil {
+			return Artifact{}, err
+		}
+	}
 	if d.Name == bootstrap && d.Namespace == bootstrap && d.Kind != kindHelmRepo {
 		return x.itself(), fault
 	}
@@ -151,7 +156,7 @@ func (x *expanding) fluxArtifact(ctx context.Context, d *declaration, declared, 
 	if err := x.offline(fetched, fault); err != nil {
 		return Artifact{}, err
 	}
-	fetched.Restricted = d.account.Name != ""
+	fetched.Restricted = d.restricted
 	if err := prepare(&fetched); err != nil {
 		return Artifact{}, err
 	}

@@ -128,3 +128,36 @@ func (p *planning) leftBehind(ctx context.Context) (all []Difference, err error)
 	}
 	return all, err
 }
+
+// leftTheSync returns the applications that a sync has deployed and the repository no longer has, with what would go with them.
+func (p *planning) leftTheSync(ctx context.Context, entry *Application, options PlanOptions) (all []Difference) {
+	former, setsInUse := map[ID]*Application{{}: entry}, map[ID]bool{}
+	for _, s := range options.Synced {
+		former[s.ID] = &Application{ID: s.ID, Set: s.Set, DeleteOnRemoval: s.DeleteOnRemoval, Parent: entry}
+	}
+	for _, s := range options.Synced {
+		// The second test keeps a damaged list from making a cycle.
+		if parent := former[s.Parent]; parent != nil && !parent.Within(s.Kind+"/"+s.Namespace+"/"+s.Name) {
+			former[s.ID].Parent = parent
+		}
+	}
+	for _, s := range p.states {
+		setsInUse[ID{Namespace: s.app.Namespace, Name: s.app.Set}] = true
+	}
+	for _, s := range options.Synced {
+		app := former[s.ID]
+		left, deleted := fate(app, p.states)
+		if p.apps[s.ID] || !left || len(options.Names) > 0 && !app.Within(options.Names...) {
+			continue
+		}
+		p.apps[s.ID] = true
+		d := Difference{Application: app, Removed: true}
+		if deleted && !setsInUse[ID{Namespace: s.Namespace, Name: s.Set}] {
+			app.Prune = true
+			d = p.plan(ctx, &Expansion{Application: app})
+			d.Removed = true
+		}
+		all = append(all, d)
+	}
+	return all
+}

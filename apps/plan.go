@@ -19,21 +19,41 @@ import (
 	"github.com/thole-dev/thole/manifest"
 )
 
-// Plan compares each application with the cluster of env, by a dry run with its account, and writes nothing. The names are as for [Walk].
+// PlanOptions say how to compare with a cluster.
+type PlanOptions struct {
+	// Apply is the base of each application's options.
+	Apply apply.Options
+	// Names are as for [Walk].
+	Names []string
+	// Synced are the applications that a sync has deployed. Those that the repository no longer has are shown as removed.
+	Synced []Synced
+}
+
+// Synced is an application as a sync remembers it.
+type Synced struct {
+	ID
+	Set string
+	// Parent is zero for a child of the entry.
+	Parent          ID
+	DeleteOnRemoval bool
+}
+
+// Plan compares each application with the cluster of env, by a dry run with its account, and writes nothing.
 //
 // The cluster may be one that Flux or Argo CD runs. The labels, annotations and field managers with which they mark an object are
 // then neither a difference nor a conflict, and an object that they would prune is shown as pruned.
-func Plan(ctx context.Context, entry *Application, env Env, base apply.Options, names ...string) ([]Difference, error) {
+func Plan(ctx context.Context, entry *Application, env Env, options PlanOptions) ([]Difference, error) {
 	if env.Client == nil {
 		return nil, errors.New("a plan needs a cluster")
 	}
-	p := &planning{base: base, client: env.Client, namespaces: map[string]manifest.Object{}, crds: map[schema.GroupKind]manifest.Object{},
+	p := &planning{base: options.Apply, states: map[ID]*state{}, client: env.Client, namespaces: map[string]manifest.Object{}, crds: map[schema.GroupKind]manifest.Object{},
 		accounts: map[Account]bool{}, objects: map[apply.ID]bool{}, apps: map[ID]bool{}}
 	env.Client, env.TakeOver = p.clientFor, true
 	var all []Difference
 	failed := map[int]*Expansion{}
-	for e, err := range Walk(ctx, entry, env, names...) {
+	for e, err := range Walk(ctx, entry, env, options.Names...) {
 		d := Difference{Application: e.Application, Err: err}
+		p.states[e.Application.ID] = &state{app: e.Application, err: err, prunes: e.ApplyOptions(p.base).Prune}
 		if p.apps[e.Application.ID] = true; err == nil {
 			if d = p.plan(ctx, e); d.Err != nil {
 				failed[len(all)] = e
@@ -50,6 +70,7 @@ func Plan(ctx context.Context, entry *Application, env Env, base apply.Options, 
 			all[i] = p.plan(ctx, e)
 		}
 	}
+	all = append(all, p.leftTheSync(ctx, entry, options)...)
 	left, err := p.leftBehind(ctx)
 	all = append(all, left...)
 	for i := range all {
@@ -68,6 +89,7 @@ type planning struct {
 	// objects and apps are all that the repository has.
 	objects map[apply.ID]bool
 	apps    map[ID]bool
+	states  map[ID]*state
 	// dropped are the applications that Flux or Argo CD has deployed for one that prunes.
 	dropped []deployed
 }
@@ -119,7 +141,9 @@ func (p *planning) plan(ctx context.Context, e *Expansion) Difference {
 	if options.Prune && d.Err == nil {
 		var more []apply.Change
 		more, d.Err = p.prunedByItsTool(ctx, e)
-		d.Changes = append(d.Changes, more...)
+		d.Changes = append(d.Changes, slices.DeleteFunc(more, func(c apply.Change) bool {
+			return slices.ContainsFunc(plan.Changes, func(planned apply.Change) bool { return planned.ID == c.ID })
+		})...)
 	}
 	return d
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole/apps/internal/spec"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -23,8 +24,8 @@ type project struct {
 	id ID
 }
 
-// project returns nil for the project "default" if nobody has declared it.
-func (x *expanding) project(ctx context.Context, name string) (*project, error) {
+// findProject returns nil for the project "default" if nobody has declared it.
+func (x *expanding) findProject(ctx context.Context, name string) (*project, error) {
 	name = cmp.Or(name, "default")
 	central, local := ID{kindProject, argoNamespace, name}, ID{kindProject, x.app.Namespace, name}
 	d, err := x.declaration(ctx, central)
@@ -109,6 +110,31 @@ func (p *project) checkNamespace(namespace string) error {
 	return nil
 }
 
+// checkTarget checks the namespace that an application deploys to, and that it may create that.
+func (p *project) checkTarget(a *Application) (err error) {
+	if a.TargetNamespace != "" {
+		err = p.checkNamespace(a.TargetNamespace)
+	}
+	if a.CreateNamespace {
+		err = cmp.Or(err, p.checkKind(builtin.Namespace, a.TargetNamespace, false))
+	}
+	return err
+}
+
+// limitsOf returns the projects that bind a child. Argo CD heeds applications in its own namespace, which is that of its projects,
+// and whoever may put one there may choose its project. Any other child would otherwise be a way out of its parent's limits.
+func (x *expanding) limitsOf(child ID) []*project {
+	if x.project == nil || declaredKinds[child.Kind].group == argoGroup && child.Namespace == x.project.id.Namespace {
+		return x.app.limits
+	}
+	return append(slices.Clip(x.app.limits), x.project)
+}
+
+// restricted reports whether the application must do without the caller's own keys and logins.
+func (x *expanding) restricted() bool {
+	return x.Application.Account.Name != "" || !x.preview() && (len(x.app.limits) > 0 || x.project != nil && x.project.id.Name != "default")
+}
+
 func (p *project) checkKind(kind schema.GroupKind, name string, namespaced bool) error {
 	listed := func(patterns []spec.KindPattern) bool {
 		return slices.ContainsFunc(patterns, func(pattern spec.KindPattern) bool {
@@ -143,7 +169,7 @@ func (x *expanding) checkObjects(ctx context.Context, p *project, objects []mani
 		namespaced, certain, err := scopes.namespaced(ctx, o.GroupVersionKind())
 		kind := o.GroupVersionKind().GroupKind()
 		if err = cmp.Or(err, p.checkKind(kind, o.GetName(), namespaced)); namespaced {
-			err = cmp.Or(err, p.checkNamespace(cmp.Or(o.GetNamespace(), x.app.Namespace)))
+			err = cmp.Or(err, p.checkNamespace(x.idOf(o).Namespace))
 		}
 		// A kind that the cluster does not serve yet may turn out to be of either scope.
 		if !certain && !x.preview() && err == nil && p.checkKind(kind, o.GetName(), false) != nil {

@@ -37,7 +37,7 @@ type Remote struct {
 	MediaType string
 	// Credentials are what Flux keeps in a source's Secrets, under the same keys.
 	Credentials map[string][]byte
-	// Restricted says that a service account has declared the source. It gets neither the user's logins nor the local disk.
+	// Restricted says that the source is a tenant's: one with a service account, or in a project. It gets neither the user's logins nor the local disk.
 	Restricted bool
 	// Insecure allows plain HTTP to a registry, and PassCredentials sends the login to any host that a Helm repository names.
 	Insecure, PassCredentials bool

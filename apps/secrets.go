@@ -89,10 +89,10 @@ func (k *keyRing) DecryptObject(ctx context.Context, object map[string]any) (fie
 	return fields, err
 }
 
-// ownKeys returns the caller's keys, unless the application could use them to read what its account may not.
+// ownKeys returns the caller's keys, unless the application could use them to read what its account or its project may not.
 func (x *expanding) ownKeys() *keyRing {
 	ring := &keyRing{keys: x.env.Keys, mayMakeUp: x.preview()}
-	if ring.keys == nil || x.Application.Account.Name != "" && !x.preview() {
+	if ring.keys == nil || x.restricted() && !x.preview() {
 		ring.keys = &sops.Keys{}
 	}
 	return ring

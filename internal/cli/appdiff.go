@@ -12,6 +12,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps"
+	"github.com/thole-dev/thole/gitops"
 	"github.com/thole-dev/thole/internal/cli/internal/markdown"
 	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/internal/wire/conn"
@@ -72,11 +73,16 @@ func (f *appDiffFlags) differences(ctx context.Context, r *appRun, run *applyFla
 		return (*thole.Client)((*conn.Conn)(c).As(account.User())), nil
 	}
 	run.options.DryRun = max(run.options.DryRun, apply.DryRunServer)
-	options := run.options
-	if options.Prune = true; run.recreate {
-		options.Recreate = apply.RecreateOnChange
+	options := apps.PlanOptions{Apply: run.options, Names: f.names}
+	if options.Apply.Prune = true; run.recreate {
+		options.Apply.Recreate = apply.RecreateOnChange
 	}
-	return apps.Plan(ctx, r.entry(c.Namespace()), env, options, f.names...)
+	if run.options.Set != "" {
+		if options.Synced, err = gitops.SyncedApplications(ctx, c, c.Namespace(), run.options.Set); err != nil {
+			return nil, err
+		}
+	}
+	return apps.Plan(ctx, r.entry(c.Namespace()), env, options)
 }
 
 // appObjectDocument is an object in the output of diff --apps.

@@ -62,7 +62,7 @@ func (f *appFlags) value(name string) string {
 func (f *appFlags) given() (bool, error) {
 	misplaced, message := f.own, "--%s needs --apps"
 	if f.on {
-		misplaced, message = []string{"kustomize", "chart", "selector", "recursive", "var", "plan", "out", "revision"}, "--apps excludes --%s"
+		misplaced, message = []string{"kustomize", "chart", "selector", "recursive", "var", "decryption-secret", "plan", "out", "revision"}, "--apps excludes --%s"
 	}
 	for _, name := range misplaced {
 		if f.flags.Changed(name) {

@@ -34,6 +34,7 @@ type Kustomization struct {
 	Timeout                 *Duration    `json:"timeout"`
 	ServiceAccountName      string       `json:"serviceAccountName"`
 	RetryInterval           Ignored      `json:"retryInterval"`
+	Validation              Ignored      `json:"validation"`
 }
 
 // Check refuses the values that are not supported.

@@ -50,6 +50,7 @@ type GitRepository struct {
 	} `json:"include"`
 	SparseCheckout    []string `json:"sparseCheckout"`
 	RecurseSubmodules bool     `json:"recurseSubmodules"`
+	GitImplementation Ignored  `json:"gitImplementation"`
 }
 
 // Check refuses the values that are not supported.
