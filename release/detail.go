@@ -29,6 +29,8 @@ type detail struct {
 	Notes  string          `json:"notes,omitempty"`
 	// CRDs are the objects of the crds folders, without namespaces.
 	CRDs []apply.ID `json:"crds,omitempty"`
+	// StringData has, by NAMESPACE/NAME, the keys that a Secret was given under stringData.
+	StringData map[string][]string `json:"stringData,omitempty"`
 	// Metadata and Defaults are Chart.yaml and values.yaml, which Helm wants in its record.
 	Metadata string `json:"metadata"`
 	Defaults string `json:"defaults,omitempty"`

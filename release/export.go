@@ -139,6 +139,7 @@ func (r *revision) forHelm() (manifest string, hooks []*helm.Hook, err error) {
 		if r.detail.inCRDs(idOf(o)) {
 			continue
 		}
+		r.detail.restoreStringData(o)
 		if o.GetGenerateName() != "" {
 			o.SetName("") // The set has chosen it, and Helm refuses an object with both.
 		}

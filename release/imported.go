@@ -76,6 +76,7 @@ func (r *record) revision(ctx context.Context, c *thole.Client) (_ *revision, er
 		return nil, err
 	}
 	place(objects, r.Namespace)
+	d.noteStringData(objects)
 	for _, o := range objects {
 		for _, key := range fluxLabels {
 			delete(nested.Map(o.Object, "metadata", "labels"), key)

@@ -198,6 +198,7 @@ func (p preparation) render(ctx context.Context, number int, upgrade bool) (*Rel
 	if r.Objects, err = p.process(result); err != nil {
 		return nil, err
 	}
+	r.detail.noteStringData(r.Objects)
 
 	seen := result.Seen
 	if len(seen.Lookups)+len(seen.APIVersions) > 0 || seen.AllAPIVersions || seen.KubeVersion {
