@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole/internal/testkit"
+	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest/chart"
 )
 
@@ -104,7 +105,7 @@ func parseAsKubectl(t *testing.T, text []byte) (objects []map[string]any) {
 	}
 }
 
-// fieldsOf spells out each value. An object goes by its kind and its place among those of that kind, since its name may be random.
+// fieldsOf spells out each value. An object goes by its kind and its rank by name among those of that kind, since its name may be random.
 func fieldsOf(objects []map[string]any) map[string]string {
 	fields, counts := map[string]string{}, map[string]int{}
 	var walk func(path string, value any)
@@ -124,6 +125,9 @@ func fieldsOf(objects []map[string]any) map[string]string {
 			fields[path] = fmt.Sprintf("%T %#v", value, value)
 		}
 	}
+	slices.SortStableFunc(objects, func(a, b map[string]any) int {
+		return cmp.Compare(nested.Text(a, "metadata", "name"), nested.Text(b, "metadata", "name"))
+	})
 	for _, object := range objects {
 		// Helm prints hooks after all else.
 		group := fmt.Sprint(object["kind"])

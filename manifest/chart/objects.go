@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"unicode"
 
 	"golang.org/x/sync/errgroup"
 	helm "helm.sh/helm/v4/pkg/chart/v2"
@@ -46,6 +47,8 @@ type output struct {
 	templateFile
 	text   string
 	inCRDs bool
+	// templated is set if it comes straight from a template.
+	templated bool
 }
 
 // piece is one document of an output, and what comes of reading it.
@@ -76,7 +79,7 @@ func (r *rendering) readCRDs(top *helm.Chart) ([]*object, error) {
 func (r *rendering) crdFiles(c *helm.Chart) []*output {
 	var files []*output
 	for _, own := range (&helm.Chart{Files: c.Files}).CRDObjects() {
-		files = append(files, &output{templateFile{source: r.nodeOf(c).place(own.Name)}, string(own.File.Data), true})
+		files = append(files, &output{templateFile: templateFile{source: r.nodeOf(c).place(own.Name)}, text: string(own.File.Data), inCRDs: true})
 	}
 	for _, dependency := range c.Dependencies() {
 		files = append(files, r.crdFiles(dependency)...)
@@ -88,7 +91,8 @@ func (r *rendering) crdFiles(c *helm.Chart) []*output {
 func (r *rendering) readOutputs(texts map[string]string) ([]*object, error) {
 	var outputs []*output
 	for _, name := range slices.Sorted(maps.Keys(texts)) {
-		outputs = append(outputs, &output{templateFile: r.templates[name], text: texts[name]})
+		// Helm puts a line break after each output, which shows in a block that keeps its last ones (|+).
+		outputs = append(outputs, &output{templateFile: r.templates[name], text: texts[name] + "\n", templated: true})
 	}
 	objects, err := r.read(outputs)
 	rank := map[string]int{}
@@ -135,7 +139,12 @@ func (r *rendering) read(outputs []*output) ([]*object, error) {
 			text := documents[fmt.Sprintf("manifest-%d", i)]
 			before, after, _ := strings.Cut(rest, text)
 			line += strings.Count(before, "\n")
-			pieces = append(pieces, &piece{output: out, part: document.Part{Text: text + "\n", Line: line}})
+			part := document.Part{Text: text, Line: line}
+			// Helm 3 to 4.2, on which charts were tested, drop the white space before a template's ---.
+			if out.templated && after != "" {
+				part.Text = strings.TrimRightFunc(text, unicode.IsSpace) + "\n"
+			}
+			pieces = append(pieces, &piece{output: out, part: part})
 			rest, line = after, line+strings.Count(text, "\n")
 		}
 	}

@@ -89,6 +89,21 @@ func TestWhatHelmAcceptsGivesAWarning(t *testing.T) {
 	}
 }
 
+func TestBlocksEndAsWithHelm(t *testing.T) {
+	t.Parallel()
+	// Helm's command trims the end of all that it prints, so the last object is a plain one.
+	app := files{"templates/z.yaml": showing("1")}
+	for i, end := range []string{"|+\n    a", "|+\n    a\n", "|+\n    a\n\n\n", "|\n    a", "|\n    a  \n", "|+\n    a\n---\n", "|+\n    a\n\n---\n# more\n"} {
+		app[fmt.Sprintf("templates/%d.yaml", i)] = fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: end-%d}\ndata:\n  key: %s", i, end)
+	}
+	printed := testkit.Helm(t, "template", app.onDisk(t))
+	result, err := app.render(t, chart.Options{})
+	testkit.Check(t, err)
+	compareWithHelm(t, result, func() []byte { return printed })
+	stored := testkit.Must(chart.ReadRendered(t.Context(), "release", string(printed), "default"))
+	testkit.Equal(t, "as read from a release", shown(&chart.Result{Objects: stored}), shown(result))
+}
+
 func TestWhatHelmLogsIsAWarningWithoutValues(t *testing.T) {
 	t.Parallel()
 	result, err := files{
