@@ -11,6 +11,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/execute"
@@ -163,7 +164,7 @@ func (r *run) storeAdopted(ctx context.Context, past adoptedPast) error {
 		if known := record.History.Find(given.Number); known == nil || known.ID != given.ID || known.Stored {
 			continue
 		}
-		done, err := r.history().Write(ctx, given.Revision, given.packed, given.input.SecretDigests, record.UID())
+		done, err := r.history().Write(ctx, given.Revision, given.packed, given.input.SecretDigests, map[string]types.UID{record.Ref.Namespace: record.UID()})
 		if given.Stored = len(done) == len(given.packed); err != nil {
 			return fmt.Errorf("revision %d of set %s cannot be stored: %w", given.Number, record.Ref, err)
 		}

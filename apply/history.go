@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -105,7 +106,7 @@ func History(ctx context.Context, c *thole.Client, namespace, name string) ([]Re
 	return s.Revisions, nil
 }
 
-// ReadRevision returns a revision, or for 0 the newest, with its objects and hooks. Secrets
+// ReadRevision returns a revision, or for 0 the newest, with the objects and hooks of its input. Secrets
 // have their values. The error is [ErrNoSet], [ErrNoRevision] or [ErrNotStored] if they cannot be had.
 func ReadRevision(ctx context.Context, c *thole.Client, namespace, name string, number int) (Revision, []manifest.Object, error) {
 	store, record, err := readExisting(ctx, c, namespace, name)
@@ -122,6 +123,7 @@ func ReadRevision(ctx context.Context, c *thole.Client, namespace, name string, 
 		return revision, nil, err
 	}
 	revision.Source.Values, revision.Source.Detail = content.Values, content.Detail
+	content.Objects = slices.DeleteFunc(content.Objects, func(o history.Object) bool { return o.Carried })
 	return revision, content.Manifests(), nil
 }
 

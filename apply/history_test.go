@@ -111,13 +111,83 @@ func TestOnlyAnotherInputMakesARevision(t *testing.T) {
 	}
 }
 
-func TestRollbackSparesWhatTheRevisionDidNotPrune(t *testing.T) {
+func TestSetThatIsAppliedFileByFileGoesBackAsAWhole(t *testing.T) {
+	s := newStage(t)
+	partial := apply.Options{Set: "app"}
+	s.run(apply.Options{Set: "app", History: -1}, configMapDoc("ancient", ""))
+	s.run(partial, settings("1"))
+	s.run(partial, configMapDoc("b", ""))
+	s.run(partial, settings("2"), configMapDoc("c", ""))
+	s.did(s.rollBack(0), "configmap/b unchanged", "configmap/settings updated", "configmap/ancient kept", "configmap/c pruned")
+	s.run(partial, configMapDoc("b", ""))
+	s.askedNothing()
+	_, objects, err := apply.ReadRevision(t.Context(), s.client, "", "app", 0)
+	s.must(err)
+	testkit.Equal(t, "the objects of the input", len(objects), 1)
+
+	partial.RollbackOnFailure = true
+	result, err := s.try(partial, settings("bad"), configMapDoc("ancient", "key: bad"), handpods.Pod("web", "fails", ""))
+	s.says(fmt.Sprint(err), "rolled back to revision 5, but for configmap/ancient")
+	s.did(result.RolledBack, "configmap/b unchanged", "configmap/settings updated", "pod/web pruned", "configmap/ancient kept")
+}
+
+func TestRollbackDeletesNothingThatWasThereBefore(t *testing.T) {
+	s := newStage(t)
+	s.create("", configMapDoc("theirs", "key: value, other: precious"))
+	s.run(asSet(), settings("1"))
+	_, _ = s.try(asSet(keeping(1), waiting), settings("2"), configMapDoc("theirs", ""), handpods.Pod("first", "fails", ""))
+	result, err := s.try(asSet(keeping(1), goingBack), settings("3"), configMapDoc("theirs", ""), handpods.Pod("second", "fails", ""))
+	s.is(err, apply.ErrRolledBack)
+	s.did(result.RolledBack, "configmap/settings updated", "pod/first pruned", "pod/second pruned", "configmap/theirs kept")
+	s.run(asSet(func(o *apply.Options) { o.KeepHold = true }), settings("3"), configMapDoc("theirs", ""), handpods.Pod("second", "fails", ""))
+	s.has("configmap/theirs", "data.other", "precious")
+}
+
+func TestHistoryThatIsLostIsStoredAgainOrDoneWithout(t *testing.T) {
 	s := newScene(t)
-	for _, name := range []string{"a", "b", "c"} {
-		s.run(apply.Options{Set: "app"}, configMapDoc(name, ""))
+	input := func(value string) []string {
+		return []string{namespaceDoc("$NS-db"), secretDoc("db, namespace: $NS-db", "stringData: {password: a}"), settings(value), hookMap("backup", "thole.dev/hook: pre-delete")}
 	}
-	s.did(s.rollBack(0), "configmap/b unchanged", "configmap/a kept", "configmap/c pruned")
-	s.did(s.rollBack(4), "configmap/b unchanged", "configmap/a kept")
+	s.run(asSet(goingBack), input("1")...)
+	testkit.Equal(t, "the owner", s.secrets("-db")[0].OwnerReferences[0].UID, s.uid("namespace/$NS-db"))
+	s.remove("namespace/$NS-db")
+	s.run(asSet(goingBack), input("1")...)
+	s.run(asSet(goingBack), input("2")...)
+	s.rollBack(1)
+
+	for _, secret := range s.secrets("-db") {
+		s.remove("secret/" + secret.Name + " in $NS-db")
+	}
+	s.run(asSet(goingBack), input("3")...)
+	s.remove("secret/" + s.secrets("-db")[0].Name + " in $NS-db")
+	result, err := s.deleteSet(apply.DeleteOptions{})
+	s.must(err)
+	testkit.Equal(t, "hooks that ran", result.Count(apply.Ran), 1)
+}
+
+func TestHistoryMakesRoomForTheSetsOwnSecrets(t *testing.T) {
+	s := newScene(t)
+	s.create("", `{apiVersion: v1, kind: ResourceQuota, metadata: {name: few}, spec: {hard: {secrets: "3"}}}`)
+	s.eventually("the quota counts", func() bool { return strings.Contains(fmt.Sprint(s.get("resourcequota/few").Object["status"]), "used") })
+	s.run(asSet(), settings("1"))
+	s.run(asSet(), settings("2"))
+	s.run(asSet(), settings("2"), secretDoc("a", ""))
+	stored := ""
+	for _, revision := range s.history() {
+		stored += fmt.Sprint(revision.Stored, " ")
+	}
+	s.says(stored, "false ")
+	s.says(stored, " true ")
+	s.run(asSet(keeping(-1)), settings("2"), secretDoc("a", ""))
+	testkit.Equal(t, "Secrets of the history", len(s.secrets("")), 0)
+	s.revisions()
+}
+
+func TestChangedHookSecretIsSeenWithoutHistory(t *testing.T) {
+	s := newScene(t)
+	for _, c := range [][2]string{{"a", "ran"}, {"a", "skipped"}, {"b", "ran"}} {
+		s.did(s.run(apply.Options{Set: "app", History: -1}, secretDoc("db, annotations: {thole.dev/hook: pre-apply}", "stringData: {password: "+c[0]+"}")), "secret/db "+c[1])
+	}
 }
 
 func TestHistoryKeepsTheLastAndTheLastDeployed(t *testing.T) {
@@ -262,12 +332,12 @@ func TestInterruptedRollbackIsFinishedByTheNext(t *testing.T) {
 	s.run(asSet(), settings("1"))
 	s.run(asSet(), settings("2"))
 	rule := s.proxy.Inject(faultproxy.Refuse(403, 0), faultproxy.Verb("apply"), faultproxy.Resource("configmaps"))
-	_, _ = apply.Rollback(t.Context(), s.client, "app", 0, apply.Options{})
+	_, _ = apply.Rollback(t.Context(), s.client, "app", 0, apply.Options{History: 2})
 	s.revisions("1 deployed", "2 deployed", "3 failed")
 	rule.Remove()
 	s.rollBack(0)
 	s.has("configmap/settings", "data.key", "1")
-	s.revisions("1 deployed", "2 deployed", "3 deployed")
+	s.revisions("2 deployed", "3 deployed")
 }
 
 func TestHoldLastsUntilTheInputChanges(t *testing.T) {

@@ -443,25 +443,53 @@ func TestBadHookAndWaveAnnotationsAreNamed(t *testing.T) {
 	s.says(fmt.Sprint(err), "job.batch/bad", "parallelism")
 }
 
-// The released version applied hooks as members, and kept no revisions.
-func TestUpgradingTholeRunsNoHookAgain(t *testing.T) {
+func TestHookThatItsPolicyLeavesIsNotSaidToHaveRun(t *testing.T) {
 	s := newStage(t)
-	input := func(value string) []string {
-		return []string{settings(value), handpods.Pod("setup", "ok", "helm.sh/hook: post-install"), handpods.Pod("migrate", "ok", "argocd.argoproj.io/hook: PreSync")}
-	}
-	old := func() {
-		s.run(asSet(func(o *apply.Options) { o.Hooks, o.History = apply.HooksPlain, -1 }), input("1")...)
-		s.patch("thole", "configmap/thole-set-app", `{"data":{"history":null}}`)
-	}
-	old()
-	s.eventually("both have run", func() bool { return len(s.Runs()) == 2 })
-	s.proxy.Inject(faultproxy.Refuse(403, 0), faultproxy.Verb("update"), faultproxy.Nth(2))
-	_, err := s.try(asSet(func(o *apply.Options) { o.LeaseDuration = hookTimeout / 2 }), input("1")...)
-	s.says(fmt.Sprint(err), "writing the record")
-	s.did(s.planAndRun(asSet(), input("1")...), "configmap/settings unchanged", "pod/setup skipped", "pod/migrate skipped")
-	s.revisions("1 deployed")
+	hook := handpods.Pod("once", "ok", `helm.sh/hook: "pre-install,pre-upgrade", helm.sh/hook-delete-policy: hook-failed`)
+	s.run(asSet(), settings("1"), hook)
+	s.did(s.planAndRun(asSet(), settings("2"), hook), "pod/once unchanged", "configmap/settings updated")
+	s.ran("once")
+}
 
-	old()
-	s.did(s.planAndRun(asSet(), input("2")...), "pod/migrate ran", "configmap/settings updated", "pod/setup skipped")
-	testkit.Equal(t, "runs", len(s.Runs()), 3)
+func TestHookThatIsTheSetsNamespaceGoesWithTheSet(t *testing.T) {
+	s := newScene(t)
+	s.run(asSet(func(o *apply.Options) { o.Namespace = s.ns + "-home" }), namespaceDoc("$NS-home, annotations: {helm.sh/hook: pre-install}"), settings("1"))
+	_, err := s.deleteSet(apply.DeleteOptions{Namespace: s.ns + "-home"})
+	s.must(err)
+	s.exists(false, "namespace/$NS-home")
+}
+
+// The first release applied hooks as members, and kept no revisions.
+func TestUpgradingTholeRunsNoHookAgain(t *testing.T) {
+	const presync = "argocd.argoproj.io/hook: PreSync"
+	migrate := handpods.Pod("migrate", "ok", presync)
+	vanishing := strings.Replace(handpods.Job("migrate", "ok", presync), "backoffLimit", "ttlSecondsAfterFinished: 0, backoffLimit", 1)
+	for name, c := range map[string]struct{ before, after, value, ran string }{
+		"the same input":                    {migrate, migrate, "1", ""},
+		"a Job that has deleted itself":     {vanishing, vanishing, "1", ""},
+		"another input":                     {migrate, migrate, "2", "migrate"},
+		"another Job than the one that ran": {vanishing, strings.Replace(vanishing, "backoffLimit: 0", "backoffLimit: 1", 1), "1", "migrate"},
+		"a new hook":                        {migrate, migrate + "\n---\n" + handpods.Pod("new", "ok", presync), "1", "new"},
+		"a hook that has failed":            {handpods.Pod("migrate", "held", presync), handpods.Pod("migrate", "held", presync), "1", "migrate"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStage(t)
+			rest := []string{configMapDoc("drifts", ""), hookMap("setup", "helm.sh/hook: post-install")}
+			s.Release("migrate", handpods.Fails)
+			_, _ = s.try(asSet(waiting, func(o *apply.Options) { o.Hooks, o.History = apply.HooksPlain, -1 }), append(rest, settings("1"), c.before)...)
+			s.patch("thole", "configmap/thole-set-app", `{"data":{"history":null}}`)
+			s.eventually("no Job is left", func() bool { return s.get("job/migrate") == nil })
+			s.remove("configmap/drifts")
+			s.Release("migrate", handpods.Succeeds)
+
+			// Nor does a try that is cut short change that.
+			rule := s.proxy.Inject(faultproxy.Refuse(403, 0), faultproxy.Writes, faultproxy.Path("drifts"))
+			_, _ = s.try(asSet(), append(rest, settings(c.value), c.after)...)
+			s.revisions("1 failed")
+			rule.Remove()
+			s.run(asSet(), append(rest, settings(c.value), c.after)...)
+			s.ran(strings.TrimSpace("migrate " + c.ran))
+			s.revisions("1 deployed")
+		})
+	}
 }

@@ -79,7 +79,7 @@ func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step, not
 	// A stopped run must not make the next one wait, nor be held up itself.
 	tidy, cancel := execute.WithGrace(ctx)
 	defer cancel()
-	fault := r.storeRevision(tidy, p, true)
+	fault := r.storeRevision(tidy, p, steps, true)
 	update := func(h *set.History) {
 		if note(h); p.Unstored != nil && h.Find(p.Unstored.Number) != nil {
 			h.Find(p.Unstored.Number).Stored = p.Unstored.Stored
@@ -88,6 +88,13 @@ func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step, not
 	h := r.env.Lease.Record().History
 	update(&h)
 	forget, _ := r.discard(tidy, h.Surplus()) // The next revision tries again.
+	if newest := h.Newest(); newest != nil && newest.Limit == 0 && len(newest.Parts) > 0 && r.history().Delete(tidy, *newest) == nil {
+		rest := forget
+		forget = func(h *set.History) {
+			rest(h)
+			h.Unstore(newest.Number)
+		}
+	}
 	// Members that are kept keep the record, but an input that comes later is an install.
 	if p.Input.Dissolve && !slices.ContainsFunc(steps, (*plan.Step).WentWrong) && ctx.Err() == nil {
 		if fault = r.endHistory(tidy); fault == nil && p.Dissolved(steps) {

@@ -12,14 +12,15 @@ import (
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/execute"
 	"github.com/thole-dev/thole/apply/internal/history"
-	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/set"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 )
 
@@ -49,12 +50,8 @@ func whoAmI(ctx context.Context, c *thole.Client) string {
 // prepareRevision completes what the record is to say of the revision, before the lease is taken.
 func (r *run) prepareRevision(ctx context.Context, p *plan.Plan) (err error) {
 	record := p.Cluster.Record
-	if p.Revision != nil && p.Input.NeedsHistory && !p.GoesBack {
-		if previous := record.History.DeployedBefore(p.Revision.Number); previous != nil {
-			if _, err := r.history().Read(ctx, *previous); err != nil {
-				return fmt.Errorf("a failure could not be rolled back: %w", err)
-			}
-		}
+	if err := r.checkFallback(ctx, p); err != nil {
+		return err
 	}
 	var asking sync.WaitGroup
 	defer asking.Wait()
@@ -67,11 +64,9 @@ func (r *run) prepareRevision(ctx context.Context, p *plan.Plan) (err error) {
 	}
 	content := history.ContentOf(p.Input)
 	if !p.Input.Prune && !p.GoesBack && len(record.Scope.Kinds) > 0 {
-		var all bool
-		if content.Others, all, err = (&observe.Observer{API: r.env.API, Input: p.Input}).Others(ctx, record); err != nil {
+		if err := r.addOthers(ctx, p, content); err != nil {
 			return err
 		}
-		content.OthersUnknown = !all
 	}
 	if r.unwritten, err = content.Pack(record.Ref.Namespace); err != nil {
 		return r.notStored(p, err)
@@ -80,9 +75,47 @@ func (r *run) prepareRevision(ctx context.Context, p *plan.Plan) (err error) {
 	return nil
 }
 
+// checkFallback makes sure that a run which is to roll back on failure can. What has been lost cannot be
+// had by trying again, and must not block every later deployment, so that is only a warning.
+func (r *run) checkFallback(ctx context.Context, p *plan.Plan) error {
+	if p.Revision == nil || !p.Input.NeedsHistory || p.GoesBack {
+		return nil
+	}
+	previous := p.Cluster.Record.History.DeployedBefore(p.Revision.Number)
+	if previous == nil {
+		return nil
+	}
+	_, err := r.history().Read(ctx, *previous)
+	if err == nil {
+		return nil
+	}
+	if err = fmt.Errorf("a failure could not be rolled back: %w", err); !previous.Stored || !errors.Is(err, ErrNotStored) {
+		return err
+	}
+	r.env.API.Conn.Warn(err.Error())
+	return nil
+}
+
+// addOthers adds the members that a run does not prune to its revision, so that going back to that restores the whole set.
+func (r *run) addOthers(ctx context.Context, p *plan.Plan, content *history.Content) error {
+	others, all, err := (&observe.Observer{API: r.env.API, Input: p.Input}).Others(ctx, p.Cluster.Record)
+	content.Others, content.OthersUnknown = others, !all
+	previous := p.Cluster.Record.History.DeployedBefore(p.Unstored.Number)
+	if err != nil || len(others) == 0 || previous == nil || !previous.Stored {
+		return err
+	}
+	earlier, err := r.history().ReadRest(ctx, *previous)
+	if err == nil {
+		content.Carry(earlier)
+	} else if !errors.Is(err, ErrNotStored) && !conn.Denied(err) {
+		return err
+	}
+	return nil
+}
+
 // storeRevision writes what has not been written of the revision's objects. Before the
 // run, the namespace of a Secret may not exist yet, so this is done after it too.
-func (r *run) storeRevision(ctx context.Context, p *plan.Plan, last bool) (err error) {
+func (r *run) storeRevision(ctx context.Context, p *plan.Plan, steps []*plan.Step, last bool) (err error) {
 	if len(r.unwritten) == 0 {
 		return nil
 	}
@@ -90,13 +123,18 @@ func (r *run) storeRevision(ctx context.Context, p *plan.Plan, last bool) (err e
 		err = r.history().Delete(ctx, *before)
 	}
 	if err == nil {
-		due := maps.Clone(r.unwritten)
-		maps.DeleteFunc(due, func(namespace string, _ []byte) bool {
-			seen := p.Cluster.Objects[object.Namespace(namespace)]
-			return !last && namespace != r.settings.Set.Namespace && seen != nil && seen.Live == nil && seen.Err == nil
-		})
+		due, owners := maps.Clone(r.unwritten), map[string]types.UID{}
+		for _, s := range steps {
+			if s.IsObject() && s.Is(builtin.Namespace) && !p.Input.HoldsRecord(s.ID) {
+				// One that the run is yet to create, or to create anew, can take nothing now.
+				if owners[s.ID.Name] = s.Live().UID(); !last && s.Seen.Err == nil && (s.Live() == nil || s.Live().Meta.DeletionTimestamp != nil) {
+					delete(due, s.ID.Name)
+				}
+			}
+		}
+		owners[r.settings.Set.Namespace] = r.env.Lease.Record().UID()
 		var written []string
-		written, err = r.history().Write(ctx, *p.Unstored, due, p.Input.SecretDigests, r.env.Lease.Record().UID())
+		written, err = r.history().Write(ctx, *p.Unstored, due, p.Input.SecretDigests, owners)
 		maps.DeleteFunc(r.unwritten, func(namespace string, _ []byte) bool { return slices.Contains(written, namespace) })
 	}
 	if p.Unstored.Stored = len(r.unwritten) == 0; err == nil && last && !p.Unstored.Stored {

@@ -5,19 +5,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/input"
+	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
+	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/set"
 )
 
 // Rollback applies the objects of an earlier revision as a new one. For 0 that is the last one before
 // the newest that was deployed, or that of a rollback which has not finished. Result and error are as for [Run].
 //
-// It is an ordinary run that prunes, but it spares the members that were there beside the revision's input. A CRD that
+// It is an ordinary run that prunes, but not what was there before a later revision adopted it. A CRD that
 // the server does not let go back is [Kept]. The field manager and the length of the history default to those of the revisions.
 func Rollback(ctx context.Context, c *thole.Client, set string, to int, opts Options) (*Result, error) {
 	r, err := newRollback(c, set, to, opts)
@@ -67,7 +70,17 @@ func newRollback(c *thole.Client, name string, to int, opts Options) (*run, erro
 		if to, settings.RollbackTo = target.Number, target.Number; opts.History == 0 {
 			settings.HistoryLimit = max(newest.Limit, 1)
 		}
-		return r.inputOf(ctx, *target, settings, "")
+		in, err := r.inputOf(ctx, *target, settings, "")
+		if err != nil {
+			return nil, err
+		}
+		for _, later := range record.History.Revisions {
+			if later.Number > target.Number {
+				in.Spared, in.SpareAll = append(in.Spared, later.Adopted...), in.SpareAll || later.AdoptedMore
+			}
+		}
+		in.SpareAll = in.SpareAll || r.onlyUndoes
+		return in, nil
 	}
 	return r, nil
 }
@@ -87,7 +100,11 @@ func rollbackTarget(record *set.Record, to int) (*set.Revision, error) {
 
 // inputOf reads a stored revision as an input: all of it, or only its hooks for an event.
 func (r *run) inputOf(ctx context.Context, revision set.Revision, settings input.Settings, only input.Event) (*input.Input, error) {
-	content, err := r.history().Read(ctx, revision)
+	read := r.history().Read
+	if only != "" { // A deletion that was cut short may have deleted the parts in other namespaces.
+		read = r.history().ReadRest
+	}
+	content, err := read(ctx, revision)
 	if err != nil {
 		return nil, err
 	}
@@ -106,8 +123,8 @@ func (r *run) keepHold(ctx context.Context, record *set.Record, given *input.Inp
 	if r.hold = nil; h.Hold == 0 {
 		return given, nil
 	}
-	same, err := (&observe.Observer{API: r.env.API, Input: given}).IsInputOf(ctx, h.Find(h.Hold), nil)
-	if err != nil || !same {
+	match, err := (&observe.Observer{API: r.env.API, Input: given}).Compare(ctx, h.Find(h.Hold), nil)
+	if err != nil || !match.Same {
 		movedOn := *given
 		movedOn.EndsHold = true
 		return &movedOn, err
@@ -129,13 +146,34 @@ func (r *run) goBack(ctx context.Context, result *Result, failure error) error {
 	to := r.plan.Cluster.Record.History.DeployedBefore(failed.Number).Number
 	back, err := newRollback(r.env.Client, r.opts.Set, to, r.opts)
 	if err == nil {
-		back.undoes, back.settings.AlwaysHooks = failed.ID, false
+		// A run that was not to prune loses nothing but what it has created itself.
+		back.undoes, back.onlyUndoes, back.settings.AlwaysHooks, back.settings.Undone = failed.ID, !r.opts.Prune, false, map[object.ID]bool{}
+		for _, s := range r.steps {
+			back.settings.Undone[s.ID] = s.Action == plan.Created
+		}
 		result.RolledBack, err = back.bounded(ctx, "apply.Rollback", nil)
 	}
 	if err != nil {
 		return errors.Join(failure, fmt.Errorf("rolling back to revision %d failed too: %w", to, err))
 	}
-	return errors.Join(failure, fmt.Errorf("%w to revision %d", ErrRolledBack, to))
+	return errors.Join(failure, fmt.Errorf("%w to revision %d%s", ErrRolledBack, to, notUndone(result)))
+}
+
+// notUndone names the objects that the run has changed and its rollback has kept as they are, as the end of a sentence.
+func notUndone(result *Result) string {
+	kept, names := map[ID]bool{}, []string{}
+	for _, c := range result.RolledBack.Changes {
+		kept[c.ID] = c.Action == Kept
+	}
+	for _, c := range result.Changes {
+		if kept[c.ID] && (c.Action == Updated || c.Action == Recreated) {
+			names = append(names, c.ID.String())
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return ", but for " + strings.Join(names, ", ")
 }
 
 // Resume ends the hold that a rollback has put on a set, and reports whether there was one. It changes no member.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -49,6 +50,8 @@ type run struct {
 	check  func(context.Context, *plan.Plan) error
 	// undoes is the ID of the failed revision, if the run is the rollback of one.
 	undoes string
+	// onlyUndoes has it prune nothing but what that run has created.
+	onlyUndoes bool
 
 	// The rest is filled in on the way. Steps are the plan's with their outcomes.
 	plan  *plan.Plan
@@ -56,6 +59,8 @@ type run struct {
 	hold  *Hold
 	// unwritten is what is still to be stored of the revision.
 	unwritten history.Packed
+	// room lets one step at a time delete history for the sake of a quota.
+	room sync.Mutex
 }
 
 func (r *run) apply(ctx context.Context, objects []manifest.Object) (*Result, error) {
@@ -166,8 +171,9 @@ func (r *run) makePlan(ctx context.Context, record *set.Record, in *input.Input)
 // carryOut executes the plan, and returns its steps and the run's error. Once there is only
 // waiting left to do, the lease is given up, so that waiting holds up no other run.
 func (r *run) carryOut(ctx, untimed context.Context, p *plan.Plan) ([]*plan.Step, error) {
+	r.env.MakeRoom = func(ctx context.Context, namespace string) bool { return r.makeRoom(ctx, p, namespace) }
 	x := execute.New(r.env, p)
-	err := r.storeRevision(ctx, p, false)
+	err := r.storeRevision(ctx, p, x.Steps, false)
 	if err != nil {
 		x.Stop("the revision could not be stored")
 	}

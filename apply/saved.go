@@ -143,10 +143,11 @@ func (p *SavedPlan) Run(ctx context.Context, c *thole.Client, passphrase string,
 	s := &r.settings
 	saved.Input.Restore(s)
 	s.OnlyNamespace, s.Saved, s.RunID, s.RollbackTo, s.Source.Origin = false, true, saved.ID, o.RollbackTo, o.Source
-	s.Approved = map[types.UID]bool{}
+	s.LimitGiven, s.Approved = false, map[types.UID]bool{}
 	for _, reviewed := range saved.Reviewed {
-		s.Approved[reviewed.UID] = reviewed.Action != plan.Updated
+		s.Approved[reviewed.UID] = reviewed.Action != plan.Updated && reviewed.Action != plan.Ran
 	}
+	r.env.Reviewed = saved.Reviewed
 	r.check = func(ctx context.Context, p *plan.Plan) error { return r.checkReviewed(ctx, p, saved) }
 	return r.apply(ctx, saved.Input.Manifests())
 }
@@ -169,15 +170,5 @@ func (r *run) checkReviewed(ctx context.Context, p *plan.Plan, saved *planfile.R
 			return fmt.Errorf("%w: set %s has had revision %d since", ErrStalePlan, record.Ref, newest.Number)
 		}
 	}
-	dry := r.env
-	dry.Mode, dry.Progress = execute.ServerDryRun, func(object.ID, execute.Phase, string, *plan.Step) {}
-	x := execute.New(dry, p)
-	faults := append([]error{x.Run(ctx, 0, p.Recovery()), ctx.Err()}, plan.Unreviewed(x.Steps, saved.Reviewed)...)
-	for _, s := range x.Steps {
-		faults = append(faults, object.Fail(s.ID, s.Source, s.Err))
-	}
-	if errors.Join(faults...) == nil {
-		return nil
-	}
-	return input.Faults(faults)
+	return execute.CheckReviewed(ctx, r.env, p)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,7 +16,9 @@ import (
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
+	"github.com/thole-dev/thole/internal/testkit/handpods"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
+	"github.com/thole-dev/thole/status"
 )
 
 func (s *scene) save(passphrase string, o apply.Options, documents ...string) []byte {
@@ -130,6 +133,39 @@ func TestSavedPlanThatWasStoppedIsFinished(t *testing.T) {
 	rule.Remove()
 	s.did(s.mustRunSaved(file), "namespace/$NS-new unchanged", "configmap/inside unchanged", "deployment/web created", "configmap/old pruned")
 	s.revisions("1 deployed", "2 deployed")
+}
+
+func TestSavedPlanIsHeldToItsReviewAroundHooks(t *testing.T) {
+	s := newStage(t)
+	s.run(asSet(), settings("1"), configMapDoc("steady", ""))
+	file := s.save("", asSet(forcing), settings("2"), configMapDoc("steady", ""), handpods.Pod("migrate", "held", "thole.dev/hook: pre-apply"),
+		hookMap("scratch", "thole.dev/hook: pre-apply"), hookMap("settings", "thole.dev/hook: post-apply"), handpods.Pod("alarm", "ok", "thole.dev/hook: on-failure"),
+		namespaceDoc("$NS-new"), `{apiVersion: v1, kind: ServiceAccount, metadata: {name: default, namespace: $NS-new}, automountServiceAccountToken: false}`)
+	s.create("", configMapDoc("scratch", "key: precious"))
+	_, err := s.runSaved(file, "")
+	s.says(fmt.Sprint(err), "would replace an object of its name")
+	s.remove("configmap/scratch")
+
+	s.Release("migrate", handpods.Fails)
+	for range 2 {
+		_, err = s.runSaved(file, "")
+		s.is(err, status.ErrFailed)
+		s.eventually("the namespace has its account", func() bool { return s.get("serviceaccount/default in $NS-new") != nil })
+	}
+	s.ran("migrate alarm migrate alarm")
+
+	s.Release("migrate", "")
+	var meddler sync.WaitGroup
+	meddler.Go(func() {
+		s.Await("migrate")
+		s.patch("x", "configmap/steady", `{"data":{"key":"hotfix"}}`)
+		s.Release("migrate", handpods.Succeeds)
+	})
+	_, err = s.runSaved(file, "")
+	meddler.Wait()
+	s.is(err, apply.ErrStalePlan)
+	s.has("configmap/steady", "data.key", "hotfix")
+	s.has("configmap/settings", "data.key", "1")
 }
 
 func TestSavedRollback(t *testing.T) {

@@ -64,9 +64,9 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 		Verify: func(id object.ID, live metav1.Object) bool {
 			return opts.Verify || opts.VerifyIf != nil && opts.VerifyIf(ID(id), live)
 		},
-		MoveFrom:  func(id object.ID, set string) bool { return opts.MoveFrom != nil && opts.MoveFrom(ID(id), set) },
-		Keep:      func(id object.ID) bool { return opts.Keep != nil && opts.Keep(ID(id)) },
-		RunID:     strings.ToLower(rand.Text()[:12]),
+		MoveFrom: func(id object.ID, set string) bool { return opts.MoveFrom != nil && opts.MoveFrom(ID(id), set) },
+		Keep:     func(id object.ID) bool { return opts.Keep != nil && opts.Keep(ID(id)) },
+		RunID:    strings.ToLower(rand.Text()[:12]), TryID: strings.ToLower(rand.Text()[:12]), LimitGiven: opts.History != 0,
 		Source:    opts.Source.internal(),
 		SkipHooks: opts.Hooks == HooksSkip, AlwaysHooks: opts.Hooks == HooksAlways, PlainHooks: opts.Hooks == HooksPlain, WaitForWaves: opts.WaitForWaves,
 		HistoryLimit: max(cmp.Or(opts.History, DefaultHistory), 0), NeedsHistory: opts.RollbackOnFailure, Repair: opts.Repair, WaitIfNew: opts.WaitIfNew,

@@ -120,6 +120,7 @@ func TestARollbackByHandHoldsUntilItIsResumed(t *testing.T) {
 	testkit.Must(apply.Resume(t.Context(), s.admin, "", "s"))
 	s.await("a", "2")
 	s.eventually("the hold has ended", func() bool { return s.status().Error == "" })
+	sync.awaitRounds(s, 2)
 	sync.stop()
 	if hooks != 2 || repairs > 3 {
 		t.Errorf("the hook ran %d times, in %d repairs", hooks, repairs)

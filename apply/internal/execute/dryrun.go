@@ -57,11 +57,11 @@ func (d clientDryRun) remove(ctx context.Context, _ *plan.Guard, t *task) (plan.
 	return plan.Outcome{Action: t.Action, Gone: true, Before: live.Fields()}, err
 }
 
-func (clientDryRun) awaitServed(context.Context, *task) error                    { return nil }
-func (clientDryRun) awaitReady(context.Context, *task, input.Need, func()) error { return nil }
-func (clientDryRun) awaitAll(context.Context, []*task) error                     { return nil }
-func (clientDryRun) temporary(*task, error) (string, time.Duration)              { return "", 0 }
-func (clientDryRun) overlooks(*task, error) bool                                 { return false }
+func (clientDryRun) awaitServed(context.Context, *task) error                        { return nil }
+func (clientDryRun) awaitReady(context.Context, *task, input.Need, func()) error     { return nil }
+func (clientDryRun) awaitAll(context.Context, []*task) error                         { return nil }
+func (clientDryRun) temporary(context.Context, *task, error) (string, time.Duration) { return "", 0 }
+func (clientDryRun) overlooks(*task, error) bool                                     { return false }
 
 func (clientDryRun) outcome(w *plan.Write, after *object.Stored) plan.Outcome {
 	outcome := w.Outcome(after)

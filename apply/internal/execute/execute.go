@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -63,6 +64,10 @@ type Env struct {
 	HookLog func(id object.ID, container, line string)
 	// Status is the caller's rule of readiness, or nil.
 	Status func(*unstructured.Unstructured) (status.Status, bool)
+	// Reviewed is what the run of a saved plan may do.
+	Reviewed []plan.Reviewed
+	// MakeRoom deletes some of the set's history from a namespace, and reports false if it has none to spare.
+	MakeRoom func(ctx context.Context, namespace string) bool
 	// Abort ends the run for a reason that concerns every object.
 	Abort func(error)
 }
@@ -101,6 +106,8 @@ type task struct {
 	done chan struct{}
 	// replaced is set before done, if what the object contained is gone and must be applied again.
 	replaced atomic.Bool
+	// roomMade is when history was last deleted for the sake of this Secret.
+	roomMade time.Time
 }
 
 // New returns the executor for the mode.

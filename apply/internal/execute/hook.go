@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
@@ -67,6 +66,8 @@ func (c cluster) startHook(ctx context.Context, t *task, stepAside func()) plan.
 		return plan.Skip(runEnded)
 	case err != nil:
 		return c.failure(err)
+	case move == plan.KeepHook:
+		return plan.KeptHook()
 	case move == plan.AwaitHook:
 		return plan.Outcome{Action: plan.Ran, Note: t.Note, Stored: live}
 	}
@@ -170,7 +171,13 @@ func (d clientDryRun) runHook(ctx context.Context, t *task, _ func()) plan.Outco
 	if err != nil && !apierrors.IsForbidden(err) { // The input's own roles may grant what is missing.
 		return d.failure(err)
 	}
+	if d.plan.Begin(&t.Step, live) == plan.KeepHook {
+		return plan.KeptHook()
+	}
 	outcome := t.Outcome
+	if live != nil && live.Meta.Annotations[object.HookRunAnnotation] == "" {
+		outcome.Replaces = live.UID()
+	}
 	// Hooks that run each time are no difference between the input and the cluster.
 	if d.plan.Revision != nil {
 		outcome.After = t.Object.Manifest
@@ -186,7 +193,7 @@ func (clientDryRun) clearHook(_ context.Context, t *task) error {
 // runHook has the server validate the hook. Admission cannot tell yet, as the hook may need what earlier steps make.
 func (d serverDryRun) runHook(ctx context.Context, t *task, stepAside func()) plan.Outcome {
 	outcome := d.clientDryRun.runHook(ctx, t, stepAside)
-	if outcome.Err != nil || d.awaitsContainer(t) {
+	if outcome.Action != plan.Ran || d.awaitsContainer(t) {
 		return outcome
 	}
 	_, err := d.writer.Create(ctx, t.Address, t.Object.Manifest)
@@ -236,10 +243,14 @@ func (x *Executor) lookAgain(ctx context.Context, tasks []*task) error {
 	if err != nil {
 		return fmt.Errorf("looking at the cluster after the hooks: %w", err)
 	}
+	changed := map[*task]bool{}
 	for _, t := range tasks {
-		if t.IsObject() && t.Action != plan.Failed {
-			t.Redecide(x.plan.Input, cluster.Objects[t.ID])
+		if t.IsObject() && t.Action != plan.Failed && t.Redecide(x.plan.Input, cluster.Objects[t.ID]) {
+			changed[t] = true
 		}
+	}
+	if x.plan.Input.Saved && len(changed) > 0 {
+		return x.checkAgain(ctx, changed)
 	}
 	return nil
 }

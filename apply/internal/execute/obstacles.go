@@ -28,7 +28,7 @@ const (
 )
 
 // temporary goes by the server's words, since the status code does not tell: a misspelt field gets a 500 too.
-func (c cluster) temporary(t *task, err error) (reason string, patience time.Duration) {
+func (c cluster) temporary(ctx context.Context, t *task, err error) (reason string, patience time.Duration) {
 	status, crd := refusal.Of(err), c.did(t.Containers()[1])
 	switch {
 	case status.Code == 0 || errors.Is(err, ErrGone) || apierrors.IsConflict(err):
@@ -41,12 +41,22 @@ func (c cluster) temporary(t *task, err error) (reason string, patience time.Dur
 	// A CRD that was just created has no older schema by which the object could be judged.
 	case crd.Modifies() && (crd != plan.Created || apierrors.IsNotFound(err) || apierrors.IsMethodNotSupported(err)):
 		return "its CRD has just changed", cacheLag
+	case t.Is(builtin.Secret) && apierrors.IsForbidden(err) && refusal.Says(err, "exceeded quota") && c.awaitsRoom(ctx, t):
+		return "its quota has yet to count the history that has made room for it", untilTimeout
 	case c.missesNewObject(t, err):
 		return "what it refers to has just been created", cacheLag
 	case len(t.Displaces) > 0 && !c.troubled.Load() && refusal.Says(err, "already allocated", "exceeded quota"):
 		return "the Service that had its address has just been deleted", controllerLag
 	}
 	return "", 0
+}
+
+// awaitsRoom has history deleted for a Secret that a quota refuses, and reports whether the quota may yet come to count that.
+func (c cluster) awaitsRoom(ctx context.Context, t *task) bool {
+	if time.Since(t.roomMade) > cacheLag && c.MakeRoom != nil && c.MakeRoom(ctx, t.ID.Namespace) {
+		t.roomMade = time.Now()
+	}
+	return time.Since(t.roomMade) < controllerLag
 }
 
 // missesNewObject reports that admission misses an object that this run creates.

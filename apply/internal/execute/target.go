@@ -29,7 +29,7 @@ type target interface {
 	awaitAll(context.Context, []*task) error
 
 	// temporary says why a refusal may end by itself, and for how long to hope so.
-	temporary(*task, error) (reason string, patience time.Duration)
+	temporary(context.Context, *task, error) (reason string, patience time.Duration)
 	// overlooks reports that a refusal comes only from earlier steps not having been carried out.
 	overlooks(*task, error) bool
 

@@ -43,7 +43,7 @@ func (x *Executor) persist(ctx context.Context, t *task, stepAside func()) plan.
 		// A yielded field may have found its owner since we looked.
 		_, conflict := errors.AsType[*plan.ConflictError](err)
 		stale := errors.Is(err, plan.ErrStale) && tries < staleTries || conflict && w.Pinned && tries == 1
-		if reason, patience := x.target.temporary(t, err); !stale {
+		if reason, patience := x.target.temporary(ctx, t, err); !stale {
 			if time.Since(start) >= patience {
 				return x.target.explain(w, x.failure(err))
 			}

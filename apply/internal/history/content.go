@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
@@ -32,7 +33,8 @@ type Content struct {
 	Manager      string `json:"fieldManager,omitempty"`
 	PlainHooks   bool   `json:"plainHooks,omitempty"`
 	WaitForWaves bool   `json:"waitForWaves,omitempty"`
-	// Others lists the members that were not in the input, of a run that did not prune. OthersUnknown means that there may be more.
+	// Others lists the members that were neither in the input nor in the last deployed revision, of a run that did not prune.
+	// OthersUnknown means that there may be more.
 	Others        []object.ID `json:"others,omitempty"`
 	OthersUnknown bool        `json:"othersUnknown,omitempty"`
 }
@@ -43,6 +45,8 @@ type Object struct {
 	Source   manifest.Source `json:"source,omitzero"`
 	// Kept is set for an object that joins no set.
 	Kept bool `json:"kept,omitempty"`
+	// Carried is set for a member that was not in the input. It is as the last deployed revision had it.
+	Carried bool `json:"carried,omitempty"`
 }
 
 // ContentOf returns what there is to store of an input. It shares the manifests.
@@ -53,7 +57,7 @@ func ContentOf(in *input.Input) *Content {
 	}
 	for _, o := range slices.Concat(in.Objects, in.Hooks) {
 		if !o.Implied {
-			c.Objects = append(c.Objects, Object{Manifest: o.Manifest, Source: o.Source, Kept: o.Kept})
+			c.Objects = append(c.Objects, Object{Manifest: o.Manifest, Source: o.Source, Kept: o.Kept, Carried: o.Hook == nil && in.Carried[o.ID]})
 		}
 	}
 	return c
@@ -74,14 +78,30 @@ func (c *Content) Manifests() []manifest.Object {
 	return objects
 }
 
+// Carry moves those of the Others that an earlier revision has into the objects, so that the content has the whole set.
+func (c *Content) Carry(earlier *Content) {
+	others, reader := sets.New(c.Others...), input.Settings{PlainHooks: earlier.PlainHooks}
+	for _, o := range earlier.Objects {
+		if hook, _ := reader.HookOf(o.Manifest); hook == nil && others.Has(o.ID()) { // It has been read before.
+			others.Delete(o.ID())
+			o.Carried = true
+			c.Objects = append(c.Objects, o)
+		}
+	}
+	c.Others = slices.DeleteFunc(c.Others, func(id object.ID) bool { return !others.Has(id) })
+}
+
 // Restore changes the settings to those with which the objects were read.
 func (c *Content) Restore(s *input.Settings) {
-	kept := map[object.ID]bool{}
+	kept, carried := map[object.ID]bool{}, map[object.ID]bool{}
 	for _, o := range c.Objects {
 		if o.Kept {
 			kept[o.ID()] = true
+		} else if o.Carried {
+			carried[o.ID()] = true
 		}
 	}
+	s.Carried = carried
 	s.Keep = func(id object.ID) bool { return kept[id] }
 	s.Source.Values, s.Source.Detail, s.PlainHooks, s.WaitForWaves = c.Values, c.Detail, c.PlainHooks, c.WaitForWaves
 	s.Spared, s.SpareAll = c.Others, c.OthersUnknown

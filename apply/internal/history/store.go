@@ -65,8 +65,9 @@ func (p Packed) Parts() map[string]int {
 }
 
 // Write stores what is packed, and returns the namespaces that are done. It is no error if one does not exist yet.
-// The digests are the input's of its secret values, and the record is the owner of the Secrets beside it.
-func (s Store) Write(ctx context.Context, revision set.Revision, packed Packed, digests map[string]string, record types.UID) (written []string, fault error) {
+// The digests are the input's of its secret values. Owners has the UID of the record under the set's namespace, and
+// may have that of each other Namespace: to the first release, only an owner shows that a Secret may go with its namespace.
+func (s Store) Write(ctx context.Context, revision set.Revision, packed Packed, digests map[string]string, owners map[string]types.UID) (written []string, fault error) {
 	writer, namespaces := api.Writer{Client: s.API, Manager: "thole-history"}, slices.Sorted(maps.Keys(packed))
 	faults := parallel.Map(s.API.Concurrency, namespaces, func(namespace string) error {
 		part := 0
@@ -76,8 +77,12 @@ func (s Store) Write(ctx context.Context, revision set.Revision, packed Packed, 
 				"name": at.ID.Name, "namespace": namespace, "labels": map[string]any{object.HistoryLabel: s.Ref.ID()},
 				"annotations": map[string]any{idAnnotation: revision.ID, secretsAnnotation: digests[namespace]},
 			}
+			owner := map[string]any{"apiVersion": "v1", "kind": "Namespace", "name": namespace, "uid": string(owners[namespace])}
 			if namespace == s.Ref.Namespace {
-				metadata["ownerReferences"] = []any{map[string]any{"apiVersion": "v1", "kind": "ConfigMap", "name": s.Ref.ObjectName(), "uid": string(record)}}
+				owner["kind"], owner["name"] = "ConfigMap", s.Ref.ObjectName()
+			}
+			if owners[namespace] != "" {
+				metadata["ownerReferences"] = []any{owner}
 			}
 			body := map[string]any{
 				"apiVersion": "v1", "kind": "Secret", "type": secretType, "metadata": metadata,
@@ -102,6 +107,15 @@ func (s Store) Write(ctx context.Context, revision set.Revision, packed Packed, 
 
 // Read returns a revision's content, or an error that wraps [ErrNotStored] if any of it is missing.
 func (s Store) Read(ctx context.Context, revision set.Revision) (*Content, error) {
+	return s.read(ctx, revision, false)
+}
+
+// ReadRest is Read, but that it does without the Secrets of other namespaces whose parts are missing.
+func (s Store) ReadRest(ctx context.Context, revision set.Revision) (*Content, error) {
+	return s.read(ctx, revision, true)
+}
+
+func (s Store) read(ctx context.Context, revision set.Revision, lenient bool) (*Content, error) {
 	fail := func(err error) error { return fmt.Errorf("revision %d of set %s: %w", revision.Number, s.Ref, err) }
 	if len(revision.Parts) == 0 {
 		return nil, fail(ErrNotStored)
@@ -116,9 +130,11 @@ func (s Store) Read(ctx context.Context, revision set.Revision) (*Content, error
 		return part{content, err}
 	})
 	for i, p := range parts {
-		if p.err != nil {
+		switch {
+		case lenient && i > 0 && errors.Is(p.err, ErrNotStored):
+		case p.err != nil:
 			return nil, fail(p.err)
-		} else if i > 0 {
+		case i > 0:
 			parts[0].Objects = append(parts[0].Objects, p.Objects...)
 		}
 	}
@@ -152,19 +168,22 @@ func (s Store) readNamespace(ctx context.Context, revision set.Revision, namespa
 	return content, nil
 }
 
-// SecretDigest returns the digest of the secret values that a revision has in a namespace, or "" if that is not known.
-func (s Store) SecretDigest(ctx context.Context, revision set.Revision, namespace string) (string, error) {
+// SecretDigest returns the digest of the secret values that a revision has in a namespace, or "" if that
+// is not known. Lost is set if the part that has it was stored, and is gone.
+func (s Store) SecretDigest(ctx context.Context, revision set.Revision, namespace string) (digest string, lost bool, err error) {
 	if revision.Parts[namespace] == 0 {
-		return "", nil
+		return "", false, nil
 	}
 	live, err := s.API.GetMetadata(ctx, s.address(namespace, revision.Number, 0))
-	if err != nil && !conn.Denied(err) {
-		return "", refusal.Bare(err)
+	switch {
+	case conn.Denied(err):
+		return "", false, nil
+	case err != nil:
+		return "", false, refusal.Bare(err)
+	case live == nil || live.Meta.Annotations[idAnnotation] != revision.ID:
+		return "", revision.Stored, nil
 	}
-	if live == nil || live.Meta.Annotations[idAnnotation] != revision.ID {
-		return "", nil
-	}
-	return live.Meta.Annotations[secretsAnnotation], nil
+	return live.Meta.Annotations[secretsAnnotation], false, nil
 }
 
 // Delete deletes a revision's Secrets. It is no error to be denied those that were never written.

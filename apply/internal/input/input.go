@@ -4,6 +4,7 @@ package input
 
 import (
 	"errors"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -31,6 +32,10 @@ var (
 type Faults []error
 
 func (f Faults) Error() string { return errors.Join(f...).Error() }
+
+func (f Faults) Unwrap() []error {
+	return slices.DeleteFunc(slices.Clone(f), func(err error) bool { return err == nil })
+}
 
 func (f Faults) orNil() error {
 	if errors.Join(f...) == nil {
@@ -66,20 +71,26 @@ type Settings struct {
 	Keep        func(object.ID) bool
 	MoveFrom    func(id object.ID, set string) bool
 
-	// RunID is new in each run, but for that of a saved plan.
-	RunID  string
-	Source Source
+	// RunID is new in each run, but for that of a saved plan. TryID always is.
+	RunID, TryID string
+	Source       Source
 	// Test makes the run one of test hooks.
 	Test, SkipHooks, AlwaysHooks, PlainHooks, WaitForWaves, WaitIfNew, Repair bool
 	// HistoryLimit is how many revisions to keep. NeedsHistory makes it an error if one cannot be stored.
 	HistoryLimit int
 	NeedsHistory bool
+	// LimitGiven is set if the caller has named the limit. Then it holds for an unchanged input too.
+	LimitGiven bool
+	// Carried holds the objects that a stored revision has from an earlier one, as its own run did not prune them.
+	Carried map[object.ID]bool
 	// RollbackTo is the revision whose objects the input has, in a rollback. EndsHold is set if the source has moved on since one.
 	RollbackTo int
 	EndsHold   bool
-	// Spared lists the members that a rollback does not prune, as they were there beside the input. SpareAll is for when that is not known.
+	// Spared lists the members that a rollback does not prune, as no revision since has created them.
+	// With SpareAll, it prunes only those in Undone.
 	Spared   []object.ID
 	SpareAll bool
+	Undone   map[object.ID]bool
 	// Saved is set for the run of a saved plan.
 	Saved bool
 }

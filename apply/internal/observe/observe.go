@@ -26,8 +26,8 @@ type Cluster struct {
 	// Record is nil outside a set. Adopting is set if it has just been widened to a kubectl ApplySet.
 	Record   *set.Record
 	Adopting bool
-	// KnownInput is set if the input is that of the set's newest revision.
-	KnownInput bool
+	// Newest is how the input compares with the set's newest revision.
+	Newest Match
 	// Objects has an entry for each of the input's objects, hooks and deletions. A hook may not have been looked for.
 	Objects map[object.ID]*Object
 	// Leaving lists the set's other members, if the run prunes.
@@ -89,11 +89,10 @@ func (r *Observer) Cluster(ctx context.Context, record *set.Record) (*Cluster, e
 		}
 	}
 	for _, o := range in.Hooks {
-		if c.Objects[o.ID] = cmp.Or(c.Objects[o.ID], members[o.ID]); c.Objects[o.ID] != nil {
+		if c.Objects[o.ID] != nil {
 			continue
 		}
-		// In a set from before there were revisions, only the hooks themselves show that they have run.
-		if c.Objects[o.ID] = (&Object{Address: o.Address}); o.Served != nil && record != nil && len(record.Scope.Kinds) > 0 && record.History.Newest() == nil {
+		if c.Objects[o.ID] = cmp.Or(members[o.ID], &Object{Address: o.Address}); o.Served != nil && onlyWitness(o, record) {
 			c.Objects[o.ID].Kind, unknown = *o.Served, append(unknown, c.Objects[o.ID])
 		}
 	}
@@ -121,7 +120,7 @@ func (r *Observer) Cluster(ctx context.Context, record *set.Record) (*Cluster, e
 		}
 	})
 	if record != nil {
-		if c.KnownInput, err = r.IsInputOf(ctx, record.History.Newest(), c.Objects); err != nil {
+		if c.Newest, err = r.Compare(ctx, record.History.Newest(), c.Objects); err != nil {
 			return nil, err
 		}
 	}
@@ -132,7 +131,20 @@ func (r *Observer) Cluster(ctx context.Context, record *set.Record) (*Cluster, e
 // remembers its version, and a custom resource loses fields with its schema, with no change of version.
 func (r *Observer) needsValues(at object.Address) bool {
 	o := r.Input.ByID[at.ID]
-	return o != nil && (r.Input.Set == nil || o.Kept || at.Custom())
+	if o == nil {
+		return slices.ContainsFunc(r.Input.Hooks, func(hook *input.Object) bool { return hook.ID == at.ID && hook.Hook.RunsOnce })
+	}
+	return r.Input.Set == nil || o.Kept || at.Custom()
+}
+
+// onlyWitness reports whether nothing but the hook itself can show with which manifest it has run:
+// in a set from before there were revisions, and for a Secret if the history is not stored.
+func onlyWitness(hook *input.Object, record *set.Record) bool {
+	if record == nil || len(record.Scope.Kinds) == 0 {
+		return false
+	}
+	newest := record.History.Newest()
+	return newest == nil || !newest.Stored && hook.Is(builtin.Secret)
 }
 
 func (r *Observer) findLeaving(c *Cluster, members map[object.ID]*Object) {

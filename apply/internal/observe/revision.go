@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/thole-dev/thole/apply/internal/history"
 	"github.com/thole-dev/thole/apply/internal/input"
@@ -14,12 +15,19 @@ import (
 	"github.com/thole-dev/thole/internal/wire/builtin"
 )
 
-// IsInputOf reports whether the input is that of the revision. Objects, which may be nil, is
-// what was seen of the input's objects: Secrets that are as the input has them save a look at the history.
-func (r *Observer) IsInputOf(ctx context.Context, revision *set.Revision, objects map[object.ID]*Object) (bool, error) {
+// Match is how an input compares with a revision.
+type Match struct {
+	Same bool
+	// Lost is set if a part of the revision was found to be gone.
+	Lost bool
+}
+
+// Compare tells whether the input is that of the revision. Objects, which may be nil, is what
+// was seen of the input's objects: Secrets that are as the input has them save a look at the history.
+func (r *Observer) Compare(ctx context.Context, revision *set.Revision, objects map[object.ID]*Object) (Match, error) {
 	in := r.Input
 	if revision == nil || revision.Input != in.Digest {
-		return false, nil
+		return Match{}, nil
 	}
 	// A namespace is in here if it is in doubt, and true if a Secret in it has been applied with other values.
 	doubted := map[string]bool{}
@@ -27,31 +35,35 @@ func (r *Observer) IsInputOf(ctx context.Context, revision *set.Revision, object
 		doubted[in.Set.Namespace] = false
 	}
 	for _, o := range slices.Concat(in.Objects, in.Hooks) {
-		if !o.Is(builtin.Secret) {
+		if !o.Is(builtin.Secret) || in.Carried[o.ID] {
 			continue
 		}
 		applied := ""
 		if seen := objects[o.ID]; seen != nil && seen.Live != nil && revision.Outcome == set.Deployed && !leftAlone(in, o, seen.Live) {
 			applied = seen.Live.Meta.Annotations[in.DigestKey]
 		}
-		if applied != o.Digest {
-			doubted[o.ID.Namespace] = doubted[o.ID.Namespace] || applied != ""
+		if applied != o.Digest || o.Hook != nil {
+			doubted[o.ID.Namespace] = doubted[o.ID.Namespace] || applied != "" && applied != o.Digest
 		}
 	}
-	namespaces := slices.Collect(maps.Keys(doubted))
-	differs := make([]bool, len(namespaces))
-	err := cmp.Or(parallel.Map(r.API.Concurrency, namespaces, func(namespace string) error {
-		stored, err := history.Store{API: r.API, Ref: *in.Set}.SecretDigest(ctx, *revision, namespace)
-		differs[slices.Index(namespaces, namespace)] = stored == "" && doubted[namespace] || stored != "" && stored != in.SecretDigests[namespace]
+	var mu sync.Mutex
+	match := Match{Same: true}
+	err := cmp.Or(parallel.Map(r.API.Concurrency, slices.Collect(maps.Keys(doubted)), func(namespace string) error {
+		stored, lost, err := history.Store{API: r.API, Ref: *in.Set}.SecretDigest(ctx, *revision, namespace)
+		mu.Lock()
+		defer mu.Unlock()
+		match.Same = match.Same && (stored == in.SecretDigests[namespace] || stored == "" && !doubted[namespace])
+		match.Lost = match.Lost || lost
 		return err
 	})...)
-	return !slices.Contains(differs, true), err
+	return match, err
 }
 
 // leftAlone reports whether the live object may have another manifest than the revision that was deployed.
 func leftAlone(in *input.Input, o *input.Object, live *object.Stored) bool {
 	given := o.Metadata()
-	return o.Hook != nil || object.Marked(given, object.CreateOnly)+object.Marked(given, object.HandsOff)+object.Marked(live.Meta, object.HandsOff) != "" ||
+	return o.Hook != nil && (in.SkipHooks || !o.Hook.For(input.Upgrade) || in.ByID[o.ID] != nil) ||
+		object.Marked(given, object.CreateOnly)+object.Marked(given, object.HandsOff)+object.Marked(live.Meta, object.HandsOff) != "" ||
 		in.Ignore != nil && (in.Ignore(o.ID, given) || in.Ignore(o.ID, live.Meta))
 }
 

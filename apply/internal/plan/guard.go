@@ -53,8 +53,8 @@ func (g *Guard) Keeps(s *Step, seen *observe.Object) (_ Outcome, stays bool) {
 	if in.Dissolve {
 		why = cmp.Or(why, object.Marked(meta, object.OutliveSet))
 	}
-	if s.Hook == nil && !seen.IsHook() && (in.SpareAll || slices.Contains(in.Spared, s.ID)) {
-		why = cmp.Or(why, "the revision that is gone back to did not prune it")
+	if !seen.IsHook() && (in.SpareAll && !in.Undone[s.ID] || slices.Contains(in.Spared, s.ID)) {
+		why = cmp.Or(why, "it may have been there before, and the revision that is gone back to does not have it")
 	}
 	if seen.Applier != in.Manager {
 		why = cmp.Or(why, "it was applied by the field manager "+seen.Applier+", and only that one prunes it")

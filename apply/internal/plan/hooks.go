@@ -42,7 +42,7 @@ func (p *Plan) hookSteps(phase input.Phase) (steps []*Step) {
 		}
 		run := &HookRun{Hook: o.Hook, Phase: phase, Word: word, Mark: p.Progress.ID + "/" + string(phase)}
 		if phase == input.OnFailure { // These run after each try that fails.
-			run.Mark = p.Input.RunID + "/" + string(phase)
+			run.Mark = p.Input.TryID + "/" + string(phase)
 		}
 		run.Done = slices.Contains(p.Progress.Done, run.Name())
 		marked := *o
@@ -133,7 +133,14 @@ const (
 	ReplaceHook
 	// AwaitHook takes the one that is there for this turn's.
 	AwaitHook
+	// KeepHook lets the one that is there stand for this turn, though it does not run again.
+	KeepHook
 )
+
+// KeptHook is the outcome of a [KeepHook].
+func KeptHook() Outcome {
+	return Outcome{Action: Unchanged, Note: "this hook has run before, and its delete policy leaves it as it is"}
+}
 
 // Begin decides by what has the hook's name now, which may be nil.
 func (p *Plan) Begin(s *Step, live *object.Stored) HookMove {
@@ -150,7 +157,7 @@ func (p *Plan) Begin(s *Step, live *object.Stored) HookMove {
 		return AwaitHook
 	// Without a policy that deletes it, Helm and Argo CD apply it again, which does not run it.
 	case same && h.RunsOnce && state == status.Ready && !h.DeleteBefore && !h.DeleteSucceeded:
-		return AwaitHook
+		return KeepHook
 	case h.DeleteBefore || h.RunsOnce || live.Meta.DeletionTimestamp != nil:
 		return ReplaceHook
 	}

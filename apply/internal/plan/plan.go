@@ -40,14 +40,15 @@ func Make(in *input.Input, c *observe.Cluster) *Plan {
 	return p
 }
 
-// Redecide plans for an object again, if it has changed since it was seen.
-func (s *Step) Redecide(in *input.Input, seen *observe.Object) {
+// Redecide plans for an object again if it has changed since it was seen, and reports whether it has.
+func (s *Step) Redecide(in *input.Input, seen *observe.Object) (changed bool) {
 	before, now := s.Seen.Live, seen.Live
 	if seen.Err != nil || before == nil && now == nil || before != nil && now != nil && set.Version(before.Meta, in.Manager) == set.Version(now.Meta, in.Manager) {
-		return
+		return false
 	}
 	s.Do, s.Seen, s.Outcome, s.Unawaited = DoWrite, seen, Outcome{}, false
 	s.decide(in)
+	return true
 }
 
 // decide finds what to do about an object of the input.

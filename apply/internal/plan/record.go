@@ -69,7 +69,7 @@ func (s *Step) tracked() bool {
 		return s.Seen != nil && s.Seen.Applier != "" && !s.Gone
 	}
 	if s.Hook != nil {
-		return !s.Gone && (s.Do == DoHook || s.Seen.Live != nil)
+		return !s.Gone && (s.Do == DoHook || s.Live() != nil)
 	}
 	// A kind that we may not even read would make every later run fail to prune it.
 	forbidden := apierrors.IsForbidden(s.Seen.Err) && apierrors.IsForbidden(s.Err)

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 )
 
 // Reviewed is what a dry run has shown that one step would do.
@@ -37,7 +39,7 @@ func (s *Step) review() Reviewed {
 	r := Reviewed{ID: s.ID, Action: s.Action}
 	switch {
 	case s.Hook != nil:
-		r.Hook = string(s.Hook.Phase)
+		r.Hook, r.UID = string(s.Hook.Phase), s.Replaces
 	case s.Action == Updated || s.Action == Recreated:
 		r.UID, r.Fields = s.Seen.Live.UID(), map[string]string{}
 		before, after := leaves(object.Content(s.Kind, s.Before)), leaves(object.Content(s.Kind, s.After))
@@ -95,7 +97,7 @@ func byName(path string, list []any) map[string]any {
 }
 
 // Unreviewed returns an error for each step of a new dry run that would do what was not reviewed. Less is fine.
-func Unreviewed(steps []*Step, reviewed []Reviewed) (faults []error) {
+func (p *Plan) Unreviewed(steps []*Step, reviewed []Reviewed) (faults []error) {
 	type key struct {
 		object.ID
 		hook string
@@ -105,12 +107,19 @@ func Unreviewed(steps []*Step, reviewed []Reviewed) (faults []error) {
 		known[key{r.ID, r.Hook}] = r
 	}
 	for _, s := range steps {
-		if s.Action.Modifies() {
+		if s.Action.Modifies() && !p.broughtAbout(s, known[key{ID: s.ID}]) {
 			now := s.review()
 			faults = append(faults, object.Fail(s.ID, s.Source, s.beyond(now, known[key{s.ID, now.Hook}])))
 		}
 	}
 	return slices.DeleteFunc(faults, func(err error) bool { return err == nil })
+}
+
+// broughtAbout reports whether an object differs from what was reviewed because an earlier try at the plan
+// has put it there: as a hook of the same name, or with the namespace in which the cluster makes it.
+func (p *Plan) broughtAbout(s *Step, then Reviewed) bool {
+	return s.IsObject() && s.Action == Updated && s.Seen.Live != nil && (strings.HasPrefix(s.Seen.Live.Meta.Annotations[object.HookRunAnnotation], p.Progress.ID+"/") ||
+		then.Action == Created && builtin.InEveryNamespace(s.ID.GroupKind(), s.ID.Name))
 }
 
 func (s *Step) beyond(now, then Reviewed) error {
@@ -119,6 +128,10 @@ func (s *Step) beyond(now, then Reviewed) error {
 		return nil
 	case now.Action == Ran && then.Action != Ran:
 		return fmt.Errorf("%w: this %s hook would run, which was not reviewed", ErrStalePlan, s.Hook.Word)
+	case now.Action == Ran && now.UID == "":
+		return nil
+	case now.Action == Ran && now.UID != then.UID:
+		return fmt.Errorf("%w: this %s hook would replace an object of its name, which was not reviewed", ErrStalePlan, s.Hook.Word)
 	case now.Action != then.Action && (now.Action != Updated || then.Action != Recreated):
 		return fmt.Errorf("%w: it would be %s, which was not reviewed", ErrStalePlan, now.Action)
 	case now.UID != then.UID:

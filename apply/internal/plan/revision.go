@@ -3,10 +3,13 @@ package plan
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/status"
 )
 
 // chooseRevision decides whether the run begins a revision, goes on with one or only repairs,
@@ -37,7 +40,7 @@ func (p *Plan) chooseInSet(deletions []*Step) {
 	newest := history.Newest()
 	goesOn := newest != nil && newest.Outcome != set.Deployed && (in.RollbackTo == 0 || in.RollbackTo == newest.RollbackTo)
 	// A saved plan that is run again finds the revision that it has made.
-	known := p.Cluster.KnownInput && (goesOn || in.RollbackTo == 0 || newest.ID == in.RunID)
+	known := p.Cluster.Newest.Same && (goesOn || in.RollbackTo == 0 || newest.ID == in.RunID)
 	switch {
 	case !known:
 		p.beginRevision(newest, deletions)
@@ -48,19 +51,21 @@ func (p *Plan) chooseInSet(deletions []*Step) {
 		if history.Applying.ID != "" {
 			p.Progress = history.Applying
 		}
-		if p.Progress.Finished {
-			p.Event = ""
-		}
 	case in.AlwaysHooks:
 		if p.Event = input.Upgrade; history.Applying.ID == in.RunID || history.Applying.ID != "" && !history.Applying.Finished {
 			p.Progress = history.Applying
 		}
 	}
-	// History that was turned off is turned on, or is now depended on.
-	if known && !newest.Stored && in.HistoryLimit > 0 && (goesOn && !in.Repair || newest.Limit == 0 || in.NeedsHistory) {
+	p.GoesBack = in.RollbackTo != 0 || known && newest.RollbackTo != 0
+	p.newLimit = known && in.LimitGiven && in.HistoryLimit != newest.Limit && !p.GoesBack
+	// History that is missing is made good if an earlier try has stopped short of it, if it was turned off, or if it is now depended on.
+	missing := known && !newest.Stored && (goesOn && !in.Repair || newest.Limit == 0 || in.NeedsHistory)
+	lost := known && (p.Cluster.Newest.Lost || slices.ContainsFunc(p.Steps, func(s *Step) bool {
+		return s.Is(builtin.Namespace) && s.Seen.Live != nil && s.Seen.Live.Meta.DeletionTimestamp != nil && s.Do == DoWrite && newest.Parts[s.ID.Name] > 0
+	}))
+	if in.HistoryLimit > 0 && (missing || lost) {
 		p.Unstored = new(*newest)
 	}
-	p.GoesBack = in.RollbackTo != 0 || known && newest.RollbackTo != 0
 }
 
 func (p *Plan) beginRevision(newest *set.Revision, deletions []*Step) {
@@ -78,11 +83,11 @@ func (p *Plan) beginRevision(newest *set.Revision, deletions []*Step) {
 	}
 	if next.Event = string(p.Event); newest != nil {
 		next.Number = newest.Number + 1
+		p.noteAdopted(next, newest)
 	} else if p.Event == input.Upgrade && len(p.Cluster.Record.Scope.Kinds) > 0 && !in.AlwaysHooks && !p.changesInput(deletions) {
-		// The set is from before there were revisions, and the hooks of this input have been applied as members.
-		p.Event, p.Progress.Finished = "", true
+		p.Progress.Done = p.appliedAsMembers()
 	}
-	next.Objects = len(slices.DeleteFunc(slices.Clone(in.Objects), func(o *input.Object) bool { return o.Implied }))
+	next.Objects = len(slices.DeleteFunc(slices.Clone(in.Objects), func(o *input.Object) bool { return o.Implied || in.Carried[o.ID] }))
 	next.DeleteHooks = slices.ContainsFunc(in.Hooks, func(o *input.Object) bool { return o.Hook.For(input.Delete) })
 	if p.Revision = next; in.HistoryLimit > 0 {
 		p.Unstored = next
@@ -104,17 +109,44 @@ func (s *Step) showsInstall() bool {
 		object.Marked(live.Meta, object.NeverPrune) == "" && object.Marked(live.Meta, object.OutliveSet) == ""
 }
 
-// changesInput reports whether the cluster has had other manifests than the input's, going by the digests on its objects.
+// changesInput reports whether the set has had other manifests than the input's, going by the digests on its objects. One that is missing may be drift.
 func (p *Plan) changesInput(deletions []*Step) bool {
-	differs := func(o *input.Object, live *object.Stored) bool {
-		return live.Meta.Annotations[p.Input.DigestKey] != o.Digest
+	return slices.ContainsFunc(deletions, (*Step).Writes) || slices.ContainsFunc(p.Steps, func(s *Step) bool {
+		return s.Do == DoWrite && s.Seen.Live != nil && s.Seen.Live.Meta.Annotations[p.Input.DigestKey] != s.Object.Digest
+	})
+}
+
+// appliedAsMembers names the turns of the hooks that have done their work as members, in a set from before there were revisions.
+func (p *Plan) appliedAsMembers() (done []string) {
+	for _, o := range p.Input.Hooks {
+		live, job := p.Cluster.Objects[o.ID].Live, p.Cluster.Record.Jobs[o.ID.Namespace+"/"+o.ID.Name]
+		applied := live != nil && live.Meta.Annotations[p.Input.DigestKey] == o.Digest &&
+			(!o.Hook.RunsOnce || HookStatus(&unstructured.Unstructured{Object: live.Fields()}).State == status.Ready)
+		if applied || live == nil && job.Digest == o.Digest && !job.Failed {
+			for _, phase := range []input.Phase{input.Pre, input.Sync, input.Post} {
+				done = append(done, (&HookRun{Hook: o.Hook, Phase: phase}).Name())
+			}
+		}
 	}
-	return slices.ContainsFunc(deletions, (*Step).Writes) ||
-		slices.ContainsFunc(p.Steps, func(s *Step) bool { return s.Do == DoWrite && (s.Seen.Live == nil || differs(s.Object, s.Seen.Live)) }) ||
-		slices.ContainsFunc(p.Input.Hooks, func(o *input.Object) bool {
-			live := p.Cluster.Objects[o.ID].Live
-			return o.Hook.For(input.Upgrade) && live != nil && differs(o, live)
-		})
+	return done
+}
+
+// mostAdopted bounds the objects that a revision lists as adopted.
+const mostAdopted = 25
+
+// noteAdopted lists what was there before the revision, and was no member. It takes over the list of a revision that was not deployed, which may not be kept.
+func (p *Plan) noteAdopted(next, newest *set.Revision) {
+	if newest.Outcome != set.Deployed {
+		next.Adopted, next.AdoptedMore = slices.Clone(newest.Adopted), newest.AdoptedMore
+	}
+	for _, s := range p.Steps {
+		if live := s.Seen.Live; s.Do == DoWrite && live != nil && p.Input.SetOf(s.Object) != nil && live.Meta.Labels[object.MemberLabel] != p.Input.SetID {
+			next.Adopted = append(next.Adopted, s.ID)
+		}
+	}
+	if len(next.Adopted) > mostAdopted {
+		next.Adopted, next.AdoptedMore = nil, true
+	}
 }
 
 // Begins reports whether the run makes a new revision.
@@ -143,9 +175,12 @@ func (p *Plan) enterRevision(h *set.History) {
 		h.Newest().Outcome, h.Newest().Error = set.Running, ""
 	}
 	if p.Unstored != nil {
-		h.Newest().Limit, h.Newest().Parts = in.HistoryLimit, p.Unstored.Parts
+		h.Newest().Parts, h.Newest().Stored = p.Unstored.Parts, false
 	}
-	if len(in.Hooks) > 0 && (p.Event != "" || p.Progress.Finished) && (!in.Repair || p.Revision != nil) {
+	if p.newLimit || p.Unstored != nil && h.Newest().Limit == 0 {
+		h.Newest().Limit = in.HistoryLimit
+	}
+	if len(in.Hooks) > 0 && p.Event != "" && (!in.Repair || p.Revision != nil) {
 		h.Applying = p.Progress
 	}
 }
@@ -165,5 +200,5 @@ func (p *Plan) hold() int {
 // leavesHistory reports that the run has nothing to note in the set's history.
 func (p *Plan) leavesHistory() bool {
 	h := p.Cluster.Record.History
-	return p.Revision == nil && p.Unstored == nil && (p.Input.Test || h.Hold == p.hold() && h.Deleting.ID == "")
+	return p.Revision == nil && p.Unstored == nil && !p.newLimit && (p.Input.Test || h.Hold == p.hold() && h.Deleting.ID == "")
 }

@@ -4,6 +4,8 @@
 package plan
 
 import (
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
@@ -29,7 +31,9 @@ type Plan struct {
 	Event    input.Event
 	Progress set.Progress
 
+	// recovery is the index of the first step for a failure. NewLimit is set if only the length of the history changes.
 	recovery int
+	newLimit bool
 }
 
 // Operation is what a step asks of an executor.
@@ -125,6 +129,8 @@ type Outcome struct {
 	// A dry run sets these. Local means that After was computed here, not by the server.
 	Before, After map[string]any
 	Local         bool
+	// Replaces is what has a hook's name, and was not created as a hook.
+	Replaces types.UID
 }
 
 // Failure is the outcome of a step that met the error.

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/thole-dev/thole/apply/internal/object"
 )
 
 const (
@@ -75,6 +77,10 @@ type Revision struct {
 	// Parts counts, by namespace, the Secrets that may hold the objects. Stored is set once all do.
 	Parts  map[string]int `json:"parts,omitempty"`
 	Stored bool           `json:"stored,omitempty"`
+	// Adopted lists the objects that were there before the revision made them members. A rollback does not delete those.
+	// AdoptedMore stands for more than the record has room for.
+	Adopted     []object.ID `json:"adopted,omitempty"`
+	AdoptedMore bool        `json:"adoptedMore,omitempty"`
 	// WaitsUntil is renewed by a run that has given up the lease, and waits for readiness.
 	WaitsUntil time.Time `json:"waitsUntil,omitzero"`
 }
@@ -130,7 +136,14 @@ func (h History) DeployedBefore(number int) *Revision {
 	return nil
 }
 
-// Surplus returns the revisions beyond the newest one's limit, but for the last that was deployed and those that a hold needs.
+// Unstore notes that a revision's Secrets are gone.
+func (h History) Unstore(number int) {
+	if r := h.Find(number); r != nil {
+		r.Parts, r.Stored = nil, false
+	}
+}
+
+// Surplus returns the revisions beyond the newest one's limit, but for the last that was deployed and those that a hold or an unfinished rollback needs.
 func (h History) Surplus() (surplus []Revision) {
 	newest := h.Newest()
 	if newest == nil {
@@ -138,7 +151,7 @@ func (h History) Surplus() (surplus []Revision) {
 	}
 	deployed := h.DeployedBefore(newest.Number + 1)
 	for _, r := range h.Revisions[:max(len(h.Revisions)-max(newest.Limit, 1), 0)] {
-		held := r.Number == h.Hold || h.Hold != 0 && !newest.Stored && r.Number == newest.RollbackTo
+		held := r.Number == h.Hold || r.Number == newest.RollbackTo && (newest.Outcome != Deployed || h.Hold != 0 && !newest.Stored)
 		if !held && (newest.Limit == 0 || deployed == nil || r.Number != deployed.Number) {
 			surplus = append(surplus, r)
 		}
