@@ -93,7 +93,7 @@ func TestSeveralSources(t *testing.T) {
 	o.values("shop", "shop", "{colour: a, a: 1, z: 1, own: 1}")
 	o.field("shop", "more", "data.from", "override")
 	o.fails("noref", "no source has the ref values")
-	testkit.Equal(t, "outside", errors.Is(o.fails("escapes"), manifest.ErrOutside), true)
+	testkit.Equal(t, "outside", errors.Is(o.failure("escapes"), manifest.ErrOutside), true)
 }
 
 func TestAProjectLimitsItsApplications(t *testing.T) {
@@ -134,7 +134,7 @@ func TestAProjectLimitsItsApplications(t *testing.T) {
 		"projects/all.yaml": project("default", "") + project("closed", open) + project("wide", open+"sourceNamespaces: [o*]"),
 		"web/all.yaml":      configMap("web", ""),
 	})
-	testkit.Equal(t, "not expanded", errors.Is(o.fails("unknown", "AppProject ops/gone"), apps.ErrNotExpanded), true)
+	testkit.Equal(t, "not expanded", errors.Is(o.failure("unknown", "AppProject ops/gone"), apps.ErrNotExpanded), true)
 	o.fails("locked", "AppProject argocd/default does not allow")
 	o.fails("guest", "sourceNamespaces")
 	o.has("invited", "shop/web")

@@ -138,7 +138,7 @@ func TestATenantIsHeldToItsAccount(t *testing.T) {
 		o.fails(set, "forbidden")
 	}
 	o.fails("abroad", "only in its own namespace")
-	_, missing := errors.AsType[*apps.MissingError](o.fails("absent", "neither in the repository nor in the cluster"))
+	_, missing := errors.AsType[*apps.MissingError](o.failure("absent", "neither in the repository nor in the cluster"))
 	testkit.Equal(t, "missing, and not merely unexpanded", missing && !errors.Is(o.errs["absent"], apps.ErrNotExpanded), true)
 }
 

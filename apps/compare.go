@@ -1,6 +1,7 @@
 package apps
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -63,13 +64,18 @@ func (p packed) unpack() manifest.Object {
 	return o
 }
 
+// identityOf also tells apart the hooks that have only the beginning of a name.
+func identityOf(o manifest.Object) apply.ID {
+	id := objectID(o)
+	id.Name = cmp.Or(id.Name, o.GetGenerateName())
+	return id
+}
+
 func stateOf(e *Expansion, err error) *state {
 	s := &state{app: e.Application, err: err, charts: e.charts, prunes: e.Application.Prune && len(e.Empty) == 0, reads: e.sources}
 	for _, o := range e.Objects {
 		text, _ := json.Marshal(o.Object) // It was read from JSON.
-		id := objectID(o)
-		id.Name += o.GetGenerateName()
-		s.objects = append(s.objects, packed{id, o.Source, string(text)})
+		s.objects = append(s.objects, packed{identityOf(o), o.Source, string(text)})
 	}
 	return s
 }
@@ -161,50 +167,6 @@ func compareStates(before, after *state) *comparison {
 		}
 	}
 	return c
-}
-
-// dropChance renders an application again, and takes the fields that come out differently for unchanged.
-func (c *comparison) dropChance(ctx context.Context, e *Expansion) {
-	again := map[apply.ID]packed{}
-	for _, p := range stateOf(Expand(ctx, e.Application, e.env)).objects {
-		again[p.id] = p
-	}
-	for _, p := range c.pairs {
-		if second := again[p.after.id]; p.before.text != "" && p.after.text != "" && second.text != "" && second.text != p.after.text {
-			text, _ := json.Marshal(steady(p.before.unpack().Object, p.after.unpack().Object, second.unpack().Object)) // They were read from JSON.
-			p.after.text = string(text)
-		}
-	}
-}
-
-// steady returns the first rendering, with the value from before wherever the second differs from it.
-func steady(before, first, second any) any {
-	switch first := first.(type) {
-	case map[string]any:
-		old, _ := before.(map[string]any)
-		other, _ := second.(map[string]any)
-		for key, value := range first {
-			first[key] = steady(old[key], value, other[key])
-		}
-	case []any:
-		old, _ := before.([]any)
-		other, _ := second.([]any)
-		for i := range min(len(first), len(old), len(other)) {
-			first[i] = steady(old[i], first[i], other[i])
-		}
-	case string:
-		// Text of several lines may hold a real change beside what is made up.
-		old, _ := before.(string)
-		other, _ := second.(string)
-		lines, oldLines, otherLines := strings.Split(first, "\n"), strings.Split(old, "\n"), strings.Split(other, "\n")
-		for i := 0; i < len(lines) && old != "" && len(lines) == len(oldLines) && len(lines) == len(otherLines); i++ {
-			if lines[i] != otherLines[i] {
-				lines[i] = oldLines[i]
-			}
-		}
-		return strings.Join(lines, "\n")
-	}
-	return first
 }
 
 func leaving(p packed, deleted bool, whyNot string) *pair {

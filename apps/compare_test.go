@@ -40,7 +40,11 @@ func TestCompareShowsWhatACommitChanges(t *testing.T) {
 apiVersion: v1
 kind: Secret
 metadata: {name: {{ .Release.Name }}-made}
-stringData: {password: {{ randAlphaNum 20 }}, given: {{ .Values.password | default "none" }}}`
+stringData: {password: {{ randAlphaNum 20 }}, given: {{ .Values.password | default "none" }}}
+{{- if .Values.tested }}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: test-{{ randAlpha 8 | lower }}, annotations: {helm.sh/hook: test}}}
+{{- end }}`
 	before := repo{
 		"cluster/web.yaml":       kustomization("web", "prune: true, postBuild: {substitute: {COLOUR: teal}}"),
 		"cluster/keeps.yaml":     kustomization("keeps", ""),
@@ -52,24 +56,26 @@ stringData: {password: {{ randAlphaNum 20 }}, given: {{ .Values.password | defau
 		"keeps/all.yaml": configMap("kept", "") + configMap("stays", ""),
 	}.withChart()
 	before["chart/templates/random.yaml"], before["chart/templates/values.yaml"] = random, "{apiVersion: v1, kind: ConfigMap, metadata: {name: shop}, data: {colour: {{ .Values.colour }} }}"
+	before["cluster/tested.yaml"] = helmRelease("tested, namespace: other", "values: {tested: true}")
 	const away = "away: error"
 	for name, c := range map[string]struct {
 		change      repo
 		want, shows string
 	}{
-		"nothing":     {repo{"web/own.yaml": "# A comment\n" + configMap("own", "")}, away, ""},
-		"a variable":  {repo{"cluster/web.yaml": kustomization("web", "prune: true, postBuild: {substitute: {COLOUR: red}}")}, "web: updated base\n" + away, "-  colour: is-teal\n+  colour: is-red"},
-		"a secret":    {repo{"base/all.yaml": configMap("base", "colour: 'is-${COLOUR}'") + secret("login", "user: a, password: new-password")}, "web: updated login\n" + away, "+  password: '(hidden: new value)'\n   user: (hidden)"},
-		"a value":     {repo{"team/shop.yaml": helmRelease("shop", "values: {password: old-password, colour: red}")}, away + "\nshop: updated shop", "+  colour: red"},
-		"a password":  {repo{"team/shop.yaml": helmRelease("shop", "values: {password: new-password}")}, away + "\nshop: updated shop-made", "+  given: '(hidden: new value)'\n   password: (hidden)"},
-		"a setting":   {repo{"cluster/keeps.yaml": kustomization("keeps", "prune: true, retryInterval: 1m")}, "keeps: spec.prune\n" + away, ""},
-		"no pruning":  {repo{"keeps/all.yaml": configMap("stays", "")}, "keeps: kept kept its application does not prune\n" + away, "-  name: kept"},
-		"a move":      {repo{"web/kustomization.yaml": "resources: [../base]", "keeps/own.yaml": configMap("own", "")}, "keeps: unchanged own moved from Kustomization ops/web\n" + away, ""},
-		"a removal":   {repo{"cluster/team.yaml": "# Gone"}, away + "\nteam: removed\nshop: removed, pruned shop-made, pruned shop", "-  colour: grey"},
-		"an orphan":   {repo{"cluster/keeps.yaml": "# Gone", "keeps/all.yaml": "x"}, away + "\nkeeps: removed, kept kept its application leaves its objects behind, kept stays its application leaves its objects behind", ""},
-		"an addition": {repo{"cluster/new.yaml": kustomization("new", ""), "new/a.yaml": configMap("new", "")}, "new: added, created new\n" + away, "+  name: new"},
-		"a fault":     {repo{"team/shop.yaml": "kind: ["}, "team: error\n" + away, ""},
-		"unexpanded":  {repo{"cluster/away.yaml": strings.NewReplacer("tag: v1", "tag: v2", "chartRef", "values: {a: new-password}, chartRef").Replace(before["cluster/away.yaml"])}, "away: spec.values, spec.ref.tag of OCIRepository ops/away, error", ""},
+		"nothing":       {repo{"web/own.yaml": "# A comment\n" + configMap("own", "")}, away, ""},
+		"a variable":    {repo{"cluster/web.yaml": kustomization("web", "prune: true, postBuild: {substitute: {COLOUR: red}}")}, "web: updated base\n" + away, "-  colour: is-teal\n+  colour: is-red"},
+		"a secret":      {repo{"base/all.yaml": configMap("base", "colour: 'is-${COLOUR}'") + secret("login", "user: a, password: new-password")}, "web: updated login\n" + away, "+  password: '(hidden: new value)'\n   user: (hidden)"},
+		"a value":       {repo{"team/shop.yaml": helmRelease("shop", "values: {password: old-password, colour: red}")}, away + "\nshop: updated shop", "+  colour: red"},
+		"a random name": {repo{"cluster/tested.yaml": helmRelease("tested, namespace: other", "values: {tested: true, unused: 1}")}, away, ""},
+		"a password":    {repo{"team/shop.yaml": helmRelease("shop", "values: {password: new-password}")}, away + "\nshop: updated shop-made", "+  given: '(hidden: new value)'\n   password: (hidden)"},
+		"a setting":     {repo{"cluster/keeps.yaml": kustomization("keeps", "prune: true, retryInterval: 1m")}, "keeps: spec.prune\n" + away, ""},
+		"no pruning":    {repo{"keeps/all.yaml": configMap("stays", "")}, "keeps: kept kept its application does not prune\n" + away, "-  name: kept"},
+		"a move":        {repo{"web/kustomization.yaml": "resources: [../base]", "keeps/own.yaml": configMap("own", "")}, "keeps: unchanged own moved from Kustomization ops/web\n" + away, ""},
+		"a removal":     {repo{"cluster/team.yaml": "# Gone"}, away + "\nteam: removed\nshop: removed, pruned shop-made, pruned shop", "-  colour: grey"},
+		"an orphan":     {repo{"cluster/keeps.yaml": "# Gone", "keeps/all.yaml": "x"}, away + "\nkeeps: removed, kept kept its application leaves its objects behind, kept stays its application leaves its objects behind", ""},
+		"an addition":   {repo{"cluster/new.yaml": kustomization("new", ""), "new/a.yaml": configMap("new", "")}, "new: added, created new\n" + away, "+  name: new"},
+		"a fault":       {repo{"team/shop.yaml": "kind: ["}, "team: error\n" + away, ""},
+		"unexpanded":    {repo{"cluster/away.yaml": strings.NewReplacer("tag: v1", "tag: v2", "chartRef", "values: {a: new-password}, chartRef").Replace(before["cluster/away.yaml"])}, "away: spec.values, spec.ref.tag of OCIRepository ops/away, error", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

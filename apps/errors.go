@@ -23,9 +23,9 @@ type MissingError struct {
 
 func (e *MissingError) Error() string {
 	if e.noCluster {
-		return e.ID.String() + " is not in the repository, and there is no cluster to ask"
+		return e.String() + " is not in the repository, and there is no cluster to ask"
 	}
-	return e.ID.String() + " is neither in the repository nor in the cluster"
+	return e.String() + " is neither in the repository nor in the cluster"
 }
 
 // Is reports an object that only a cluster could have given as [ErrNotExpanded].

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps/internal/files"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/kustomize"
 	"github.com/thole-dev/thole/status/cel"
 )
 
@@ -125,6 +127,9 @@ func Expand(ctx context.Context, app *Application, env Env) (*Expansion, error) 
 		app:       app, checkout: files.Record(env.Files),
 	}
 	err := x.run(ctx)
+	if errors.Is(err, kustomize.ErrRemote) && env.Fetch == nil {
+		err = notExpanded{err}
+	}
 	x.Reads.Files = x.checkout.Paths()
 	if err != nil {
 		return &Expansion{Application: app, Reads: x.Reads, sources: x.sources}, x.secrets.hideIn(placed(app.Source, err))

@@ -122,7 +122,7 @@ func TestAFieldThatIsNotImplementedFailsItsApplicationByName(t *testing.T) {
 		`spec.strategy.type: "RollingSync"`:           applicationSet("a", set+"strategy: {type: RollingSync}"),
 	} {
 		o := walk(t, repo{"cluster/apps.yaml": document + application("fine", argo+"info: [{name: a}], sourceHydrator: null"), "web/all.yaml": configMap("web", "")})
-		if err := o.fails("a", field+" is not supported", "cluster/apps.yaml:"); !errors.Is(err, errors.ErrUnsupported) {
+		if err := o.failure("a", field+" is not supported", "cluster/apps.yaml:"); !errors.Is(err, errors.ErrUnsupported) {
 			t.Errorf("%s: %v is not marked as unsupported", field, err)
 		}
 		o.has("fine", "shop/web")
@@ -184,7 +184,7 @@ func TestVariablesComeFromTheRepository(t *testing.T) {
 	testkit.Equal(t, "notes", len(o.of("known").Incomplete), 0)
 	o.field("unknown", "web", "data.a", `"${A}"`)
 	testkit.Equal(t, "notes", fmt.Sprint(o.of("unknown").Incomplete), "[its variables are not all known: Secret ops/vars2 is not in the repository, and there is no cluster to ask]")
-	if err := o.fails("undefined", "web/all.yaml:", "variable A"); !errors.Is(err, manifest.ErrUndefined) {
+	if err := o.failure("undefined", "web/all.yaml:", "variable A"); !errors.Is(err, manifest.ErrUndefined) {
 		t.Error(err)
 	}
 }
@@ -198,7 +198,7 @@ func TestASecretsValueStaysHiddenInWhatIsMadeFromIt(t *testing.T) {
 	o.values("shop", "shop", `{colour: grey, url: "https://hunter2@db"}`)
 	testkit.Equal(t, "shown", at(o.object("shop", "shop").Masked().Object, "data"), `{"namespace":"ops","values":"(hidden)"}`)
 	testkit.Equal(t, "hidden without need", len(o.object("plain", "plain").Decrypted()), 0)
-	if err := o.fails("broken", "(hidden)"); strings.Contains(err.Error(), "hunter2") {
+	if err := o.failure("broken", "(hidden)"); strings.Contains(err.Error(), "hunter2") {
 		t.Error(err)
 	}
 }
@@ -216,7 +216,7 @@ func TestSOPSFilesAreDecryptedOrStoodInFor(t *testing.T) {
 	o := walk(t, r)
 	o.has("web", "ops/db", "ops/made")
 	testkit.Equal(t, "notes", fmt.Sprint(o.of("web").Incomplete), "[no key can decrypt its SOPS files, so their values are made up]")
-	testkit.Equal(t, "a chart that needs the values is not expanded", errors.Is(o.fails("shop", "Secret ops/db is encrypted"), apps.ErrNotExpanded), true)
+	testkit.Equal(t, "a chart that needs the values is not expanded", errors.Is(o.failure("shop", "Secret ops/db is encrypted"), apps.ErrNotExpanded), true)
 
 	env := r.env()
 	env.Keys = testkit.Must(sops.FromSecret(key.Secret()))
@@ -242,7 +242,7 @@ func TestAHelmReleasesValuesAreMergedAsFluxDoes(t *testing.T) {
 	o.values("shop", "shop", `{a: first, b: other, c: own, colour: grey, in: {x: own, path: 7}, env: [{name: A, value: "7"}], text: "a,b"}`)
 	o.values("files", "files", "{size: large}")
 	o.fails("nokey", "ConfigMap ops/first has no key absent")
-	testkit.Equal(t, "not expanded", errors.Is(o.fails("away", "Secret ops/absent"), apps.ErrNotExpanded), true)
+	testkit.Equal(t, "not expanded", errors.Is(o.failure("away", "Secret ops/absent"), apps.ErrNotExpanded), true)
 }
 
 func TestPostRenderersAndCRDPolicies(t *testing.T) {

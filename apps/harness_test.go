@@ -132,7 +132,12 @@ func (o *outcome) of(set string) *apps.Expansion {
 	return o.expansions[set]
 }
 
-func (o *outcome) fails(set string, parts ...string) error {
+func (o *outcome) fails(set string, parts ...string) {
+	o.Helper()
+	_ = o.failure(set, parts...)
+}
+
+func (o *outcome) failure(set string, parts ...string) error {
 	o.Helper()
 	err := o.errs[set]
 	if err == nil {

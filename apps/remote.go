@@ -126,7 +126,7 @@ func (x *expanding) offline(r Remote, fault error) error {
 	case x.env.Fetch != nil:
 		return fault
 	case fault != nil:
-		return notExpandedf("%s would have to be fetched; and %v", r, fault) //nolint:errorlint // The fault is not the cause.
+		return notExpandedf("%s would have to be fetched; and %v", r, fault)
 	}
 	return notExpandedf("%s would have to be fetched", r)
 }

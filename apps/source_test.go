@@ -48,7 +48,7 @@ func TestWhichSourcesAreTheRepositoryItself(t *testing.T) {
 		if itself {
 			o.has("web", "a")
 		} else {
-			testkit.Equal(t, spec, errors.Is(o.fails("web", "would have to be fetched"), apps.ErrNotExpanded), true)
+			testkit.Equal(t, spec, errors.Is(o.failure("web", "would have to be fetched"), apps.ErrNotExpanded), true)
 		}
 	}
 }
@@ -130,6 +130,7 @@ func TestAnApplicationReadsNoFileOutsideItsSource(t *testing.T) {
 	for _, set := range []string{"climbs", "link", "linked", "component", "remote", "chart", "argo", "git"} {
 		o.fails(set)
 	}
+	testkit.Equal(t, "a remote base is not expanded", errors.Is(o.errs["remote"], apps.ErrNotExpanded), true)
 	o.has("inside", "b", "shared")
 	testkit.Equal(t, "the link's target was read", strings.Contains(fmt.Sprint(o.of("inside").Reads.Files), "shared.yaml"), true)
 }
@@ -158,7 +159,7 @@ func TestGitSourcesAreFetchedOnceAndByTheirRefs(t *testing.T) {
 		o.has(set, want)
 	}
 	o.fails("master", "refs/heads/master")
-	if err := o.fails("refused", "access denied"); strings.Contains(err.Error(), "hunter2") {
+	if err := o.failure("refused", "access denied"); strings.Contains(err.Error(), "hunter2") {
 		t.Error(err)
 	}
 	testkit.Equal(t, "fetches", len(fetcher.Keys()), 6)
@@ -217,7 +218,7 @@ func TestChartsAndArtifactsComeFromRegistriesAndRepositories(t *testing.T) {
 		sameAsHelm(t, o.of(set).Objects, namespace, set, chart)
 	}
 	o.fails("cloud", `spec.provider: "aws" is not supported`)
-	testkit.Equal(t, "a signature check is refused", errors.Is(o.fails("signed", "spec.verify"), errors.ErrUnsupported), true)
+	testkit.Equal(t, "a signature check is refused", errors.Is(o.failure("signed", "spec.verify"), errors.ErrUnsupported), true)
 }
 
 func TestACheckoutKnowsItsRemotesAndCommits(t *testing.T) {
@@ -237,7 +238,7 @@ func TestACheckoutKnowsItsRemotesAndCommits(t *testing.T) {
 	o := walkFrom(t, entry, checkout.Env())
 	o.has("main", "three")
 	o.has("pinned", "one")
-	testkit.Equal(t, "not expanded", errors.Is(o.fails("absent"), apps.ErrNotExpanded), true)
+	testkit.Equal(t, "not expanded", errors.Is(o.failure("absent"), apps.ErrNotExpanded), true)
 	for revision, want := range map[string]string{"HEAD": "two", "HEAD~1": "one", "origin/main^": "one", "main~0": "two", "v1": "one"} {
 		walkFrom(t, entry, testkit.Must(checkout.EnvAt(revision))).has("main", want)
 	}

@@ -66,7 +66,7 @@ func TestApplicationsThatNestWithoutEndAreStopped(t *testing.T) {
 	t.Parallel()
 	next := kustomization(`"${NAME}x"`, `path: ./deep, postBuild: {substitute: {NAME: "${NAME}x"}}`)
 	o := walk(t, repo{"cluster/apps.yaml": kustomization("x", "path: ./deep, postBuild: {substitute: {NAME: x}}"), "deep/all.yaml": next})
-	if err := o.fails(o.order[len(o.order)-1], "nested"); !errors.Is(err, manifest.ErrLimit) {
+	if err := o.failure(o.order[len(o.order)-1], "nested"); !errors.Is(err, manifest.ErrLimit) {
 		t.Error(err)
 	}
 }

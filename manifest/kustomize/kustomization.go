@@ -232,6 +232,9 @@ func isRemote(path string) bool { return remote.MatchString(path) }
 
 func withoutCredentials(text string) string { return credentials.ReplaceAllString(text, "://") }
 
+// ErrRemote marks a remote file or base in a [Folder] with an FS.
+var ErrRemote = errors.New("nothing remote is fetched here")
+
 func refuseRemote(address string) error {
-	return fmt.Errorf("%s is named, but nothing remote is fetched here; keep a copy beside the kustomization", address)
+	return fmt.Errorf("%s is named, but %w; keep a copy beside the kustomization", address, ErrRemote)
 }

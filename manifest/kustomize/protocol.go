@@ -50,7 +50,7 @@ type fault struct {
 	Sentinel string
 }
 
-var sentinels = []error{manifest.ErrLimit, manifest.ErrOutside, fs.ErrNotExist, fs.ErrPermission}
+var sentinels = []error{ErrRemote, manifest.ErrLimit, manifest.ErrOutside, fs.ErrNotExist, fs.ErrPermission}
 
 func newFault(err error) *fault {
 	if err == nil {

@@ -144,7 +144,7 @@ func normalize(text string) string {
 func slugify(args ...any) (string, error) {
 	length, betweenWords, text, ok := 50, true, "", len(args) > 0 && len(args) <= 3
 	for i, arg := range args {
-		fits := false
+		var fits bool
 		switch {
 		case i == len(args)-1:
 			text, fits = arg.(string)
