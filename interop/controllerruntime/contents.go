@@ -187,7 +187,7 @@ func (x *contents) withFields(namespace string, requirements fields.Requirements
 }
 
 func noSuchIndex(name string) error {
-	return fmt.Errorf("Index with name %s does not exist", name) //nolint:staticcheck // It is client-go's text.
+	return fmt.Errorf("Index with name %s does not exist", name) // The capital is client-go's.
 }
 
 // indexed returns the entries under one value of an index. It needs the lock.

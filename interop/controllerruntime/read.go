@@ -51,17 +51,14 @@ func (c *viewCache) Get(ctx context.Context, key client.ObjectKey, out client.Ob
 	if len(opts) > 0 {
 		share = new(client.GetOptions).ApplyOptions(opts).UnsafeDisableDeepCopy
 	}
-	target := reflect.ValueOf(out)
-	if target.Type() == i.subject.goType && !e.Data.Empty() {
-		target.Elem().SetZero()
-	}
-	return i.readInto(target, e, share)
+	return i.readInto(reflect.ValueOf(out), e, share)
 }
 
-// readInto fills the zero object that target points to. If share or the informer's options say so, it makes no copy.
+// readInto replaces the object that target points to. If share or the informer's options say so, it makes no copy.
 func (i *informer) readInto(target reflect.Value, e *stored.Entry, share *bool) error {
 	shared := *i.config.UnsafeDisableDeepCopy || share != nil && *share
 	if !shared && target.Type() == i.subject.goType && !e.Data.Empty() {
+		target.Elem().SetZero()
 		i.codec.decodeInto(target, e)
 	} else {
 		object, err := i.object(e, shared)

@@ -32,10 +32,9 @@ type overheard struct {
 func (o *overheard) WrappedRoundTripper() http.RoundTripper { return o.next }
 
 func (o *overheard) RoundTrip(req *http.Request) (*http.Response, error) {
-	tooLate := req.Context().Err() != nil
 	resp, err := o.next.RoundTrip(req)
 	r, ok := o.conn.parse(req)
-	if !ok || tooLate && err != nil || !r.Verb.Writes() || r.DryRun() {
+	if !ok || !r.Verb.Writes() || r.DryRun() {
 		return resp, err
 	}
 	// This is asked only now: whoever begins to follow the kind later lists what was written.
