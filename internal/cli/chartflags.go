@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -58,7 +59,7 @@ func (f *chartFlags) addFlags(cmd *cobra.Command, release *string) {
 	flags, v, access := f.flags, &f.values, &f.loader.Access
 	flags.StringVar(&f.source.Repository, "repo", "", "URL of the repository that has the chart")
 	flags.StringVar(&f.source.Version, "version", "", "Version of the chart, or a range such as ^1.2 (default the highest that is no pre-release)")
-	flags.StringSliceVar(&v.Files, "values", nil, "File or URL of the chart's values, or - for standard input; later ones win")
+	flags.StringArrayVar(&v.Files, "values", nil, "File or URL of the chart's values, or - for standard input; later ones win")
 	flags.StringArrayVar(&v.Set, "set", nil, "Set values of the chart: KEY=VALUE[,KEY=VALUE...]")
 	flags.StringArrayVar(&v.Strings, "set-string", nil, "Like --set, but every value is text")
 	flags.StringArrayVar(&v.FromFiles, "set-file", nil, "Set a value to the content of a file: KEY=FILE")
@@ -100,6 +101,10 @@ func (f *chartFlags) check() (err error) {
 			err = usagef("--%s needs --chart", flag.Name)
 		}
 	})
+	// Commas separate files, as for Helm. The flag's own splitting would drop the empty name of an unset variable.
+	if len(f.values.Files) > 0 {
+		f.values.Files = strings.Split(strings.Join(f.values.Files, ","), ",")
+	}
 	kubeVersion := f.options.Cluster.KubeVersion
 	switch _, invalid := kubeversion.ParseGeneric(kubeVersion); {
 	case f.given() && f.source.Chart == "":
@@ -107,6 +112,8 @@ func (f *chartFlags) check() (err error) {
 	// An unset variable in a script must not install the newest version.
 	case f.flags.Changed("version") && f.source.Version == "":
 		return usagef("--version cannot be empty; '*' stands for the highest")
+	case slices.Contains(f.values.Files, ""):
+		return usagef("--values cannot be empty")
 	case f.passwordFile != "" && f.loader.Access.Username == "":
 		return usagef("--chart-password-file needs --chart-username")
 	case kubeVersion != "" && invalid != nil:
@@ -163,7 +170,6 @@ func (f *chartFlags) load(ctx context.Context, a *app, loader manifest.Loader) (
 	for _, warning := range result.Warnings {
 		a.notef("warning: %s", warning)
 	}
-	f.notes = result.Notes
 	return substituting(ctx, loader)(result.Objects)
 }
 

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/internal/child"
 	"github.com/thole-dev/thole/manifest/internal/download"
@@ -52,7 +53,7 @@ type Result struct {
 	// Objects are those of the crds folders, and then those of the templates in Helm's order of kinds, hooks included.
 	// An object's source is its template.
 	Objects []manifest.Object
-	// Notes is what the chart's own NOTES.txt gives.
+	// Notes is what the chart's own NOTES.txt gives, with the values that were decrypted hidden.
 	Notes    string
 	Warnings []Warning
 	Seen     Seen
@@ -107,7 +108,7 @@ func (c *Chart) Render(ctx context.Context, opts Options) (*Result, error) {
 	if len(done.Faults) > 0 {
 		return nil, s.errorOf(done.Faults)
 	}
-	result := &Result{Notes: done.Notes, Warnings: slices.Concat(c.warnings, done.Warnings), Seen: done.Seen, inCRDs: map[[3]string]bool{}}
+	result := &Result{Notes: decrypted.NewSearch(opts.Decrypted).Hide(done.Notes), Warnings: slices.Concat(c.warnings, done.Warnings), Seen: done.Seen, inCRDs: map[[3]string]bool{}}
 	result.Seen.Lookups = s.asked
 	result.Seen.Digest = s.digest(result.Seen)
 	if opts.Upgrade {

@@ -209,9 +209,11 @@ func TestOneChartRendersManyTimesAtOnce(t *testing.T) {
 
 func TestObjectsFromDecryptedValuesCanBeMasked(t *testing.T) {
 	t.Parallel()
-	result, err := files{"templates/a.yaml": showing(`print "db://" .Values.password`)}.render(t, chart.Options{Values: set(t, "password="+password), Decrypted: []string{password}})
+	app := files{"templates/a.yaml": showing(`print "db://" .Values.password`), "templates/NOTES.txt": "Log in with {{ .Values.password }}."}
+	result, err := app.render(t, chart.Options{Values: set(t, "password="+password), Decrypted: []string{password}})
 	testkit.Check(t, err)
 	testkit.Equal(t, "the object", shown(result), "app=db://"+password)
+	testkit.Equal(t, "the notes have it", strings.Contains(result.Notes, password) || !strings.HasPrefix(result.Notes, "Log in with"), false)
 	testkit.Equal(t, "the masked object has it", strings.Contains(fmt.Sprint(result.Objects[0].Masked().Object), password), false)
 }
 
