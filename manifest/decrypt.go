@@ -150,7 +150,7 @@ func (l *loading) decryptValue(ctx context.Context, o Object, field, key string)
 	switch {
 	case encrypted.Value(text):
 		return leftEncrypted(o, field, key)
-	case !strings.Contains(text, encrypted.Prefix) || !encrypted.File([]byte(text)):
+	case !encrypted.File(text):
 		return nil
 	case !isSecret(o.Object):
 		return errorAt(o.Locate(field, key), "%s.%s of the ConfigMap is a file %w; put it into a Secret, or keep it so with the annotation %s: disabled",

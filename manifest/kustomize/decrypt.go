@@ -42,7 +42,7 @@ func (d *decryptions) explain(f *fault) error {
 
 // decrypt returns the plain content of a file, which need not be encrypted.
 func (r *reader) decrypt(name string, raw []byte) ([]byte, error) {
-	if !encrypted.File(raw) {
+	if _, isEncrypted := encrypted.Text(raw); !isEncrypted {
 		return raw, nil
 	}
 	r.sawSecret = true

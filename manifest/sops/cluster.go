@@ -10,6 +10,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/internal/encrypted"
 )
 
 // InCluster returns the keys of Flux's decryption Secret, as [FromSecret] reads them. The namespace defaults to the client's.
@@ -54,7 +55,7 @@ func (s *secretKeys) current(ctx context.Context) (*Keys, error) {
 }
 
 func (s *secretKeys) DecryptFile(ctx context.Context, name string, content []byte) ([]byte, []string, error) {
-	if _, isEncrypted := encryptedText(content); !isEncrypted {
+	if _, isEncrypted := encrypted.Text(content); !isEncrypted {
 		return content, nil, nil
 	}
 	keys, err := s.current(ctx)

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/sopstest"
 	"github.com/thole-dev/thole/internal/wire/nested"
@@ -76,7 +78,11 @@ func TestEveryWayInIsDecryptedMaskedAndNeverLeftEncrypted(t *testing.T) {
 			"a.yaml":             strings.ReplaceAll(configMap, "hunter2", "none"), "b.yaml": key.Encrypt(t, "b.yaml", configMap, password),
 		},
 		"a generator's env file": {"kustomization.yaml": "secretGenerator: [{name: db, envs: [a.txt]}]", "a.txt": key.Encrypt(t, "a.env", "PASSWORD=hunter2\n")},
-		"a generator's file":     {"kustomization.yaml": "secretGenerator: [{name: db, files: [a.pem, b.json=b.enc]}]", "a.pem": key.Encrypt(t, "a.pem", "hunter2"), "b.enc": inSecret},
+		"an env file from PowerShell": {
+			"kustomization.yaml": "secretGenerator: [{name: db, envs: [a.env]}]",
+			"a.env":              testkit.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(key.Encrypt(t, "a.env", "PASSWORD=hunter2\n"))),
+		},
+		"a generator's file": {"kustomization.yaml": "secretGenerator: [{name: db, files: [a.pem, b.json=b.enc]}]", "a.pem": key.Encrypt(t, "a.pem", "hunter2"), "b.enc": inSecret},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -16,7 +16,6 @@ import (
 	"github.com/getsops/sops/v3/stores"
 
 	"github.com/thole-dev/thole/manifest"
-	"github.com/thole-dev/thole/manifest/internal/document"
 	"github.com/thole-dev/thole/manifest/internal/encrypted"
 )
 
@@ -36,7 +35,7 @@ var _ manifest.Decrypter = (*Keys)(nil)
 // were encrypted. A file that is not encrypted is returned as it is. The format is told from the content; the name
 // matters only in that a .json file whose one field is "data" is not taken for a binary file.
 func (k *Keys) DecryptFile(ctx context.Context, name string, content []byte) (plain []byte, values []string, err error) {
-	text, isEncrypted := encryptedText(content)
+	text, isEncrypted := encrypted.Text(content)
 	if !isEncrypted {
 		return content, nil, nil
 	}
@@ -61,11 +60,6 @@ func (k *Keys) DecryptFile(ctx context.Context, name string, content []byte) (pl
 		values = append(values, d.values...)
 	}
 	return plain, values, nil
-}
-
-func encryptedText(content []byte) (text string, isEncrypted bool) {
-	text, err := document.Decode(content)
-	return text, err == nil && encrypted.File([]byte(text))
 }
 
 // DecryptObject decrypts an object in place, removes its "sops" field, and returns the keys of each decrypted field.

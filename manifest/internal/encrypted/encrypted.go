@@ -2,12 +2,12 @@
 package encrypted
 
 import (
-	"bytes"
 	"regexp"
 	"strings"
 	"sync"
 
 	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/manifest/internal/document"
 )
 
 // Prefix starts each encrypted value.
@@ -27,9 +27,15 @@ var (
 	mac     = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`mac"?\s*[:=]\s*["']?ENC\[AES256_GCM,`) })
 )
 
-// File reports whether the content looks like a whole encrypted file.
-func File(content []byte) bool {
-	return bytes.Contains(content, []byte(Prefix)) && section().Match(content) && mac().Match(content)
+// File reports whether the text looks like a whole encrypted file.
+func File(text string) bool {
+	return strings.Contains(text, Prefix) && section().MatchString(text) && mac().MatchString(text)
+}
+
+// Text decodes the content of a file, and reports whether that is encrypted.
+func Text(content []byte) (text string, isEncrypted bool) {
+	text, err := document.Decode(content)
+	return text, err == nil && File(text)
 }
 
 // Switch is Flux's annotation which, with the value "disabled", keeps an object encrypted.
