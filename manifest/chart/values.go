@@ -143,7 +143,7 @@ func settingError(setting, form string, err error) error {
 // ParseValues reads a file of values as Helm does. The name stands for the file in errors.
 func ParseValues(name string, data []byte) (map[string]any, error) {
 	source := manifest.Source{File: name}
-	if encrypted.File(data) {
+	if _, isEncrypted := encrypted.Text(data); isEncrypted {
 		return nil, errorAt(source, fmt.Errorf("%w, and no keys were given", manifest.ErrEncrypted))
 	}
 	text, err := document.Decode(data)

@@ -100,6 +100,14 @@ func TestAFileThatIsNotEncryptedIsLeftAlone(t *testing.T) {
 	}
 }
 
+func TestSpacesThatAnEditorAddsToAnEnvFileChangeNothing(t *testing.T) {
+	t.Parallel()
+	text := strings.ReplaceAll(key.Encrypt(t, "a.env", "A=hunter2\n"), "\n", "  \n \n")
+	plain, _, err := given().DecryptFile(t.Context(), "a.env", []byte(text))
+	testkit.Check(t, err)
+	testkit.Equal(t, "content", string(plain), "A=hunter2\n")
+}
+
 func withConfig(t *testing.T, config string) string {
 	path := filepath.Join(t.TempDir(), "sops.yaml")
 	testkit.Check(t, os.WriteFile(path, []byte("creation_rules: ["+config+"]"), 0o600))

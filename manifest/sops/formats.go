@@ -44,8 +44,8 @@ func (f *file) dotenv(text string) ([]byte, error) {
 	var lines []string
 	for line := range strings.SplitSeq(text, "\n") {
 		if key, value, _ := strings.Cut(line, "="); strings.HasPrefix(key, stores.SopsPrefix) {
-			section = append(section, sops.TreeItem{Key: key, Value: value})
-		} else if line != "" {
+			section = append(section, sops.TreeItem{Key: key, Value: strings.TrimSpace(value)})
+		} else if strings.TrimSpace(line) != "" {
 			lines = append(lines, line)
 		}
 	}

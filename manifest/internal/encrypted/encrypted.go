@@ -13,8 +13,9 @@ import (
 // Prefix starts each encrypted value.
 const Prefix = "ENC[AES256_GCM,data:"
 
-// Value reports whether the text is one encrypted value.
+// Value reports whether the text is one encrypted value, also with spaces or quotes that an editor has added.
 func Value(text string) bool {
+	text = strings.Trim(text, " \t\n\"'")
 	return strings.HasPrefix(text, Prefix) && strings.HasSuffix(text, "]") && strings.Contains(text, ",iv:") && !strings.ContainsAny(text, " \n")
 }
 
