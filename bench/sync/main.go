@@ -57,6 +57,8 @@ type figures struct {
 	apps, objects              int
 	floor, first, restart      time.Duration
 	firstRequests, firstWrites int
+	// work is the processor time of the first process and of those that it has started, to the end of its commits.
+	work time.Duration
 	// commits holds the time from the webhook until each commit was live, in rising order.
 	commits []time.Duration
 	// commitWrites is the most for one commit, and strayWrites counts those to anything but the changed application.
@@ -88,6 +90,7 @@ func table(sizes ...figures) string {
 	row("The floor", func(f figures) string { return seconds(f.floor) })
 	row("First sync", func(f figures) string { return seconds(f.first) })
 	row("Its requests (writes)", func(f figures) string { return fmt.Sprintf("%d (%d)", f.firstRequests, f.firstWrites) })
+	row("The sync's own processor time", func(f figures) string { return seconds(f.work) })
 	row("A commit is live, median (slowest)", func(f figures) string {
 		return fmt.Sprintf("%s (%s)", seconds(f.commits[len(f.commits)/2]), seconds(slices.Max(f.commits)))
 	})

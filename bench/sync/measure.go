@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -127,7 +128,7 @@ func (srv *server) during(ctx context.Context, source repository, f *figures, to
 	}
 	if p != nil {
 		p.stop()
-		f.peak = max(f.peak, p.peak)
+		f.peak, f.work = max(f.peak, p.peak), cmp.Or(f.work, p.cmd.ProcessState.UserTime()+p.cmd.ProcessState.SystemTime())
 	}
 	return err
 }
