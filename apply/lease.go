@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,7 +73,7 @@ func (r *run) lease(ctx context.Context, p *plan.Plan, created *plan.Step) (_ *p
 }
 
 // release stores what the run has brought about, with a last change to the set's history, and gives up the lease.
-func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step, note func(*set.History)) error {
+func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step, note func(*set.History), succeeded bool) error {
 	if r.env.Lease == nil {
 		return nil
 	}
@@ -106,7 +107,9 @@ func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step, not
 	err := r.env.Lease.Release(tidy, func(record *set.Record) {
 		p.UpdateRecord(record, steps)
 		update(&record.History)
-		forget(&record.History)
+		if forget(&record.History); succeeded && fault == nil && record.History.Hold == 0 {
+			record.Status = cmp.Or(r.opts.SetStatus, record.Status)
+		}
 	})
 	if ctx.Err() != nil {
 		return nil

@@ -63,6 +63,9 @@ type Options struct {
 
 	// Source is stored with the revision.
 	Source Source
+	// SetStatus, if not empty, saves the requests of [WriteSetStatus] where it can: it is stored by a run
+	// that succeeds, if the write that gives up the lease is its last. [Result.Set] shows whether it was.
+	SetStatus string
 	// History is how many of the set's revisions to keep. Negative means none.
 	History int
 	// RollbackOnFailure implies Wait, unless WaitIfNew is set. If a new revision fails or times out, the set goes back to the last one that was

@@ -132,6 +132,8 @@ type Result struct {
 	Changes []Change
 	// Revision is the set's newest after the run. It is 0 outside a set.
 	Revision int
+	// Set is the set's record as the run has left it. It is nil if there is none, and may be if the run has waited.
+	Set *Set
 	// Hold is set by a rollback, and if [Options.KeepHold] has had a stored revision applied in place of the input.
 	Hold *Hold
 	// RolledBack is the result of the rollback that [Options.RollbackOnFailure] has begun, if any.

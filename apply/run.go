@@ -57,6 +57,8 @@ type run struct {
 	plan  *plan.Plan
 	steps []*plan.Step
 	hold  *Hold
+	// left is the record at the end, if that is known.
+	left *set.Record
 	// unwritten is what is still to be stored of the revision.
 	unwritten history.Packed
 	// room lets one step at a time delete history for the sake of a quota.
@@ -98,6 +100,9 @@ func (r *run) bounded(ctx context.Context, name string, objects []manifest.Objec
 		result.Revision = r.plan.Revision.Number
 	} else if record != nil && record.History.Newest() != nil && !r.settings.Dissolve {
 		result.Revision = record.History.Newest().Number
+	}
+	if r.left != nil && r.left.Exists() && !r.settings.Dissolve {
+		result.Set = setOf(r.left)
 	}
 	if result.Hold = r.hold; r.plan.Input.RollbackTo != 0 && r.env.Lease != nil {
 		result.Hold = holdOf(r.env.Lease.Record().History)
@@ -182,7 +187,7 @@ func (r *run) carryOut(ctx, untimed context.Context, p *plan.Plan) ([]*plan.Step
 	waits := r.env.Lease == nil || leased < p.Recovery() && !x.Stopped()
 	stop := func() {}
 	if waits {
-		err, stop = errors.Join(err, r.release(ctx, p, x.Steps, r.waiting(p))), r.showAlive(ctx, p)
+		err, stop = errors.Join(err, r.release(ctx, p, x.Steps, r.waiting(p), false)), r.showAlive(ctx, p)
 	}
 	err = errors.Join(err, x.Run(ctx, leased, p.Recovery()))
 	stop()
@@ -196,10 +201,15 @@ func (r *run) carryOut(ctx, untimed context.Context, p *plan.Plan) ([]*plan.Step
 		faults = append(faults, faultsOf(again, x.Steps[p.Recovery():], x.Recover(again))...)
 		cancel()
 	}
+	if r.env.Lease == nil && !r.opts.Wait {
+		r.left = p.Cluster.Record
+	}
 	if waits {
 		faults = append(faults, r.noteEnd(ctx, p, x.Steps, errors.Join(faults...)))
 	} else {
-		faults = append(faults, r.release(ctx, p, x.Steps, ending(p, errors.Join(faults...))))
+		failure := errors.Join(faults...)
+		faults = append(faults, r.release(ctx, p, x.Steps, ending(p, failure), failure == nil))
+		r.left = r.env.Lease.Record()
 	}
 	if r.opts.ReadBack && r.env.Mode == execute.Real {
 		faults = append(faults, parallel.Map(r.opts.Concurrency, objects, func(s *plan.Step) error { return r.readBack(ctx, s) })...)

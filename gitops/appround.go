@@ -81,6 +81,8 @@ func (s *appSync) startRound(ctx context.Context, a *application, t task) {
 	s.begin(&a.round)
 	if a.term == nil || a.term.application != a.spec.ID {
 		a.term = s.termOf(a.key, a.spec.ID)
+		// One that has only just been added to the inventory has no status to recall.
+		a.term.recalled = a.added
 		a.term.deadline, a.term.ledger.changed = &a.deadline, func() {
 			a.drifted.Store(true)
 			signal(s.wake)
@@ -217,6 +219,9 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 		defer x.mu.Unlock()
 		x.takenFrom = append(x.takenFrom, keyOf(set))
 		return true
+	}
+	if len(spec.HealthChecks) > 0 || spec.Test {
+		opts.SetStatus = "" // The run's success is not yet the round's.
 	}
 	if spec.CreateNamespace && !x.repair {
 		if err := createNamespace(ctx, x.client, spec.TargetNamespace, spec.NamespaceLabels, spec.NamespaceAnnotations); err != nil {

@@ -29,6 +29,8 @@ type application struct {
 	children []*application
 	// attached is false once no parent declares it. Selected says that this process syncs it, and listed that its entry in the inventory is up to date.
 	attached, selected, listed bool
+	// added says that this process has made that entry.
+	added bool
 	// clash says that another declaration has the same set.
 	clash error
 
@@ -279,7 +281,7 @@ func (s *appSync) enlist(a *application) bool {
 		if len(a.labels) > 0 {
 			entry.Labels = maps.Clone(a.labels)
 		}
-		if had {
+		if a.added = a.added || !had; had {
 			entry.Came = old.Came
 		}
 		s.inventory.Put(entry)

@@ -3,7 +3,6 @@ package gitops
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -53,22 +52,27 @@ func (t *term) store(ctx context.Context, round Round, status Status) (Status, e
 	defer cancel()
 	var before Status
 	news := status
-	set, err := apply.UpdateSetStatus(ctx, t.client, t.opts.Namespace, t.opts.Set, func(set *apply.Set) string {
-		before, status = StatusOf(set), news
-		if status.Revision = cmp.Or(status.Revision, before.Revision); status.Attempted == status.Revision {
+	update := func(set *apply.Set) string {
+		stored := StatusOf(set)
+		if before, status = stored, news; set.Status == t.hoped && t.hoped != "" {
+			before = t.stored
+		}
+		if status.Revision = cmp.Or(status.Revision, stored.Revision); status.Attempted == status.Revision {
 			status.Attempted = ""
 		}
-		if status.sameAs(before) {
+		if status.sameAs(stored) {
 			return set.Status
 		}
-		status.Since = time.Now().UTC().Truncate(time.Second)
-		data, _ := json.Marshal(status) // It holds only texts and a time.
-		return string(data)
-	})
-	if err != nil {
-		return status, fmt.Errorf("store the status: %w", err)
+		return status.encode()
 	}
-	t.stored = status
+	set := cmp.Or(round.Result, &apply.Result{}).Set
+	if set == nil || round.Result.RolledBack != nil || update(set) != set.Status {
+		var err error
+		if set, err = apply.UpdateSetStatus(ctx, t.client, t.opts.Namespace, t.opts.Set, update); err != nil {
+			return status, fmt.Errorf("store the status: %w", err)
+		}
+	}
+	t.stored, t.hoped = status, ""
 	if err := t.raise(ctx, set, events(round, before, status)); err != nil && !errors.Is(err, context.Canceled) {
 		t.log.Warn("cannot raise an Event", "error", err.Error())
 	}

@@ -67,6 +67,8 @@ type term struct {
 	paused string
 	// reported is the status as last logged, which the server may not have taken. Stored is as last seen there.
 	reported, stored Status
+	// hoped is the status that the last run was to store if it succeeded.
+	hoped string
 }
 
 func (s *Syncer) newTerm() *term {
@@ -179,6 +181,11 @@ func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*appl
 	}
 	if err := revision.release.configure(ctx, t.client, &opts); err != nil {
 		return nil, err
+	}
+	// If all goes well, the run stores the status along with its own record.
+	if !repair && !applied && len(paused) == 0 {
+		t.hoped = Status{Source: t.source.String(), Revision: revision.ID}.encode()
+		opts.SetStatus = t.hoped
 	}
 	result, err := t.run(ctx, revision.Objects, opts)
 	last := result

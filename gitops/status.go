@@ -64,6 +64,13 @@ func StatusOf(set *apply.Set) Status {
 	return status
 }
 
+// encode returns the text to store for a status that is new.
+func (s Status) encode() string {
+	s.Since = time.Now().UTC().Truncate(time.Second)
+	data, _ := json.Marshal(s) // It holds only texts, numbers and a time.
+	return string(data)
+}
+
 func (s Status) sameAs(other Status) bool {
 	return s.Source == other.Source && s.Revision == other.Revision && s.Attempted == other.Attempted &&
 		s.Error == other.Error && s.Paused == other.Paused && (s.Hold == other.Hold || s.Hold != nil && other.Hold != nil && *s.Hold == *other.Hold) &&

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kjson "k8s.io/apimachinery/pkg/util/json"
@@ -135,13 +136,21 @@ func (c *Content) Pack(home string) (Packed, error) {
 			return nil, errTooLarge
 		}
 		var out bytes.Buffer
-		w, _ := gzip.NewWriterLevel(&out, gzip.BestSpeed) // The level is valid, and a buffer takes every write.
-		_, _ = w.Write(text)
+		w, _ := compressors.Get().(*gzip.Writer)
+		w.Reset(&out)
+		_, _ = w.Write(text) // A buffer takes every write.
 		_ = w.Close()
+		compressors.Put(w)
 		packed[namespace] = out.Bytes()
 	}
 	return packed, nil
 }
+
+// compressors are kept, since each takes a megabyte, and a sync packs a revision for every application.
+var compressors = sync.Pool{New: func() any {
+	w, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // The level is valid.
+	return w
+}}
 
 var errTooLarge = fmt.Errorf("the objects take more than %d MiB", mostBytes>>20)
 
