@@ -126,6 +126,15 @@ func (s *appSync) whyNotPruned(a *application, o stranger) string {
 	if others := s.claims.others(o.ID, a); len(others) > 0 {
 		return "it is moving to " + others[0].spec.ID.String()
 	}
+	// No option lets a namespace go with another application's objects in it. Without this one, the data guard sees to that.
+	if o.Kind == "Namespace" && s.opts.AllowDataLoss {
+		for _, other := range s.order {
+			inside := func(c claim) bool { return c.Namespace == o.Name }
+			if other != a && (other.key.Namespace == o.Name || other.good != nil && slices.ContainsFunc(other.good.claims, inside)) {
+				return "it holds objects of " + other.spec.ID.String()
+			}
+		}
+	}
 	if why := s.mayHaveMoved(o.Kind, o.Name, o.commit); why != "" || a == nil {
 		return why
 	}
@@ -148,9 +157,8 @@ func (s *appSync) mayHaveMoved(kind, name, commit string) string {
 		if r.err == nil {
 			continue
 		}
-		entry, listed := s.inventory.Get(a.key)
 		unseen := len(r.reads.Remotes) > 0 || len(r.mentions) == 0 || r.spec.Kind == apps.KindHelmRelease
-		if r.mentions.has(kind) && r.mentions.has(name) || unseen && a.good == nil && (!listed || entry.Came == commit) {
+		if r.mentions.has(kind) && r.mentions.has(name) || unseen && a.good == nil && a.came == commit {
 			return fmt.Sprintf("it may have moved to %s, which cannot be read", a.spec.ID)
 		}
 	}

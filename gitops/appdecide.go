@@ -129,11 +129,12 @@ func (s *appSync) repairIfDue(ctx context.Context, a *application) {
 	if a.deployed == nil || s.once || a.state == StateSuspended || !a.deployed.spec.SelfHeal {
 		return
 	}
+	if a.unrepaired && !a.again && s.reached(a.round.retryAt) {
+		a.again, a.dueAt = true, time.Now()
+	}
 	if a.drifted.Swap(false) {
 		due, ok := a.term.ledger.nextRound()
-		if due = latest(due, a.restUntil, time.Now().Add(repairGather)); !ok {
-			a.dueAt = time.Time{}
-		} else if a.dueAt.IsZero() || due.Before(a.dueAt) {
+		if due = latest(due, a.restUntil, time.Now().Add(repairGather)); ok && (a.dueAt.IsZero() || due.Before(a.dueAt)) {
 			a.dueAt = due
 		}
 	}

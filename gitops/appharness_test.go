@@ -152,7 +152,9 @@ func (s *appScene) awaitStates(r *running, pairs ...string) {
 	var got []gitops.Application
 	defer func() {
 		if s.Failed() {
-			s.Logf("the applications: %+v", got)
+			for _, a := range got {
+				s.Logf("%s is %s: %s", a.ID, a.State, a.Reason)
+			}
 		}
 	}()
 	s.eventually(fmt.Sprint("the states are ", pairs), func() bool {

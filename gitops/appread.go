@@ -132,14 +132,18 @@ func (s *appSync) checkEmpty(ctx context.Context, e *apps.Expansion) error {
 
 func (r *reading) pack(e *apps.Expansion) error {
 	digest := sha256.New()
-	fmt.Fprintln(digest, r.spec.Digest)
+	// A chart's stored objects are spelt otherwise than those just rendered, so it goes by what it was rendered from.
+	chart := e.ApplyOptions(apply.Options{}).Source.Detail
+	fmt.Fprintf(digest, "%s\n%s", r.spec.Digest, chart)
 	r.objects = make([]packedObject, len(e.Objects))
 	for i, o := range e.Objects {
 		text, err := json.Marshal(o.Object)
 		if err != nil {
 			return &manifest.Error{Source: o.Source, Err: err}
 		}
-		digest.Write(text)
+		if len(chart) == 0 {
+			digest.Write(text)
+		}
 		if r.objects[i] = (packedObject{o.Source, text}); o.GetName() != "" {
 			r.claims = append(r.claims, claimOf(o, r.spec.Namespace, text))
 		}
@@ -162,7 +166,7 @@ func (r *reading) unpack() []manifest.Object {
 func (s *appSync) accept(a *application, r *reading, files *snapshot.Snapshot, pending bool) {
 	s.startSurvey()
 	missing, _ := errors.AsType[*apps.MissingError](r.err)
-	a.read, s.inputsChanged = r, true
+	a.read, a.came, s.inputsChanged, s.unreviewed = r, cmp.Or(a.came, r.commit), true, true
 	a.stale = a.staleAgain || files != s.files && s.touched(r, nil)
 	if !a.stale && pending && missing != nil && !holdsValues(missing.Kind) {
 		a.stale, a.undecided = true, true

@@ -70,19 +70,19 @@ func (s *appSync) leftUnder(name string) bool {
 	return slices.ContainsFunc(paths, func(path []inventory.Link) bool { return s.declarationAt(path).Within(name) })
 }
 
-// findDepartures follows a survey. What is beneath an application that has never been read is not known to have left.
+// findDepartures follows a survey. Nothing leaves from beneath an application that cannot be read, or is paused.
 func (s *appSync) findDepartures() {
 	before := s.departures
 	s.departures = map[inventory.Key]*departure{}
 	for _, entry := range s.inventory.All() {
 		key, parent := entry.Key(), s.nearestOf(entry)
 		if a := s.bySet[key]; a != nil {
-			if !a.selected && !s.entryOnly {
+			if a.came = entry.Came; !a.selected && !s.entryOnly {
 				s.inventory.Cede(key)
 			}
 			continue
 		}
-		if parent.good == nil || !s.selects(s.declarationAt(entry.Path), entry.Labels) {
+		if parent.frozen() || !s.selects(s.declarationAt(entry.Path), entry.Labels) {
 			continue
 		}
 		entry.Left = cmp.Or(entry.Left, s.files.ID)
@@ -193,7 +193,7 @@ func (s *appSync) remove(ctx context.Context, d *departure, deletes bool, stepAs
 	case deletes:
 		result, err = apply.DeleteSet(ctx, c, key.Set, apply.DeleteOptions{
 			Namespace: key.Namespace, AllowDataLoss: s.opts.AllowDataLoss, FieldManager: s.opts.FieldManager, Timeout: s.opts.Timeout, Limiter: s.limiter,
-			SkipHooks: s.opts.Hooks != apply.HooksOnChange, HookLog: s.opts.HookLog, Status: cel.Annotations,
+			SkipHooks: s.opts.Hooks != apply.HooksOnChange, HookLog: s.hookLog(), Status: cel.Annotations,
 			Progress: func(e apply.Event) {
 				if e.Phase == apply.PhaseWaiting {
 					stepAside()

@@ -34,6 +34,7 @@ func (s *appSync) termOf(key inventory.Key, id apps.ID) *term {
 	t := s.newTerm()
 	t.opts.Namespace, t.opts.Set, t.application, t.deadline = key.Namespace, key.Set, id, &atomic.Int64{}
 	t.log, t.record = s.log.With("application", id.String()), func(round Round, _ Status, _ int) { s.metrics.count(round) }
+	t.opts.HookLog = s.hookLog()
 	t.opts.Report = func(round Round) {
 		s.reporting.Lock()
 		defer s.reporting.Unlock()
@@ -42,6 +43,18 @@ func (s *appSync) termOf(key inventory.Key, id apps.ID) *term {
 		}
 	}
 	return t
+}
+
+// hookLog returns nil if the caller has none.
+func (s *appSync) hookLog() func(hook apply.ID, container, line string) {
+	if s.opts.HookLog == nil {
+		return nil
+	}
+	return func(hook apply.ID, container, line string) {
+		s.reporting.Lock()
+		defer s.reporting.Unlock()
+		s.opts.HookLog(hook, container, line)
+	}
 }
 
 func (s *appSync) tell(e apply.Event) {
@@ -389,7 +402,7 @@ func (x *appRound) conclude(round Round, interrupted bool) {
 		}
 		return
 	}
-	if x.repair {
+	if a.unrepaired = x.repair && round.Err != nil; x.repair {
 		// A repair does not wait, so its success says nothing of a revision that was never ready.
 		a.round.err = cmp.Or(round.Err, failedBefore)
 	} else {

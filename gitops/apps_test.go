@@ -138,7 +138,7 @@ func TestACommitRendersAndWritesOnlyWhatItTouches(t *testing.T) {
 		touched string
 	}{
 		{files{"README.md": "b", "one/notes.txt": "not in the kustomization"}, ""},
-		{files{"three/new/more.yaml": configMap("more", "1")}, "three"},
+		{files{"three/new/more.yaml": configMap("three-more", "1")}, "three"},
 		{files{"base/map.yaml": configMap("map", "2")}, "one two"},
 		{files{"three/new/more.yaml": ""}, "three"},
 		{files{entry: flux("one") + flux("two") + flux("three", "postBuild: {substitute: {V: set}}")}, "s three"},
@@ -153,7 +153,7 @@ func TestACommitRendersAndWritesOnlyWhatItTouches(t *testing.T) {
 			}
 		}
 	}
-	s.expect("one-map", "2", "two-map", "2", "more", absent, "three", "is-set")
+	s.expect("one-map", "2", "two-map", "2", "three-more", absent, "three", "is-set")
 	r.stop()
 	s.proxy.Forget()
 	s.awaitCommit(s.start(), s.push(files{"README.md": "c"}))
@@ -217,7 +217,7 @@ func TestValuesAndOtherSourcesAreFollowed(t *testing.T) {
 		return strings.Replace(flux(name), "name: flux-system, namespace: flux-system", "name: other", 1)
 	}
 	repository := files{entry: fromOther("a") + fromOther("b") + flux("sources"),
-		"sources/all.yaml": "{apiVersion: source.toolkit.fluxcd.io/v1, kind: GitRepository, metadata: {name: other}, spec: {url: 'file://" + other.Bare + "', ref: {branch: main}}}"}
+		"sources/all.yaml": "{apiVersion: source.toolkit.fluxcd.io/v1, kind: GitRepository, metadata: {name: other}, spec: {url: \"file://" + other.Bare + "\", ref: {branch: main}}}"}
 	// They read more values than are got one by one.
 	for i := range 5 {
 		name := fmt.Sprint("valued", i)
@@ -362,6 +362,7 @@ func TestAFolderOfApplicationsIsFollowed(t *testing.T) {
 	write(entry, flux("one")+flux("two"))
 	write("one/all.yaml", configMap("one", "1"))
 	write("shared/two.yaml", configMap("two", "1"))
+	write("shared/kustomization.yaml", "resources: [two.yaml]")
 	testkit.Check(t, os.Symlink("shared", filepath.Join(dir, "two")))
 	r := s.run(gitops.Folder{Dir: dir, Path: "cluster"}, s.options(nil))
 	s.awaitStates(r, "one", "synced", "two", "synced")

@@ -1,6 +1,7 @@
 package gitops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ type application struct {
 	attached, selected, listed bool
 	// added says that this process has made that entry.
 	added bool
+	// came is the revision of the source with which it was first seen.
+	came string
 	// clash says that another declaration has the same set.
 	clash error
 
@@ -51,6 +54,8 @@ type application struct {
 	// again asks for a round though nothing is new, and shown is the fault or the pause that its status has in place of a round's outcome.
 	again bool
 	shown string
+	// unrepaired says that its last round was a repair, and has failed.
+	unrepaired bool
 	// held says that a rollback holds the set.
 	held bool
 	// leftAlone has the objects that its last round has left for another application's sake.
@@ -270,7 +275,7 @@ func (s *appSync) enlist(a *application) bool {
 	}
 	if !a.listed {
 		old, had := s.inventory.Get(a.key)
-		entry := inventory.Entry{Set: a.key.Set, User: a.spec.Account.User(), Came: s.files.ID}
+		entry := inventory.Entry{Set: a.key.Set, User: a.spec.Account.User(), Came: cmp.Or(old.Came, a.came, s.files.ID)}
 		for above := a; above != s.root; above = above.parent {
 			entry.Path = slices.Insert(entry.Path, 0, inventory.Link{ID: above.spec.ID, Delete: above.spec.DeleteOnRemoval, Depth: s.depthOf(above)})
 		}
@@ -281,11 +286,8 @@ func (s *appSync) enlist(a *application) bool {
 		if len(a.labels) > 0 {
 			entry.Labels = maps.Clone(a.labels)
 		}
-		if a.added = a.added || !had; had {
-			entry.Came = old.Came
-		}
 		s.inventory.Put(entry)
-		a.listed = true
+		a.listed, a.added = true, a.added || !had
 	}
 	return s.inventory.Knows(a.key)
 }

@@ -85,7 +85,7 @@ func TestABadSourceChangesNothing(t *testing.T) {
 		"holds no objects":         {"d/a.yaml": "# gone"},
 		"leads out":                {"d/x.yaml": "-> " + filepath.Join(outside, "all.yaml")},
 		"outside the files":        {"d/kustomization.yaml": "resources: [../../all.yaml]"},
-		"would run Helm":           {"d/kustomization.yaml": "helmCharts: [{name: x}]"},
+		"the chart has no repo":    {"d/kustomization.yaml": "helmCharts: [{name: x}]"},
 		"set the path":             {"d/e/kustomization.yaml": "resources: []"},
 	} {
 		repository.Git("reset", "--quiet", "--hard", good)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-git/go-billy/v5"
 	"github.com/go-git/go-billy/v5/osfs"
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/go-git/go-git/v5/plumbing/cache"
@@ -133,7 +134,7 @@ func checkFormat(file string) error {
 }
 
 func localRefs(own, common string) (refs, error) {
-	store := filesystem.NewStorage(dotgit.NewRepositoryFilesystem(osfs.New(own), osfs.New(common)), nil)
+	store := filesystem.NewStorage(unlocked{dotgit.NewRepositoryFilesystem(osfs.New(own), osfs.New(common))}, nil)
 	references, err := store.IterReferences()
 	if err != nil {
 		return nil, err
@@ -146,4 +147,12 @@ func localRefs(own, common string) (refs, error) {
 		}
 		return nil
 	})
+}
+
+// unlocked hides the file that git has beside a reference while it changes that. go-git would read it as a reference too.
+type unlocked struct{ billy.Filesystem }
+
+func (u unlocked) ReadDir(path string) ([]fs.FileInfo, error) {
+	files, err := u.Filesystem.ReadDir(path)
+	return slices.DeleteFunc(files, func(file fs.FileInfo) bool { return strings.HasSuffix(file.Name(), ".lock") }), err
 }
