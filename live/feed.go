@@ -194,10 +194,7 @@ func (s *stream) Changed(o scan.Object, gone bool) {
 	keeper := s.feed.key.keeper
 	var e, remaining *entry
 	if !gone || keeper != nil {
-		// The reply to a write often comes before its event, and has then been encoded already.
-		if s.update(func() { e = s.feed.objects.Get(o.Key()) }); !e.Is(o.Meta) {
-			e = s.feed.encoder.entry(o)
-		}
+		e = s.feed.encoder.entry(o)
 	}
 	if !gone {
 		remaining = e

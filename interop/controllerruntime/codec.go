@@ -3,10 +3,12 @@ package controllerruntime
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"reflect"
 	goruntime "runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"weak"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,6 +31,8 @@ type objectCodec struct {
 	subject
 	flat      *flat.Codec
 	metaField int // the struct's field that is an ObjectMeta, or -1
+	seed      maphash.Seed
+	recent    [64]atomic.Pointer[encoded]
 
 	mu        sync.Mutex // also has the transform run for one object at a time, as in client-go
 	transform toolscache.TransformFunc
@@ -53,7 +57,7 @@ const (
 )
 
 func newObjectCodec(s subject, transform toolscache.TransformFunc) *objectCodec {
-	c := &objectCodec{subject: s, flat: flat.NewCodec(s.goType.Elem()), metaField: -1, transform: transform}
+	c := &objectCodec{subject: s, flat: flat.NewCodec(s.goType.Elem()), metaField: -1, seed: maphash.MakeSeed(), transform: transform}
 	for field := range s.goType.Elem().Fields() {
 		if field.Anonymous && field.Type == reflect.TypeFor[metav1.ObjectMeta]() && field.IsExported() {
 			c.metaField = field.Index[0]
@@ -75,7 +79,25 @@ func (c *objectCodec) metaOf(object reflect.Value) *metav1.ObjectMeta {
 	return object.Elem().Field(c.metaField).Addr().Interface().(*metav1.ObjectMeta)
 }
 
+// encoded is an entry, and the hash of what the server sent for it.
+type encoded struct {
+	hash  uint64
+	entry *stored.Entry
+}
+
+// encode saves the work for the event of a write, which usually has the same bytes as its reply had.
 func (c *objectCodec) encode(o scan.Object) *stored.Entry {
+	hash := maphash.Bytes(c.seed, o.Data)
+	slot := &c.recent[hash%uint64(len(c.recent))]
+	if known := slot.Load(); known != nil && known.hash == hash && known.entry.Is(o.Meta) {
+		return known.entry
+	}
+	e := c.convert(o)
+	slot.Store(&encoded{hash, e})
+	return e
+}
+
+func (c *objectCodec) convert(o scan.Object) *stored.Entry {
 	object := reflect.New(c.goType.Elem()).Interface().(runtime.Object)
 	if err := codec.Unmarshal(o.Protobuf, o.Data, object); err != nil {
 		return c.failed(o, err)

@@ -246,26 +246,45 @@ func TestTheCacheNeedsNoMoreRightsThanControllerRuntimes(t *testing.T) {
 	})
 }
 
+// rewriting changes the text of every reply but a watch's.
+func (f *fixture) rewriting(old, replacement string) *rest.Config {
+	config := f.proxy.RESTConfig()
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return testkit.RoundTripper(func(r *http.Request) (*http.Response, error) {
+			reply, err := next.RoundTrip(r)
+			if err == nil && !r.URL.Query().Has("watch") {
+				defer reply.Body.Close()
+				var body []byte
+				body, err = io.ReadAll(reply.Body)
+				reply.Body = io.NopCloser(bytes.NewReader(bytes.ReplaceAll(body, []byte(old), []byte(replacement))))
+			}
+			return reply, err
+		})
+	})
+	return config
+}
+
+// An extension's server may put into a reply what it does not store, such as a token.
+func TestTheWatchHasTheLastWordOnAWrite(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	mgr := f.managerAs(f.rewriting("as-stored", "not-kept!"), cache.Options{})
+	r := f.record(mgr.GetCache(), &corev1.ConfigMap{})
+	f.start(mgr)
+	resume := f.stall(1)
+	testkit.Equal(t, "the reply", f.create(mgr.GetClient(), "m", "value=as-stored").Labels["value"], "not-kept!")
+	resume()
+	testkit.Equal(t, "the event", r.expect(t, "add m")[0].new.GetLabels()["value"], "as-stored")
+	testkit.Equal(t, "the cache", f.names(mgr.GetClient(), &corev1.ConfigMapList{}, client.MatchingLabels{"value": "as-stored"}), "m")
+}
+
 func TestAKindWithoutWatchesOrVersionsIsListedAgainAndAgain(t *testing.T) {
 	t.Parallel()
 	f := setUp(t)
 	m := f.create(f.other, "m")
 	// The metrics API answers like this.
 	f.proxy.Inject(faultproxy.Refuse(http.StatusMethodNotAllowed, 0), faultproxy.Watches)
-	config := f.proxy.RESTConfig()
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return testkit.RoundTripper(func(r *http.Request) (*http.Response, error) {
-			reply, err := next.RoundTrip(r)
-			if err == nil {
-				defer reply.Body.Close()
-				var body []byte
-				body, err = io.ReadAll(reply.Body)
-				reply.Body = io.NopCloser(bytes.NewReader(bytes.ReplaceAll(body, []byte(`"resourceVersion"`), []byte(`"somethingUnread"`))))
-			}
-			return reply, err
-		})
-	})
-	mgr := f.managerAs(config, cache.Options{})
+	mgr := f.managerAs(f.rewriting(`"resourceVersion"`, `"somethingUnread"`), cache.Options{})
 	f.start(mgr)
 	testkit.Equal(t, "the list", f.names(mgr.GetClient(), untyped.list(configMapKind)), "m")
 	f.check(f.other.Patch(t.Context(), m, mergePatch(`{"metadata":{"labels":{"new":"yes"}}}`)))
