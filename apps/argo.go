@@ -136,6 +136,9 @@ func (s *argoSource) read(ctx context.Context) (objects []manifest.Object, err e
 	if s.dir, err = folderIn(s.got.Files, s.at+".path", s.Path); err != nil {
 		return nil, err
 	}
+	if s.dir == "." && strings.HasPrefix(s.RepoURL, "oci://") {
+		s.dir = chartFolder(s.got.Files)
+	}
 	if err := s.readOverrides(); err != nil {
 		return nil, err
 	}

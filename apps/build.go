@@ -16,6 +16,7 @@ import (
 
 	"github.com/thole-dev/thole/apps/internal/files"
 	"github.com/thole-dev/thole/apps/internal/spec"
+	"github.com/thole-dev/thole/internal/wire/fslink"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/kustomize"
 )
@@ -33,7 +34,7 @@ func kustomizationIn(fsys fs.FS, dir string) (string, error) {
 	return "", nil
 }
 
-// folderIn returns the path of a source's folder, as a field of a declaration names it.
+// folderIn returns the path, without links, of the folder that a field of a declaration names.
 func folderIn(fsys fs.FS, field, name string) (string, error) {
 	dir, err := files.Join(".", name)
 	if err != nil {
@@ -47,7 +48,7 @@ func folderIn(fsys fs.FS, field, name string) (string, error) {
 	case !about.IsDir():
 		return "", fmt.Errorf("%s: %s is not a folder", field, dir)
 	}
-	return dir, nil
+	return fslink.Resolve(fsys, dir)
 }
 
 // scan lists what Flux builds in a folder without a kustomization: the files with these extensions, and the folders that have one.

@@ -23,6 +23,17 @@ func (x *expanding) localChart(ctx context.Context, fsys fs.FS, name string) (*c
 	return x.loadChart(ctx, chart.Source{FS: fsys, Chart: name})
 }
 
+// chartFolder returns an artifact's only folder if that is a chart, as in a chart's archive, and else its root.
+func chartFolder(fsys fs.FS) string {
+	entries, _ := fs.ReadDir(fsys, ".") // Reading the root reports the fault.
+	if len(entries) == 1 {
+		if _, err := fs.Stat(fsys, entries[0].Name()+"/Chart.yaml"); err == nil {
+			return entries[0].Name()
+		}
+	}
+	return "."
+}
+
 // helmCharts says how to get the charts that a kustomization names.
 func (x *expanding) helmCharts() *kustomize.Charts {
 	return &kustomize.Charts{Load: x.loadChart, KubeVersion: x.env.KubeVersion, APIVersions: x.env.APIVersions}

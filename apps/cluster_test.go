@@ -1,8 +1,10 @@
 package apps_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -13,8 +15,13 @@ import (
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps"
 	"github.com/thole-dev/thole/internal/testkit"
+	"github.com/thole-dev/thole/internal/testkit/registrytest"
+	"github.com/thole-dev/thole/internal/testkit/sopstest"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/oci"
+	"github.com/thole-dev/thole/manifest/sops"
+	"github.com/thole-dev/thole/release"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
@@ -241,4 +248,75 @@ func TestAClusterThatFluxOrArgoCDRunsHasNoDifferences(t *testing.T) {
 		inventory("gone", "{id: $NS_left__ConfigMap, v: v1}"))
 	plan, _ = s.plan(with("nginx:1"))
 	testkit.Equal(t, "plan", plan, "flux: updated flux, pruned old\ngone: removed, pruned left")
+}
+
+func TestHelmsReleaseAndHooksAreNoDifference(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	r := repo{
+		"cluster/apps.yaml":           helmRelease("shop", "values: {colour: red}") + application("argo", `destination: {name: in-cluster, namespace: $NS}, source: `+folder("argo", "")),
+		"argo/a.yaml":                 configMap("argo", "") + configMap("before, annotations: {argocd.argoproj.io/hook: PreSync}", ""),
+		"chart/templates/hook.yaml":   configMap("hook, annotations: {helm.sh/hook: 'pre-install,pre-upgrade'}", ""),
+		"chart/templates/random.yaml": `{apiVersion: v1, kind: Secret, metadata: {name: made}, stringData: {a: a{{ randAlphaNum 20 }} }}`,
+	}.withChart()
+	s.put("argocd-controller", r["argo/a.yaml"])
+	testkit.Helm(t, "install", "shop", filepath.Join(r.write(t), "chart"), "--set", "colour=red", "--kubeconfig", sandboxtest.Kubeconfig(t), "-n", s.admin.Namespace())
+	for _, d := range testkit.Must(apps.Plan(t.Context(), s.entry, s.env(r), apps.PlanOptions{})) {
+		if testkit.Check(t, d.Err); d.Differs() {
+			t.Error(summary([]apps.Difference{d}))
+		}
+	}
+	testkit.Equal(t, "without leave to take it over", errors.Is(walkFrom(t, s.entry, s.env(r)).failure("shop"), release.ErrInHelm), true)
+}
+
+func TestWithAClusterFluxsSecretHasTheKeys(t *testing.T) {
+	t.Parallel()
+	s, key := newScene(t), sopstest.NewKey()
+	s.put("admin", secret("keys", "age.agekey: "+key.Identity))
+	with := func(name, more string) string { return kustomization(name, "path: ./web, "+more) }
+	env := s.env(repo{
+		"cluster/apps.yaml": with("named", "decryption: {provider: sops, secretRef: {name: keys}}") + with("absent", "decryption: {provider: sops, secretRef: {name: absent}}") +
+			with("own", "") + with("tenant", "serviceAccountName: team"),
+		"web/secret.yaml": key.Encrypt(t, "secret.yaml", secret("db", "password: hunter2"), "--encrypted-regex", "^stringData$"),
+	})
+	o := walkFrom(t, s.entry, env)
+	o.field("named", "db", "stringData.password", "hunter2")
+	o.fails("absent", "no key", "/absent is neither")
+	env.Keys = testkit.Must(sops.FromSecret(key.Secret()))
+	o = walkFrom(t, s.entry, env)
+	o.field("own", "db", "stringData.password", "hunter2")
+	o.fails("tenant", "no key")
+}
+
+func TestWithAClusterAChartOfAnOCIRepositoryHasItsDigestInItsVersion(t *testing.T) {
+	t.Parallel()
+	s, registry := newScene(t), registrytest.Start(t)
+	chart := repo{"chart/templates/version.yaml": configMap("version", `is: "{{ .Chart.Version }}"`)}.withChart()
+	registry.PushChart(t, filepath.Join(chart.write(t), "chart"), "charts")
+	env := s.env(repo{"cluster/apps.yaml": helmRelease("shop", "chartRef: {kind: OCIRepository, name: shop}") +
+		source("OCIRepository", "shop", `url: "oci://`+registry.Host+`/charts/shop", ref: {semver: "1.x"}`)})
+	var fetcher apps.Fetcher
+	defer fetcher.Close()
+	env.Fetch = fetcher.Fetch
+	revision := testkit.Must(oci.Loader{Isolated: true}.Resolve(t.Context(), oci.Source{URL: "oci://" + registry.Host + "/charts/shop:1.0.0"}))
+	walkFrom(t, s.entry, env).field("shop", "version", "data.is", "1.0.0+"+strings.TrimPrefix(revision.Digest, "sha256:")[:12])
+}
+
+func TestArgoCDsRepositorySecretsGiveTheLogin(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	login := func(name, kind, fields string) string {
+		return secret(name+", labels: {argocd.argoproj.io/secret-type: "+kind+"}", "password: "+name+", "+fields)
+	}
+	s.put("admin", login("wide", "repo-creds", `url: "https://other.invalid"`)+login("team", "repo-creds", `url: "https://other.invalid/team"`)+
+		login("exact", "repository", `url: "https://other.invalid/team/a.git"`)+login("theirs", "repository", `url: "https://other.invalid/team/b", project: theirs`))
+	for address, want := range map[string]string{
+		"https://other.invalid/team/a": "exact", "https://other.invalid/team/b": "team", "https://other.invalid/teams/c": "wide", "https://other.invalid.example/team/a": "",
+	} {
+		env := s.env(repo{"cluster/apps.yaml": application("web", fmt.Sprintf("source: {repoURL: %q}", address))})
+		env.Fetch = func(_ context.Context, r apps.Remote) (apps.Artifact, error) {
+			return apps.Artifact{Files: repo{"a.yaml": configMap("is-"+string(r.Credentials["password"]), "")}.fs()}, nil
+		}
+		walkFrom(t, s.entry, env).has("web", "shop/is-"+want)
+	}
 }

@@ -131,7 +131,7 @@ func (x *expanding) child(parent *Application, o manifest.Object) (*Application,
 		}
 		a.Err = a.secrets.hideIn(placed(at, err))
 	}
-	a.DeleteOnRemoval = a.DeleteOnRemoval && !keptByParent(o)
+	a.DeleteOnRemoval = a.DeleteOnRemoval && !keptByParent(o) && (x.app == x.Application || x.app.Prune)
 	// What the entry declares under its own name is there before any application.
 	for above := parent; above != nil; above = above.Parent {
 		isEntry := func(id ID) bool { return id == above.alias }

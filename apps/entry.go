@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps/internal/files"
 	"github.com/thole-dev/thole/apps/internal/spec"
 	"github.com/thole-dev/thole/internal/wire/nested"
@@ -52,6 +53,9 @@ func (x *expanding) entry(ctx context.Context) ([]manifest.Object, error) {
 		return nil, err
 	}
 	x.Empty, x.charts, x.standIns, x.Suspended = nil, nil, false, x.app.Suspend || x.app.Manual
+	if !x.app.Prune {
+		x.addOption(func(o *apply.Options) { o.Prune = false })
+	}
 	return x.objects(ctx)
 }
 
@@ -66,6 +70,9 @@ func (x *expanding) plainEntry(ctx context.Context, at string, keys *keyRing) ([
 	loader := manifest.Loader{Decrypter: keys}
 	if !about.IsDir() {
 		return x.loadAll(ctx, loader, at, []any{manifest.FSPath{FS: fsys, Path: at}})
+	}
+	if at, err = folderIn(fsys, "the entry", at); err != nil {
+		return nil, err
 	}
 	if file, err := kustomizationIn(fsys, at); err != nil {
 		return nil, err

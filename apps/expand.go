@@ -79,6 +79,8 @@ type Expansion struct {
 	options []func(*apply.Options)
 	// charts has a digest of the input of each chart, and of any objects beside them. Equal inputs are the same release, whatever the chart makes up at random.
 	charts []string
+	// reused says that a release has the objects of an earlier revision.
+	reused bool
 	// hasChart says that a chart was rendered, also if by a kustomization.
 	hasChart bool
 	// env is the one that it was made in. Only a walk keeps it.

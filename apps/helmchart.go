@@ -30,12 +30,7 @@ func (x *expanding) releaseChart(ctx context.Context, r *spec.HelmRelease) (*cha
 		if err != nil {
 			return nil, err
 		}
-		// An artifact has the chart in a folder of any name, as a chart's archive does.
-		entries, _ := fs.ReadDir(fsys, ".") // Loading the chart reports the fault.
-		if len(entries) == 1 && entries[0].IsDir() {
-			return x.localChart(ctx, fsys, entries[0].Name())
-		}
-		return x.localChart(ctx, fsys, ".")
+		return x.localChart(ctx, fsys, chartFolder(fsys))
 	}
 	d, err := x.declaration(ctx, id)
 	if err != nil {

@@ -112,7 +112,7 @@ func (x *expanding) prepareRelease(ctx context.Context, r *spec.HelmRelease, fro
 		return nil, err
 	}
 	action := &r.Install.Action
-	if x.InHelm = prepared.InHelm; prepared.IsUpgrade() {
+	if x.InHelm, x.reused = prepared.InHelm, prepared.Reused; prepared.IsUpgrade() {
 		action = &r.Upgrade.Action
 	}
 	x.addOption(func(o *apply.Options) {

@@ -3,7 +3,6 @@ package apps
 import (
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -124,6 +123,7 @@ func (p *planning) plan(ctx context.Context, e *Expansion) Difference {
 	if d.Err = err; plan == nil {
 		return d
 	}
+	theirs := slices.ContainsFunc(plan.Changes, func(c apply.Change) bool { return strings.Contains(c.Note, takenOver) })
 	for _, change := range plan.Changes {
 		if slices.ContainsFunc(borrowed, func(o manifest.Object) bool { return objectID(o) == change.ID }) {
 			continue
@@ -136,6 +136,9 @@ func (p *planning) plan(ctx context.Context, e *Expansion) Difference {
 		} else {
 			d.Changes = append(d.Changes, change)
 		}
+	}
+	if theirs {
+		d.Changes = withoutHooks(e, d.Changes)
 	}
 	p.noteCreated(e, d.Changes)
 	if options.Prune && d.Err == nil {
@@ -193,45 +196,4 @@ func (p *planning) noteCreated(e *Expansion, changes []apply.Change) {
 			p.accounts[Account{c.Namespace, c.Name}] = account.Name == "" || p.accounts[account]
 		}
 	}
-}
-
-// marks are the labels and annotations that Flux, Helm and Argo CD add to what they deploy.
-var marks = map[string][]string{
-	"labels": {"kustomize.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/namespace", "helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace",
-		"argocd.argoproj.io/instance"},
-	"annotations": {"meta.helm.sh/release-name", "meta.helm.sh/release-namespace", "argocd.argoproj.io/tracking-id", "argocd.argoproj.io/installation-id"},
-}
-
-// withoutMarks takes the marks of the application's tool out of a change. One that consisted of nothing else is then none.
-func withoutMarks(c apply.Change, app *Application) apply.Change {
-	if c.Before == nil || c.After == nil {
-		return c
-	}
-	drop := func(section, key string) {
-		for _, state := range []*unstructured.Unstructured{c.Before, c.After} {
-			pairs := nested.Map(state.Object, "metadata", section)
-			if delete(pairs, key); len(pairs) == 0 {
-				delete(nested.Map(state.Object, "metadata"), section)
-			}
-		}
-	}
-	for section, keys := range marks {
-		for _, key := range keys {
-			drop(section, key)
-		}
-	}
-	// The tools set these two whatever the manifest says.
-	const instance, managedBy = "app.kubernetes.io/instance", "app.kubernetes.io/managed-by"
-	live := c.Before.GetLabels()
-	if app.Kind == KindApplication && (live[instance] == app.Name || live[instance] == app.Namespace+"_"+app.Name) {
-		drop("labels", instance)
-	}
-	if app.Kind == KindHelmRelease && live[managedBy] == "Helm" {
-		drop("labels", managedBy)
-	}
-	notes := slices.DeleteFunc(strings.Split(c.Note, "; "), func(note string) bool { return strings.HasPrefix(note, "taken over from ") })
-	if c.Note = strings.Join(notes, "; "); c.Action == apply.Updated && reflect.DeepEqual(c.Before, c.After) {
-		c.Action, c.Before, c.After = apply.Unchanged, nil, nil
-	}
-	return c
 }

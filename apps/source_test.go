@@ -1,6 +1,7 @@
 package apps_test
 
 import (
+	"crypto/ed25519"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"golang.org/x/crypto/ssh"
 
 	"github.com/thole-dev/thole/apps"
 	"github.com/thole-dev/thole/internal/testkit"
@@ -114,12 +117,12 @@ func TestAnApplicationReadsNoFileOutsideItsSource(t *testing.T) {
 		"private/a.yaml": configMap("private", ""), "private/kustomization.yaml": "resources: [a.yaml]",
 		"repo/cluster/apps.yaml": kustomization("climbs", "") + kustomization("link", "") + kustomization("linked", "") + kustomization("component", "path: ./inside, components: [../../private]") +
 			kustomization("remote", "") + kustomization("inside", "") + helmRelease("chart", "chart: {spec: {chart: ../private, "+fromItself+"}}") +
-			application("argo", "source: "+folder("link", "")) + kustomization("git", ""),
+			application("argo", "source: "+folder("link", "")) + kustomization("git", "") + kustomization("alias", ""),
 		"repo/climbs/kustomization.yaml": "resources: [../../private/a.yaml]", "repo/link/b.yaml": configMap("b", ""), "repo/inside/b.yaml": configMap("b", ""),
 		"repo/remote/kustomization.yaml": "resources: ['https://git.invalid/base']", "repo/shared.yaml": configMap("shared", ""),
 		"repo/git/kustomization.yaml": "configMapGenerator: [{name: a, files: [../.git/config]}]", "repo/.git/config": "[remote]",
 	}.write(t)
-	for link, target := range map[string]string{"link/a.yaml": "../../private/a.yaml", "linked": "../private", "inside/a.yaml": "../shared.yaml"} {
+	for link, target := range map[string]string{"link/a.yaml": "../../private/a.yaml", "linked": "../private", "inside/a.yaml": "../shared.yaml", "alias": "inside"} {
 		testkit.Check(t, os.Symlink(target, filepath.Join(top, "repo", link)))
 	}
 	checkout := testkit.Must(apps.OpenCheckout(filepath.Join(top, "repo"), nil))
@@ -132,6 +135,7 @@ func TestAnApplicationReadsNoFileOutsideItsSource(t *testing.T) {
 	}
 	testkit.Equal(t, "a remote base is not expanded", errors.Is(o.errs["remote"], apps.ErrNotExpanded), true)
 	o.has("inside", "b", "shared")
+	o.has("alias", "b", "shared")
 	testkit.Equal(t, "the link's target was read", strings.Contains(fmt.Sprint(o.of("inside").Reads.Files), "shared.yaml"), true)
 }
 
@@ -195,6 +199,8 @@ func TestChartsAndArtifactsComeFromRegistriesAndRepositories(t *testing.T) {
 	t.Parallel()
 	registry, chart, served := registrytest.StartWithLogin(t, "team", "hunter2"), filepath.Join(standIn.write(t), "chart"), t.TempDir()
 	registry.PushChart(t, chart, "charts", "--version", "1.2.0")
+	open := registrytest.Start(t)
+	open.PushChart(t, chart, "charts")
 	registry.PushArtifact(t, "web:1.0.1", map[string]string{"a.yaml": configMap("pushed", "")})
 	server := httptest.NewServer(http.FileServer(http.Dir(served)))
 	defer server.Close()
@@ -209,12 +215,13 @@ func TestChartsAndArtifactsComeFromRegistriesAndRepositories(t *testing.T) {
 		source("HelmRepository", "oci", oci+`/charts", type: oci`+login) +
 		helmRelease("http", "chart: {spec: {chart: shop, sourceRef: {kind: HelmRepository, name: http}}}") + source("HelmRepository", "http", fmt.Sprintf("url: %q", server.URL)) +
 		application("argo", fmt.Sprintf("source: {repoURL: %q, chart: shop, targetRevision: 1.*, helm: {valueFiles: [values.yaml]}}", server.URL)) +
+		application("packed", `source: {repoURL: "oci://`+open.Host+`/charts/shop", targetRevision: 1.0.0, path: .}`) +
 		from("OCIRepository", "cloud", oci+`/web", provider: aws`) + from("OCIRepository", "signed", oci+`/web", verify: {provider: cosign}`),
 	}.fetching(t)
 	env.KubeVersion = "1.34.0"
 	o := walkFrom(t, entry, env)
 	o.has("artifact", "pushed")
-	for set, namespace := range map[string]string{"ref": "ops", "oci": "ops", "http": "ops", "argo": "shop"} {
+	for set, namespace := range map[string]string{"ref": "ops", "oci": "ops", "http": "ops", "argo": "shop", "packed": "shop"} {
 		sameAsHelm(t, o.of(set).Objects, namespace, set, chart)
 	}
 	o.fails("cloud", `spec.provider: "aws" is not supported`)
@@ -247,4 +254,22 @@ func TestACheckoutKnowsItsRemotesAndCommits(t *testing.T) {
 			t.Errorf("%s was found", revision)
 		}
 	}
+}
+
+func TestAGitSourceIsReachedOverSSHWithItsSecret(t *testing.T) {
+	t.Parallel()
+	git := gittest.New(t)
+	git.Push(map[string]string{"a.yaml": configMap("one", "")})
+	server := git.ServeSSH()
+	_, key, err := ed25519.GenerateKey(nil)
+	testkit.Check(t, err)
+	server.Authorize(string(ssh.MarshalAuthorizedKey(testkit.Must(ssh.NewPublicKey(key.Public())))))
+	identity := pem.EncodeToMemory(testkit.Must(ssh.MarshalPrivateKey(key, "")))
+	address := fmt.Sprintf("url: %q, ref: {branch: main}, ", server.URL(server.Address))
+	env, _ := repo{"cluster/apps.yaml": secret("key", fmt.Sprintf("identity: %q, known_hosts: %q", identity, server.KnownHost(server.Address))) +
+		from("GitRepository", "keyed", address+"secretRef: {name: key}") + from("GitRepository", "keyless", address+"secretRef: {name: absent}"),
+	}.fetching(t)
+	o := walkFrom(t, entry, env)
+	o.has("keyed", "one")
+	testkit.Equal(t, "not expanded", errors.Is(o.failure("keyless", "needs an SSH key"), apps.ErrNotExpanded), true)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps"
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/manifest"
@@ -90,13 +91,14 @@ func TestABootstrappedEntryIsBuiltByItsOwnDeclaration(t *testing.T) {
 		"cluster/flux-system/kustomization.yaml": "resources: [gotk-sync.yaml]",
 		"cluster/flux-system/gotk-sync.yaml": source("GitRepository", "flux-system"+inFlux, `url: "ssh://git@other.invalid/fleet", ref: {branch: live}`) +
 			kustomization("flux-system"+inFlux, "path: ./cluster, postBuild: {substitute: {WHERE: web}}"),
-		"cluster/apps.yaml": kustomization("web"+inFlux, `path: "./${WHERE}", dependsOn: [{name: flux-system}], sourceRef: {kind: GitRepository, name: same}`) +
+		"cluster/apps.yaml": kustomization("web"+inFlux, `path: "./${WHERE}", prune: true, dependsOn: [{name: flux-system}], sourceRef: {kind: GitRepository, name: same}`) +
 			source("GitRepository", "same"+inFlux, `url: "https://other.invalid/fleet.git", ref: {branch: live}`),
 		"web/all.yaml": configMap("web", ""),
 	})
 	testkit.Equal(t, "order", strings.Join(o.order, " "), "root web")
 	o.has("web", "web")
 	testkit.Equal(t, "dependencies", len(o.of("web").Application.DependsOn), 0)
+	testkit.Equal(t, "it prunes, though its declaration does not", o.of("root").ApplyOptions(apply.Options{Prune: true}).Prune || o.of("web").Application.DeleteOnRemoval, false)
 }
 
 func TestAnExpansionSaysWhatItRead(t *testing.T) {

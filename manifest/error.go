@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 
+	"github.com/thole-dev/thole/internal/wire/fslink"
 	"github.com/thole-dev/thole/manifest/internal/document"
-	"github.com/thole-dev/thole/manifest/internal/fslink"
 )
 
 var (

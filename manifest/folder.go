@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/thole-dev/thole/manifest/internal/fslink"
+	"github.com/thole-dev/thole/internal/wire/fslink"
 )
 
 // maxFolderDepth ends a loop of links on a file system that cannot tell whether two paths are one folder.

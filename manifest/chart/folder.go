@@ -11,8 +11,8 @@ import (
 
 	"helm.sh/helm/v4/pkg/ignore"
 
+	"github.com/thole-dev/thole/internal/wire/fslink"
 	"github.com/thole-dev/thole/manifest"
-	"github.com/thole-dev/thole/manifest/internal/fslink"
 )
 
 // location is a file or folder in a file system, or on disk if that is nil.

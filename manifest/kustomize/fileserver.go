@@ -7,8 +7,8 @@ import (
 	"path"
 	"path/filepath"
 
+	"github.com/thole-dev/thole/internal/wire/fslink"
 	"github.com/thole-dev/thole/manifest/internal/document"
-	"github.com/thole-dev/thole/manifest/internal/fslink"
 )
 
 // mountPoint is where an fs.FS appears to kustomize. At "/", a path that
