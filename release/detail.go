@@ -26,7 +26,9 @@ type detail struct {
 	Upgrade  bool `json:"upgrade,omitempty"`
 	// Values are from [chart.EncodeValues], which keeps apart what plain JSON does not.
 	Values json.RawMessage `json:"values"`
-	Notes  string          `json:"notes,omitempty"`
+	// Decrypted has those of the values that were encrypted.
+	Decrypted []string `json:"decrypted,omitempty"`
+	Notes     string   `json:"notes,omitempty"`
 	// CRDs are the objects of the crds folders, without namespaces.
 	CRDs []apply.ID `json:"crds,omitempty"`
 	// StringData has, by NAMESPACE/NAME, the keys that a Secret was given under stringData.

@@ -10,6 +10,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/manifest/chart"
 )
 
@@ -106,19 +107,21 @@ func (p *past) readIfKept(ctx context.Context, of apply.Revision) (*revision, er
 	return r, nil
 }
 
-// reuseValues returns the values on top of those of the current revision.
-func (p *past) reuseValues(ctx context.Context, values map[string]any) (map[string]any, error) {
+// reuseValues puts the values on top of those of the current revision. Those that had been decrypted stay so.
+func (p *past) reuseValues(ctx context.Context, opts *chart.Options) error {
 	if p.deployedUnseen {
-		return nil, fmt.Errorf("%w: the set has no history", ErrNoValues)
+		return fmt.Errorf("%w: the set has no history", ErrNoValues)
 	} else if p.current == nil {
-		return values, nil
+		return nil
 	}
 	current, err := p.read(ctx, *p.current)
 	if isLost(err) {
-		return nil, fmt.Errorf("%w: %w", ErrNoValues, err)
+		return fmt.Errorf("%w: %w", ErrNoValues, err)
 	} else if err != nil {
-		return nil, err
+		return err
 	}
 	stored, err := chart.DecodeValues(current.detail.Values)
-	return chart.MergeValues(stored, values), err
+	opts.Values = chart.MergeValues(stored, opts.Values)
+	opts.Decrypted = slices.Concat(opts.Decrypted, decrypted.Within(opts.Values, current.detail.Decrypted))
+	return err
 }

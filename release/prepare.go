@@ -96,10 +96,11 @@ func Prepare(ctx context.Context, c *thole.Client, from *chart.Chart, opts Optio
 	}
 	opts.Render.Cluster = remembering(opts.Render.Cluster)
 	if opts.ReuseValues {
-		if opts.Render.Values, err = earlier.reuseValues(ctx, opts.Render.Values); err != nil {
+		if err := earlier.reuseValues(ctx, &opts.Render); err != nil {
 			return nil, err
 		}
 	}
+	opts.Render.Decrypted = slices.Compact(slices.Sorted(slices.Values(opts.Render.Decrypted)))
 	p := preparation{Options: opts, chart: from}
 	input, err := from.InputDigest(opts.Render)
 	if err != nil {
@@ -182,7 +183,7 @@ func (p preparation) render(ctx context.Context, number int, upgrade bool) (*Rel
 	defaults, _ := p.chart.File("values.yaml") // and need not have this.
 	r := &Release{Notes: result.Notes, detail: detail{
 		Format: detailFormat, Release: opts.Release, Namespace: opts.Namespace, Revision: number, Upgrade: upgrade,
-		Notes: result.Notes, Metadata: string(metadata), Defaults: string(defaults), Input: p.input, Seen: result.Seen,
+		Notes: result.Notes, Metadata: string(metadata), Defaults: string(defaults), Input: p.input, Seen: result.Seen, Decrypted: opts.Decrypted,
 	}}
 	for _, warning := range result.Warnings {
 		r.Warnings = append(r.Warnings, warning.String())

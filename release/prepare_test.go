@@ -187,6 +187,20 @@ func TestValuesAreReusedOnlyWhenAsked(t *testing.T) {
 	testkit.Equal(t, "not reused", s.value("a"), "<nil> 3 <nil> new")
 }
 
+func TestDecryptedValuesStayHiddenWhenTheyAreReused(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, map[string]string{"templates/a.yaml": configMap("a", `printf "%v %v" .Values.password .Values.n`)})
+	first := values("{password: hunter2}")
+	first.Render.Decrypted, first.ReuseValues = []string{"hunter2"}, true
+	s.deploy(first)
+	s.wantSettled(first)
+	next := values("{n: 2}")
+	next.ReuseValues = true
+	r, _, err := s.prepare(t.Context(), next)
+	testkit.Check(t, err)
+	testkit.Equal(t, "shown", nested.Text(r.Objects[0].Masked().Object, "data", "key"), "(hidden)")
+}
+
 func TestAHistoryThatCannotBeReadGivesNoNewRandomValues(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, map[string]string{"templates/chance.yaml": byChance})

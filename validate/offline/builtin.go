@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
-	"k8s.io/apimachinery/pkg/api/validation/path"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -81,7 +81,7 @@ func nameRule(kind schema.GroupKind) apivalidation.ValidateNameFunc {
 	case slices.Contains([]string{"", "apps", "autoscaling", "batch", "networking.k8s.io"}, kind.Group):
 		return apivalidation.NameIsDNSSubdomain
 	}
-	return path.ValidatePathSegmentName
+	return func(name string, _ bool) []string { return content.IsPathSegmentName(name) }
 }
 
 // checkMetadata settles the object's name and namespace as the server would, and checks them, its labels, annotations and owners.

@@ -102,7 +102,7 @@ func structNode(t reflect.Type) *openapi.Node {
 		if merged.Map == nil || property == nil || property.Properties != nil {
 			continue
 		}
-		known, _ := merged.Map.FindField(name)
+		known, _ := merged.FindField(name)
 		property.Default = known.Default
 		if list := known.Type.Inlined.List; list != nil && list.ElementRelationship == mergeschema.Associative {
 			if property.ListType, property.ListKeys = "set", list.Keys; len(list.Keys) > 0 {

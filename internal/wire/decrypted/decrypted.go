@@ -7,7 +7,6 @@ package decrypted
 import (
 	"bytes"
 	"encoding/base64"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -145,7 +144,7 @@ func Values(object map[string]any) (values []string) {
 	if fields := Fields(object); fields != nil {
 		Walk(object, nil, func(keys []string, value any) {
 			if Covers(fields, keys) {
-				values = append(values, fmt.Sprint(value))
+				values = append(values, Text(value))
 			}
 		})
 	}

@@ -22,10 +22,11 @@ func TestASearchNotesTheFieldsThatHoldAValue(t *testing.T) {
   encoded: YW5uOmh1bnRlcjI=
   quoted: '{"a": "x\"y\"z"}'
   indented: "key: |\n  first line\n  second line"
-  number: 271828
+  number: 27182818
+  printed: "2.7182818e+07"
   open: [about, true, 1, "true"]`)
-	decrypted.NewSearch([]string{"ab", "hunter2", `x"y"z`, "first line\nsecond line\n", "271828", "true", "1", ""}).Note(o)
-	testkit.Equal(t, "note", nested.Text(o, "metadata", "annotations", decrypted.Annotation), "spec.encoded,spec.indented,spec.inside,spec.number,spec.quoted,spec.whole")
+	decrypted.NewSearch([]string{"ab", "hunter2", `x"y"z`, "first line\nsecond line\n", "27182818", "true", "1", ""}).Note(o)
+	testkit.Equal(t, "note", nested.Text(o, "metadata", "annotations", decrypted.Annotation), "spec.encoded,spec.indented,spec.inside,spec.number,spec.printed,spec.quoted,spec.whole")
 }
 
 func TestAMessageLosesItsValues(t *testing.T) {

@@ -31,6 +31,10 @@ func NewSearch(values []string) Search {
 		if len(value) < shortest {
 			continue
 		}
+		// A template prints a large number with an exponent.
+		if number, err := strconv.ParseFloat(value, 64); err == nil && len(fmt.Sprint(number)) >= shortest {
+			parts.Insert(fmt.Sprint(number))
+		}
 		asJSON, _ := json.Marshal(value) // A string always can be.
 		asGo := strconv.Quote(value)
 		parts.Insert(value, string(asJSON[1:len(asJSON)-1]), asGo[1:len(asGo)-1], strings.ReplaceAll(value, "'", "''"),
@@ -64,7 +68,7 @@ func (s Search) Note(object map[string]any) {
 func (s Search) finds(value any) bool {
 	text, isText := value.(string)
 	if !isText {
-		text = fmt.Sprint(value)
+		text = Text(value)
 		return len(text) >= shortest && s.whole.Has(text)
 	}
 	if s.whole.Has(text) || s.inside(text) {
@@ -93,4 +97,19 @@ func (s Search) Hide(message string) string {
 		}
 	}
 	return message
+}
+
+// Within returns those of the values that a tree still holds, as text or as a number.
+func Within(tree map[string]any, values []string) []string {
+	held := sets.New[string]()
+	Walk(tree, nil, func(_ []string, value any) { held.Insert(Text(value)) })
+	return slices.DeleteFunc(slices.Clone(values), func(value string) bool { return !held.Has(value) })
+}
+
+// Text writes a scalar as a file would. Helm reads every number as a fraction, which must not get an exponent.
+func Text(value any) string {
+	if number, ok := value.(float64); ok {
+		return strconv.FormatFloat(number, 'f', -1, 64)
+	}
+	return fmt.Sprint(value)
 }
