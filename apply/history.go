@@ -30,6 +30,7 @@ type Source struct {
 	// These are stored in the set's record, and must hold no credentials.
 	Path, Commit, Chart, Version string
 	// Values, such as a chart's, and Detail, which is the caller's own, are stored only in a Secret.
+	// A plan is saved only with a passphrase if Detail is JSON that lists secret values under "decrypted".
 	// Other Values or another Version make a new revision, even of the same objects.
 	Values map[string]any
 	Detail []byte

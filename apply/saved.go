@@ -3,6 +3,7 @@ package apply
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -22,7 +23,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/planfile"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
-	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 )
 
 // Save writes the plan with its objects and options, for [ReadPlan]. With a passphrase, all but what the diff shows is
@@ -38,7 +39,7 @@ func (p *Plan) Save(ctx context.Context, w io.Writer, passphrase string) error {
 		return errors.New("a plan cannot be saved with the options Owner, Yield, YieldTo, RecreateIf, Ignore, KeepHold or Repair")
 	case o.DryRun == DryRunClient:
 		return errors.New("a plan that the server has not checked cannot be saved")
-	case passphrase == "" && slices.ContainsFunc(slices.Concat(in.Objects, in.Hooks), hasSecretValues):
+	case passphrase == "" && (slices.ContainsFunc(slices.Concat(in.Objects, in.Hooks), hasSecretValues) || listsDecrypted(in.Source.Detail)):
 		return ErrPassphrase
 	}
 	cluster, err := clusterOf(ctx, r.env.API)
@@ -68,7 +69,13 @@ func (p *Plan) Save(ctx context.Context, w io.Writer, passphrase string) error {
 }
 
 func hasSecretValues(o *input.Object) bool {
-	return o.Is(builtin.Secret) || nested.Text(o.Manifest, "metadata", "annotations", "thole.dev/decrypted") != ""
+	return o.Is(builtin.Secret) || decrypted.Fields(o.Manifest) != nil
+}
+
+// listsDecrypted finds the decrypted values of a chart, which are stored even if no object has them.
+func listsDecrypted(detail []byte) bool {
+	var fields struct{ Decrypted []string }
+	return json.Unmarshal(detail, &fields) == nil && len(fields.Decrypted) > 0
 }
 
 func fieldsOf(u *unstructured.Unstructured) map[string]any {

@@ -2,6 +2,7 @@ package release_test
 
 import (
 	"errors"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -199,6 +200,13 @@ func TestDecryptedValuesStayHiddenWhenTheyAreReused(t *testing.T) {
 	r, _, err := s.prepare(t.Context(), next)
 	testkit.Check(t, err)
 	testkit.Equal(t, "shown", nested.Text(r.Objects[0].Masked().Object, "data", "key"), "(hidden)")
+
+	// A plan stores the values, also if no object has them.
+	s.write(map[string]string{"templates/a.yaml": configMap("a", ".Values.n")})
+	r, run, err := s.prepare(t.Context(), next)
+	testkit.Check(t, err)
+	err = testkit.Must(apply.NewPlan(t.Context(), s.client, r.Objects, run)).Save(t.Context(), io.Discard, "")
+	testkit.Equal(t, "a plan needs a passphrase", errors.Is(err, apply.ErrPassphrase), true)
 }
 
 func TestAHistoryThatCannotBeReadGivesNoNewRandomValues(t *testing.T) {
