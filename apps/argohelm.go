@@ -43,7 +43,8 @@ func (s *argoSource) helm(ctx context.Context) ([]manifest.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.addOption(func(o *apply.Options) { o.Source.Chart, o.Source.Version = c.Name(), c.Version() })
+	name, version := c.Name(), c.Version()
+	s.addOption(func(o *apply.Options) { o.Source.Chart, o.Source.Version = name, version })
 	return slices.DeleteFunc(result.Objects, func(o manifest.Object) bool {
 		return helm.SkipTests && strings.Contains(o.GetAnnotations()[helmHook], "test")
 	}), nil

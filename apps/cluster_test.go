@@ -113,20 +113,21 @@ func TestATenantIsHeldToItsAccount(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
 	s.put("admin", binding("team", "team", `{apiGroups: [""], resources: [configmaps], verbs: ["*"]}, {apiGroups: [""], resources: [serviceaccounts], resourceNames: [helper], verbs: [impersonate]}`)+
-		configMap("vars", "A: live")+secret("live", "A: hunter2"))
+		configMap("vars", "A: live")+configMap("noted, annotations: {thole.dev/decrypted: data.A}", "A: hunter2")+secret("live", "A: hunter2"))
 	as := func(name, more string) string { return kustomization(name, "serviceAccountName: team, "+more) }
 	r := repo{
 		"cluster/apps.yaml": as("inherits", "") + as("delegates", "") + as("escalates", "") + as("strays", "") + as("poisons", "") + as("widens", "") + secret("planned", "A: hunter2") +
 			as("reads", "path: ./web, postBuild: {substituteFrom: [{kind: Secret, name: live}]}") + as("peeks", "path: ./web, postBuild: {substituteFrom: [{kind: Secret, name: planned}]}") +
 			helmRelease("looks", "serviceAccountName: team, values: {kind: Secret, in: $NS}") + helmRelease("own", "values: {kind: Secret, in: $NS}") +
 			helmRelease("abroad", "values: {kind: Secret, in: kube-system}") + kustomization("absent", "path: ./web, postBuild: {substituteFrom: [{kind: ConfigMap, name: absent}]}"),
-		"inherits/a.yaml":  kustomization("web", "postBuild: {substituteFrom: [{kind: ConfigMap, name: vars}, {kind: ConfigMap, name: absent, optional: true}]}"),
-		"delegates/a.yaml": kustomization("helped", "path: ./web, serviceAccountName: helper"),
-		"escalates/a.yaml": kustomization("boss", "path: ./web, serviceAccountName: admin"),
-		"strays/a.yaml":    kustomization("far, namespace: kube-system", "path: ./web"),
-		"poisons/a.yaml":   source("GitRepository", "flux-system, namespace: flux-system", "url: x"),
-		"widens/a.yaml":    object("argoproj.io/v1alpha1", "AppProject", "default", "spec: {}"),
-		"web/a.yaml":       configMap("web", `a: "${A}"`),
+		"cluster/more.yaml": kustomization("noted", "path: ./web, postBuild: {substituteFrom: [{kind: ConfigMap, name: noted}]}"),
+		"inherits/a.yaml":   kustomization("web", "postBuild: {substituteFrom: [{kind: ConfigMap, name: vars}, {kind: ConfigMap, name: absent, optional: true}]}"),
+		"delegates/a.yaml":  kustomization("helped", "path: ./web, serviceAccountName: helper"),
+		"escalates/a.yaml":  kustomization("boss", "path: ./web, serviceAccountName: admin"),
+		"strays/a.yaml":     kustomization("far, namespace: kube-system", "path: ./web"),
+		"poisons/a.yaml":    source("GitRepository", "flux-system, namespace: flux-system", "url: x"),
+		"widens/a.yaml":     object("argoproj.io/v1alpha1", "AppProject", "default", "spec: {}"),
+		"web/a.yaml":        configMap("web", `a: "${A}"`),
 	}.withChart()
 	r["chart/templates/lookup.yaml"] = `{apiVersion: v1, kind: Secret, metadata: {name: copy}, data: {{ (lookup "v1" .Values.kind .Values.in "live").data | toJson }} }`
 	var o *outcome
@@ -137,6 +138,7 @@ func TestATenantIsHeldToItsAccount(t *testing.T) {
 	testkit.Equal(t, "account", o.of("web").Application.Account, apps.Account{Namespace: s.admin.Namespace(), Name: "team"})
 	testkit.Equal(t, "account", o.of("helped").Application.Account.Name, "helper")
 	o.field("web", "web", "data.a", "live")
+	testkit.Equal(t, "decrypted", fmt.Sprint(o.object("noted", "web").Decrypted()), "[hunter2]")
 	o.field("own", "copy", "data.A", "aHVudGVyMg==")
 	for _, set := range []string{"escalates", "strays", "poisons", "widens"} {
 		o.fails(set, "team may not declare")

@@ -77,7 +77,7 @@ func (x *expanding) plainEntry(ctx context.Context, at string, keys *keyRing) ([
 	if file, err := kustomizationIn(fsys, at); err != nil {
 		return nil, err
 	} else if file != "" {
-		return loader.Load(ctx, build{fsys: fsys, dir: at, file: file, anyFile: true, keys: keys, charts: x.helmCharts()})
+		return x.loadAll(ctx, loader, at, []any{build{fsys: fsys, dir: at, file: file, anyFile: true, keys: keys, charts: x.helmCharts()}})
 	}
 	if _, err := fs.Stat(fsys, path.Join(at, "Chart.yaml")); err == nil {
 		return x.entryChart(ctx, fsys, at)

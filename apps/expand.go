@@ -157,7 +157,7 @@ func (x *expanding) run(ctx context.Context) error {
 			return err
 		}
 	}
-	x.Empty = append(x.Empty, manifest.EmptyInputs(objects)...)
+	x.Empty = slices.Compact(slices.Sorted(slices.Values(append(x.Empty, manifest.EmptyInputs(objects)...))))
 	manifest.NoteDecrypted(objects, x.Application.secrets)
 	if err := cmp.Or(cel.Check(objects), x.divide(ctx, objects)); err != nil {
 		return err

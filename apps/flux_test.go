@@ -149,7 +149,8 @@ func TestApplyOptionsFollowTheDeclaration(t *testing.T) {
 	t.Parallel()
 	o := walk(t, repo{
 		"cluster/apps.yaml": kustomization("web", `prune: true, timeout: 2m, healthCheckExprs: [{apiVersion: example.com/v1, kind: Thing, current: "status.up"}],
-  ignore: [{paths: ["/spec/replicas", "/metadata/labels/a~1b"], target: {kind: Deploy.*}}]`) + kustomization("emptied", "prune: true") + kustomization("bare", "prune: true"),
+  ignore: [{paths: ["/spec/replicas", "/metadata/labels/a~1b"], target: {kind: Deploy.*}}]`) + kustomization("emptied", "prune: true") + kustomization("bare", "prune: true") + kustomization("wiped", "prune: true"),
+		"wiped/a.yaml":     "",
 		"web/all.yaml":     deployment("web", "nginx") + configMap("forced, annotations: {kustomize.toolkit.fluxcd.io/force: enabled}", ""),
 		"emptied/a.yaml":   configMap("a", ""),
 		"emptied/b.yaml":   "",
@@ -162,7 +163,7 @@ func TestApplyOptionsFollowTheDeclaration(t *testing.T) {
 	testkit.Equal(t, "yielded", fmt.Sprint(options.Yield(web), options.Yield(forced)), `[["spec"]["replicas"] ["metadata"]["labels"]["a/b"]] []`)
 	judged, _ := options.Status(testkit.FromYAML[unstructured.Unstructured]("{apiVersion: example.com/v1, kind: Thing, status: {up: false}}"))
 	testkit.Equal(t, "status", judged.State, status.Updating)
-	for set, empty := range map[string]string{"emptied": "[emptied/b.yaml]", "bare": "[bare]"} {
+	for set, empty := range map[string]string{"emptied": "[emptied/b.yaml]", "bare": "[bare]", "wiped": "[wiped/a.yaml]"} {
 		testkit.Equal(t, set, fmt.Sprint(o.of(set).Empty), empty)
 		testkit.Equal(t, set+" prunes", o.of(set).ApplyOptions(apply.Options{}).Prune, false)
 		testkit.Equal(t, set+" prunes if allowed", o.of(set).ApplyOptions(apply.Options{AllowEmpty: true}).Prune, true)
@@ -224,6 +225,19 @@ func TestSOPSFilesAreDecryptedOrStoodInFor(t *testing.T) {
 	o.field("web", "db", "stringData.password", "hunter2")
 	o.field("web", "made", "data.A", "Yg==")
 	o.values("shop", "shop", "{colour: grey, password: hunter2}")
+}
+
+func TestADecryptedConfigMapIsAsSecretAsASecret(t *testing.T) {
+	t.Parallel()
+	key := sopstest.NewKey()
+	env := repo{
+		"cluster/vars.yaml": key.Encrypt(t, "vars.yaml", configMap("vars", `A: hunter2, values: "{a: hunter3}"`), "--encrypted-regex", "^data$"),
+		"cluster/apps.yaml": kustomization("web", "postBuild: {substituteFrom: [{kind: ConfigMap, name: vars}]}") + helmRelease("shop", "valuesFrom: [{kind: ConfigMap, name: vars, valuesKey: values}]"),
+		"web/a.yaml":        configMap("web", `a: "${A}"`),
+	}.withChart().env()
+	env.Keys = testkit.Must(sops.FromSecret(key.Secret()))
+	o := walkFrom(t, entry, env)
+	testkit.Equal(t, "shown", at(o.object("web", "web").Masked().Object, "data.a")+at(o.object("shop", "shop").Masked().Object, "data.values"), `"(hidden)""(hidden)"`)
 }
 
 func TestAHelmReleasesValuesAreMergedAsFluxDoes(t *testing.T) {

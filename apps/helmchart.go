@@ -183,7 +183,7 @@ func (x *expanding) releaseValues(ctx context.Context, r *spec.HelmRelease) (mer
 		if err != nil {
 			return nil, fmt.Errorf("spec.valuesFrom[%d]: %w", i, err)
 		}
-		if from.Kind == kindSecret {
+		if from.Kind == kindSecret || x.secrets.has(string(text)) {
 			var texts []string
 			decrypted.Walk(values, nil, func(_ []string, value any) { texts = append(texts, fmt.Sprint(value)) })
 			x.secrets.add(texts...)

@@ -126,13 +126,15 @@ func (x *expanding) prepareRelease(ctx context.Context, r *spec.HelmRelease, fro
 		}
 	})
 	x.addReleaseOptions(r, action)
-	if !prepared.Reused {
-		return prepared.Objects, nil
+	// The options outlive the objects.
+	objects := prepared.Objects
+	if prepared.Objects = nil; !prepared.Reused {
+		return objects, nil
 	}
 	// A revision holds only what was applied. The applications and sources that the chart declares have to be rendered again.
 	options.Upgrade = true
 	again, err := x.renderRelease(ctx, r, from, options, key)
-	return slices.Concat(slices.DeleteFunc(prepared.Objects, isDeclaration), slices.DeleteFunc(again, func(o manifest.Object) bool { return !isDeclaration(o) })), err
+	return slices.Concat(slices.DeleteFunc(objects, isDeclaration), slices.DeleteFunc(again, func(o manifest.Object) bool { return !isDeclaration(o) })), err
 }
 
 // addReleaseOptions follows the settings of the action that is due: an install or an upgrade.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 )
@@ -117,7 +119,7 @@ func (x *expanding) data(ctx context.Context, id ID, account Account) (map[strin
 	if err != nil {
 		return nil, err
 	}
-	data, version, err := liveData(ctx, c, id)
+	data, version, err := x.liveData(ctx, c, id)
 	if err == nil || apierrors.IsNotFound(err) {
 		if x.Reads.Versions == nil {
 			x.Reads.Versions = map[ID]string{}
@@ -136,7 +138,7 @@ func (x *expanding) data(ctx context.Context, id ID, account Account) (map[strin
 	return data, nil
 }
 
-func liveData(ctx context.Context, c *thole.Client, id ID) (data map[string][]byte, version string, err error) {
+func (x *expanding) liveData(ctx context.Context, c *thole.Client, id ID) (data map[string][]byte, version string, err error) {
 	if id.Kind == kindSecret {
 		secret, err := thole.For[corev1.Secret](c).In(id.Namespace).Get(ctx, id.Name)
 		if err != nil {
@@ -149,8 +151,11 @@ func liveData(ctx context.Context, c *thole.Client, id ID) (data map[string][]by
 		return nil, "", err
 	}
 	data = map[string][]byte{}
+	noted := strings.Split(configMap.Annotations[decrypted.Annotation], ",")
 	for key, value := range configMap.Data {
-		data[key] = []byte(value)
+		if data[key] = []byte(value); slices.Contains(noted, decrypted.Field([]string{"data", key})) {
+			x.secrets.add(value)
+		}
 	}
 	return data, configMap.ResourceVersion, nil
 }

@@ -26,6 +26,8 @@ func (s *secrets) add(values ...string) {
 	}
 }
 
+func (s secrets) has(value string) bool { return slices.Contains(s, value) }
+
 // secretsIn returns the values that an object passes on to what is made from it.
 func (e *Expansion) secretsIn(o manifest.Object) secrets {
 	values := secrets(o.Decrypted())

@@ -16,7 +16,7 @@ import (
 // variables are those of a Kustomization's postBuild.
 type variables struct {
 	values map[string]string
-	// secret has the names whose values came from a Secret.
+	// secret has the names whose values came from a Secret, or were decrypted.
 	secret map[string]bool
 	// unknown says why a preview may lack some.
 	unknown error
@@ -39,11 +39,11 @@ func (x *expanding) variables(ctx context.Context, post *spec.PostBuild) (*varia
 			return nil, fmt.Errorf("spec.postBuild.substituteFrom: %w", err)
 		}
 		for name, value := range data {
-			v.values[name], v.secret[name] = string(value), from.Kind == kindSecret
+			v.values[name], v.secret[name] = string(value), from.Kind == kindSecret || x.secrets.has(string(value))
 		}
 	}
 	for name, value := range post.Substitute {
-		v.values[name], v.secret[name] = value, false
+		v.values[name], v.secret[name] = value, x.secrets.has(value)
 	}
 	if len(v.values) == 0 && v.unknown == nil && post.SubstituteStrategy != "Always" {
 		return nil, nil
@@ -61,12 +61,13 @@ func (r rendered) Render(context.Context) (manifest.Rendering, error) { return r
 
 // loadWithVariables builds, decrypts and substitutes.
 func (x *expanding) loadWithVariables(ctx context.Context, b build, keys *keyRing, v *variables) ([]manifest.Object, error) {
-	if v == nil {
-		return manifest.Loader{Decrypter: keys}.Load(ctx, b)
-	}
 	built, err := b.Render(ctx)
 	if err != nil {
 		return nil, err
+	}
+	// Objects remember the empty files beside them, but there may be no objects.
+	if x.Empty = append(x.Empty, built.Empty...); v == nil {
+		return manifest.Loader{Decrypter: keys}.Load(ctx, rendered{built})
 	}
 	var mu sync.Mutex
 	used, keepUnknown := map[string]string{}, false
