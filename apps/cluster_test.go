@@ -235,6 +235,11 @@ func TestAClusterThatFluxOrArgoCDRunsHasNoDifferences(t *testing.T) {
 	plan, hunks := s.plan(with("nginx:1"))
 	testkit.Equal(t, "plan", plan+hunks, "")
 
+	for image, want := range map[string]int{"nginx:1": 0, "nginx:2": 3} {
+		_, hunks = summary(testkit.Must(apps.Plan(t.Context(), s.entry, s.env(with(image)), apps.PlanOptions{Apply: apply.Options{DryRun: apply.DryRunClient}})))
+		testkit.Equal(t, "lines that reading alone finds in\n"+hunks, strings.Count(hunks, "\n-"), want)
+	}
+
 	plan, hunks = s.plan(with("nginx:2"))
 	testkit.Equal(t, "plan", plan, "flux: updated flux\nshop: updated shop\nargo: updated argo")
 	testkit.Equal(t, "lines in\n"+hunks, [2]int{strings.Count(hunks, "\n-"), strings.Count(hunks, "\n+")}, [2]int{3, 3})
