@@ -53,8 +53,11 @@ func killUpgrades(t *testing.T, seed uint64, kills int) {
 		before := len(pods.Runs())
 		// The run that goes on may be killed too.
 		for again := edition > 0; again; again = w.random.IntN(3) == 0 {
-			if w.killMidway(t, p, applyWorld(t, proxied, text, "--lease-duration", "1s", "--history", "3"), 40) {
+			run := applyWorld(t, proxied, text, "--lease-duration", "1s", "--history", "3")
+			if w.killMidway(t, p, run, 40) {
 				killed++
+			} else if !run.ProcessState.Success() {
+				t.Fatalf("after kill %d a run has failed:\n%s", killed, &run.stderr)
 			}
 		}
 		applyWorld(t, direct, text, "--history", "3").succeed(t)
