@@ -26,9 +26,9 @@ func (s *appSync) decide(ctx context.Context, a *application, quiet bool) {
 		s.startRound(ctx, a, next)
 	case !a.round.busy:
 		s.repairIfDue(ctx, a)
-	case ok && a.interrupt != nil && next.reading != nil && a.written.digest != next.reading.digest:
+	case ok && a.waits && next.reading != nil && a.written.digest != next.reading.digest:
 		// The commit that mends a rollout must not wait for that rollout's timeout.
-		a.interrupt()
+		a.round.stop()
 	}
 }
 
@@ -48,6 +48,9 @@ func (s *appSync) nextTask(a *application, quiet bool) (_ task, due bool) {
 	}
 	if !s.enlist(a) {
 		a.state, a.reason = StateWaiting, "it is yet to be added to the list of applications"
+		if s.saving.err != nil {
+			a.reason = s.saving.err.Error()
+		}
 		return task{}, false
 	}
 	v := s.readiness(a)
@@ -96,6 +99,8 @@ func (s *appSync) needsAnother(a *application, quiet bool) bool {
 		a.state, a.reason = StateHeld, "it was rolled back"
 	case a.round.err != nil && a.shown == "":
 		a.state, a.reason = StateFailed, a.round.err.Error()
+	case a.tally.contested > 0:
+		a.state, a.reason = StateFailed, "another writer keeps changing some objects"
 	case unfinished:
 		a.state, a.reason = StateSyncing, "it is being applied"
 	default:

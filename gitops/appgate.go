@@ -107,12 +107,16 @@ func (s *appSync) readiness(a *application) verdict {
 		v := s.unblocked(a)
 		if v.kind == ready {
 			s.readAgain(a)
+			a.unblocked = true
 			signal(s.wake)
 		}
 		return cmp.Or(v, verdict{kind: pending, reason: "it is being read"})
 	case a.read.err != nil:
 		if _, missing := errors.AsType[*apps.MissingError](a.read.err); missing && s.surveying && a.shown == "" {
 			return verdict{kind: pending, reason: "it is being read"}
+		}
+		if !a.selected { // Nothing else in this process tells the cause.
+			return verdict{kind: blocked, reason: "it cannot be read: " + a.read.err.Error()}
 		}
 		return verdict{kind: blocked, reason: "it cannot be read"}
 	}
@@ -229,7 +233,7 @@ func (s *appSync) askStatuses(ctx context.Context) {
 		if view.wanted = false; !wanted || view.busy || !s.reached(view.retryAt) {
 			continue
 		}
-		s.begin(&view.attempt)
+		ctx := s.begin(ctx, &view.attempt)
 		s.rounds.Add(func(func()) {
 			ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 			defer cancel()

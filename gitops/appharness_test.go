@@ -109,7 +109,7 @@ func (s *appScene) source() gitops.Git {
 }
 
 func (s *appScene) options(changes []func(*gitops.Options)) gitops.Options {
-	opts := gitops.Options{Set: "s", Apps: &gitops.Apps{}, Interval: 100 * time.Millisecond, LeaseDuration: time.Minute, Report: func(round gitops.Round) {
+	opts := gitops.Options{Set: "s", Apps: &gitops.Apps{}, Interval: 200 * time.Millisecond, LeaseDuration: time.Minute, Report: func(round gitops.Round) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.rounds[round.Application.Name]++

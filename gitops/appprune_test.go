@@ -20,6 +20,7 @@ import (
 )
 
 func TestWhatCannotBeReadChangesNothingAndNeitherDoItsChildren(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		change files
 		cause  string
@@ -127,6 +128,7 @@ func TestNothingIsDeployedThatARestartCouldForget(t *testing.T) {
 }
 
 func TestAnObjectThatMovesIsNotDeleted(t *testing.T) {
+	t.Parallel()
 	moved, rest := configMap("moved", "1"), configMap("from", "1")
 	for name, c := range map[string]struct {
 		change files

@@ -63,7 +63,7 @@ func (s *Syncer) clientOf(account apps.Account) (*thole.Client, error) {
 
 // startReading expands the application. Pending says that others are yet to be read, which may declare what it needs.
 func (s *appSync) startReading(ctx context.Context, a *application, pending bool) {
-	s.begin(&a.reading)
+	ctx = s.begin(ctx, &a.reading)
 	a.staleAgain, a.undecided = false, false
 	s.readings.Add(func(func()) {
 		s.mu.Lock()
@@ -72,7 +72,8 @@ func (s *appSync) startReading(ctx context.Context, a *application, pending bool
 		defer s.folders.release()
 		r := &reading{spec: a.spec, commit: files.ID, began: s.clock}
 		a.staleAgain = false
-		early := s.unblocked(a).kind != ready
+		early := !a.unblocked && s.unblocked(a).kind != ready
+		a.unblocked = false
 		s.mu.Unlock()
 		defer files.Release()
 		env.Files, env.Revision, env.Pending = files.Files(), files.ID, pending
@@ -166,6 +167,9 @@ func (r *reading) unpack() []manifest.Object {
 func (s *appSync) accept(a *application, r *reading, files *snapshot.Snapshot, pending bool) {
 	s.startSurvey()
 	missing, _ := errors.AsType[*apps.MissingError](r.err)
+	if !a.selected && r.err != nil && missing == nil && a.reading.failures == 1 {
+		s.log.Warn("an application that is not synced here cannot be read", "application", r.spec.ID.String(), "error", r.err.Error())
+	}
 	a.read, a.came, s.inputsChanged, s.unreviewed = r, cmp.Or(a.came, r.commit), true, true
 	a.stale = a.staleAgain || files != s.files && s.touched(r, nil)
 	if !a.stale && pending && missing != nil && !holdsValues(missing.Kind) {

@@ -28,6 +28,8 @@ type departure struct {
 	reason  string
 	// staying has the members that keep it from being removed, since other applications are to take them.
 	staying []stranger
+	// lookedAgain says that the last try has followed one that found such members.
+	lookedAgain bool
 }
 
 func (d *departure) underWay() bool { return !d.tried && !d.blocked }
@@ -135,7 +137,8 @@ func (s *appSync) whyNotRemoved(d *departure) string {
 	}
 	for _, o := range d.staying {
 		others := s.claims.others(o.ID, nil)
-		taken := slices.ContainsFunc(others, func(a *application) bool { return !a.selected && s.syncedElsewhere(a).kind == ready })
+		// Only a new look shows whether another process has taken it.
+		taken := (s.fetched || !d.lookedAgain) && slices.ContainsFunc(others, func(a *application) bool { return !a.selected && s.syncedElsewhere(a).kind == ready })
 		if why := s.whyNotPruned(nil, o); why != "" && !taken {
 			return fmt.Sprintf("it has left the repository, but for %s: %s", o.ID, why)
 		}
@@ -144,8 +147,8 @@ func (s *appSync) whyNotRemoved(d *departure) string {
 }
 
 func (s *appSync) startRemoval(ctx context.Context, d *departure) {
-	s.begin(&d.removal)
-	d.reason = "it is being removed"
+	ctx = s.begin(ctx, &d.removal)
+	d.reason, d.lookedAgain = "it is being removed", d.staying != nil
 	deletes, last, movesBefore := d.deletes(), d.kept || len(s.departures) == 1, s.moves
 	s.rounds.Add(func(stepAside func()) {
 		start, t := time.Now(), s.termOf(d.Key(), d.ID())

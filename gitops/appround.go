@@ -3,32 +3,17 @@ package gitops
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps"
 	"github.com/thole-dev/thole/gitops/internal/inventory"
-	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/release"
-	"github.com/thole-dev/thole/status"
 )
-
-// surveyPatience is how long a round that would prune waits to learn what the other applications have. After that it prunes in a second round.
-const surveyPatience = 2 * time.Second
-
-var errUnhealthy = errors.New("a health check has failed")
 
 func (s *appSync) termOf(key inventory.Key, id apps.ID) *term {
 	t := s.newTerm()
@@ -72,8 +57,8 @@ type appRound struct {
 	a      *application
 	term   *term
 	client *thole.Client
-	// cancel ends the round, and stepAside lets another begin while it waits.
-	cancel, stepAside func()
+	// stepAside lets another round begin while this one waits.
+	stepAside func()
 	// verifies says that the reading has not yet been seen to succeed by this process.
 	verifies   bool
 	commit     string
@@ -91,7 +76,7 @@ type leftAlone struct {
 }
 
 func (s *appSync) startRound(ctx context.Context, a *application, t task) {
-	s.begin(&a.round)
+	ctx = s.begin(ctx, &a.round)
 	if a.term == nil || a.term.application != a.spec.ID {
 		a.term = s.termOf(a.key, a.spec.ID)
 		// One that has only just been added to the inventory has no status to recall.
@@ -110,9 +95,7 @@ func (s *appSync) startRound(ctx context.Context, a *application, t task) {
 		a.again, a.dueAt = false, time.Time{}
 	}
 	s.rounds.Add(func(stepAside func()) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		x.cancel, x.stepAside = cancel, stepAside
+		x.stepAside = stepAside
 		round := Round{Err: ctx.Err()}
 		if round.Err == nil {
 			round = x.perform(ctx)
@@ -189,200 +172,11 @@ func (x *appRound) importRelease(ctx context.Context) error {
 	return err
 }
 
-// configure gives the term the application's options.
-func (x *appRound) configure(objects []manifest.Object) {
-	expansion, o := *x.reading.expansion, &x.term.opts
-	expansion.Objects = objects
-	own := expansion.ApplyOptions(apply.Options{})
-	o.Wait, o.Progress = x.opts.Wait || own.Wait, x.progress
-	o.RollbackOnFailure = x.opts.RollbackOnFailure || own.RollbackOnFailure
-	if o.Timeout = cmp.Or(own.Timeout, x.opts.Timeout); x.timeoutGiven {
-		o.Timeout = min(o.Timeout, x.opts.Timeout)
-	}
-	if x.opts.Apps.TakeOver {
-		o.TakeOver = slices.Concat(x.opts.TakeOver, x.reading.spec.Managers())
-	}
-	x.term.run = func(ctx context.Context, objects []manifest.Object, base apply.Options) (*apply.Result, error) {
-		opts := expansion.ApplyOptions(base)
-		// When to wait, and so when to prune, is the term's to say.
-		opts.Wait, opts.Timeout, opts.Prune, opts.Limiter = base.Wait, base.Timeout, opts.Prune && base.Prune, x.limiter
-		return x.apply(ctx, objects, opts)
-	}
-}
-
-func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts apply.Options) (*apply.Result, error) {
-	spec, deployed := x.reading.spec, x.term.complete == x.term.revisionOf(x.reading)
-	start := time.Now()
-	patient := sync.OnceValue(func() time.Time { return time.Now().Add(surveyPatience) })
-	ignore, drifts := opts.Ignore, x.letsDriftBe(ctx, deployed)
-	opts.Ignore = func(id apply.ID, object metav1.Object) bool {
-		// What an earlier round has left to another application is not in place yet.
-		if _, inInput := x.reading.claim(id); drifts && inInput && !slices.ContainsFunc(x.leftBefore, func(o stranger) bool { return o.ID == id }) {
-			return true
-		}
-		return ignore(id, object) || x.leaves(ctx, patient, id, object)
-	}
-	opts.MoveFrom = func(id apply.ID, set string) bool {
-		ctx, cancel := context.WithDeadline(ctx, start.Add(opts.Timeout))
-		defer cancel()
-		if x.stepAside(); !x.mayTake(ctx, id, set) {
-			return false
-		}
-		x.mu.Lock()
-		defer x.mu.Unlock()
-		x.takenFrom = append(x.takenFrom, keyOf(set))
-		return true
-	}
-	if len(spec.HealthChecks) > 0 || spec.Test {
-		opts.SetStatus = "" // The run's success is not yet the round's.
-	}
-	if spec.CreateNamespace && !x.repair {
-		if err := createNamespace(ctx, x.client, spec.TargetNamespace, spec.NamespaceLabels, spec.NamespaceAnnotations); err != nil {
-			return nil, err
-		}
-	}
-	result, err := apply.Run(ctx, x.client, objects, opts)
-	if result == nil && apierrors.IsNotFound(err) && x.createOwnNamespace(ctx) {
-		result, err = apply.Run(ctx, x.client, objects, opts)
-	}
-	if result != nil {
-		for i := range result.Changes {
-			x.explain(&result.Changes[i])
-		}
-	}
-	if err != nil || !x.verifies || result.Hold != nil {
-		return result, err
-	}
-	ctx, cancel := context.WithDeadline(ctx, start.Add(opts.Timeout))
-	defer cancel()
-	if err = x.checkHealth(ctx, opts); err == nil && spec.Test && !deployed {
-		var tests *apply.Result
-		if tests, err = apply.Test(ctx, x.client, opts.Set, opts); tests != nil {
-			result.Changes = append(result.Changes, tests.Changes...)
-		}
-	}
-	return result, err
-}
-
-// letsDriftBe reports whether the application does not heal itself, and its revision is in place. A rollback is no drift: its hold is kept.
-func (x *appRound) letsDriftBe(ctx context.Context, deployed bool) bool {
-	if x.reading.spec.SelfHeal || !deployed || x.term.stored.Error != "" {
-		return false
-	}
-	set, err := apply.ReadSet(ctx, x.client, x.a.key.Namespace, x.a.key.Set)
-	return !errors.Is(err, apply.ErrNoSet) && (err != nil || set.Hold == nil)
-}
-
-// leaves reports whether an object is to be left to another application.
-func (x *appRound) leaves(ctx context.Context, patient func() time.Time, id apply.ID, object metav1.Object) bool {
-	o := stranger{ID: id, set: object.GetAnnotations()[memberAnnotation], commit: x.commit}
-	// Only what is on the server has a UID.
-	if _, inInput := x.reading.claim(id); object.GetUID() == "" || inInput && (o.set == "" || keyOf(o.set) == x.a.key) {
-		return false
-	}
-	ctx, cancel := context.WithDeadline(ctx, patient())
-	defer cancel()
-	x.awaitSurvey(ctx)
-	defer x.mu.Unlock()
-	why := x.whyLeft(x.a, x.reading, o)
-	if why != "" {
-		x.left[id] = leftAlone{o, why}
-	}
-	return why != ""
-}
-
-func (x *appRound) explain(c *apply.Change) {
-	if c.Action != apply.Ignored {
-		return
-	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if left, ok := x.left[c.ID]; ok {
-		c.Action, c.Note = apply.Kept, left.why
-	}
-}
-
-func (x *appRound) progress(e apply.Event) {
-	if e.Phase == apply.PhaseWaiting {
-		x.stepAside()
-	}
-	if e.Change != nil {
-		if e.Change = new(*e.Change); e.Phase == apply.PhaseWaiting && e.Change.Hook == "" {
-			x.onlyWaits()
-		}
-		x.explain(e.Change)
-	}
-	x.tell(e)
-}
-
-// onlyWaits lets the children go, and lets a newer reading end the round.
-func (x *appRound) onlyWaits() {
-	x.stepAside()
-	defer x.change()()
-	if !x.repair {
-		x.a.written, x.a.interrupt = x.reading, x.cancel
-	}
-}
-
-func (x *appRound) checkHealth(ctx context.Context, opts apply.Options) error {
-	var targets []status.Target
-	for _, check := range x.reading.spec.HealthChecks {
-		targets = append(targets, status.Target{Kind: schema.FromAPIVersionAndKind(check.APIVersion, check.Kind), Namespace: check.Namespace, Name: check.Name})
-	}
-	if len(targets) == 0 {
-		return nil
-	}
-	x.onlyWaits()
-	if _, err := status.Wait(ctx, x.client, targets, status.WaitOptions{Rule: opts.Status}); err != nil {
-		return fmt.Errorf("%w: %w", errUnhealthy, err)
-	}
-	return nil
-}
-
-// createOwnNamespace makes the namespace of the application's record, which its own tool's installation would have brought.
-// It does not if an application has that namespace, whose labels must be there before anything runs in it, nor for a tenant.
-func (x *appRound) createOwnNamespace(ctx context.Context) bool {
-	x.stepAside()
-	spec, surveyed := x.reading.spec, x.awaitSurvey(ctx)
-	declared := len(x.claims.others(apply.ID{Kind: "Namespace", Name: spec.Namespace}, nil)) > 0
-	x.mu.Unlock()
-	if !surveyed || declared && spec.Parent != nil {
-		return false
-	}
-	return createNamespace(ctx, x.clientAs(cmp.Or(spec.Parent, spec).Account.User()), spec.Namespace, nil, nil) == nil
-}
-
-// createNamespace makes a namespace that joins no set. Its labels and annotations have a field manager of their own, since it may also be a member of one.
-func createNamespace(ctx context.Context, c *thole.Client, name string, labels, annotations map[string]string) error {
-	const manager = "thole-namespace"
-	namespaces := thole.For[corev1.Namespace](c)
-	live, err := namespaces.Metadata().Get(ctx, name)
-	switch {
-	case apierrors.IsForbidden(err) && len(labels)+len(annotations) == 0:
-		return nil // Applying will tell if it is missing.
-	case err != nil && !apierrors.IsNotFound(err):
-		return err
-	case err == nil && holdsAll(live.Labels, labels) && holdsAll(live.Annotations, annotations):
-		return nil
-	}
-	_, err = namespaces.Apply(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels, Annotations: annotations}}, thole.FieldManager(manager), thole.Force())
-	return err
-}
-
-func holdsAll(have, want map[string]string) bool {
-	for key, value := range want {
-		if has, ok := have[key]; !ok || has != value {
-			return false
-		}
-	}
-	return true
-}
-
 // conclude takes in the round's outcome, under the lock.
 func (x *appRound) conclude(round Round, interrupted bool) {
 	a, r := x.a, x.reading
 	failedBefore, first := a.round.err, a.tried != r
-	a.interrupt, a.restUntil = nil, time.Now().Add(repairRest)
+	a.waits, a.restUntil = false, time.Now().Add(repairRest)
 	a.drifted.Store(true)
 	x.keep(a.key, round.Result)
 	if x.end(&a.round, round.Err); round.Result != nil && r != nil {
@@ -413,7 +207,7 @@ func (x *appRound) conclude(round Round, interrupted bool) {
 	}
 	a.held = x.term.hold != nil
 	if !x.repair && (first || round.Err == nil && failedBefore != nil) {
-		x.appSync.progress++
+		x.progress++
 	}
 	x.spread(cmp.Or(round.Result.RolledBack, round.Result))
 }

@@ -51,6 +51,7 @@ func TestApplicationsGoInTheOrderOfTheirDependenciesAndLeaveInReverse(t *testing
 }
 
 func TestAFailureHoldsUpOnlyTheDependants(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct{ declared, content, cause string }{
 		"an object that fails":      {flux("db", "wait: true"), configMap("db", "1", failing), "failed"},
 		"an object that is refused": {flux("db"), configMap("db", "1", `labels: {"a b": c}`), "a b"},
@@ -191,6 +192,7 @@ func TestOneWatchPerKindServesAllAndIdleFetchesAskNothing(t *testing.T) {
 }
 
 func TestKindsAreWatchedByNamespaceOrRepairedOnTheInterval(t *testing.T) {
+	t.Parallel()
 	for name, refused := range map[string]faultproxy.Match{
 		"not in all namespaces": func(r faultproxy.Request) bool { return r.Namespace == "" },
 		"nowhere":               faultproxy.Watches,
@@ -351,6 +353,36 @@ func TestNamesNarrowTheSync(t *testing.T) {
 	s.push(files{entry: configMap("entry", "2")})
 	s.sync(only("web"))
 	s.expect("web", absent, "child", absent, "db", "1", "entry", "1")
+}
+
+func TestANamedApplicationDoesWithoutADependencyThatIsNotInTheRepository(t *testing.T) {
+	s := newAppScene(t, withChart("1", files{entry: helmRelease("web", dependsOn("elsewhere"))}))
+	s.sync(func(o *gitops.Options) { o.Apps.Names = []string{"web"} })
+	s.expect("web", "1")
+}
+
+func TestAnApplicationIsRemovedInTheMiddleOfItsRound(t *testing.T) {
+	s := newAppScene(t, files{entry: flux("one"), "one/all.yaml": configMap("one", "1") + configMap("stuck", "1")})
+	stall := s.proxy.Inject(faultproxy.Stall(), faultproxy.Verb("apply"), faultproxy.Path("/stuck"))
+	r := s.start()
+	s.await("one", "1")
+	s.eventually("the round is stuck", func() bool { return stall.Hits() > 0 })
+	s.awaitCommit(r, s.push(files{entry: configMap("rest", "1")}))
+	s.expect("one", absent)
+}
+
+func TestAWebhookStartsTheFetchOfApplications(t *testing.T) {
+	s := newAppScene(t, files{entry: flux("one"), "one/all.yaml": configMap("one", "1")})
+	r := s.start(func(o *gitops.Options) { o.Interval, o.WebhookSecret = time.Hour, webhookSecret })
+	s.await("one", "1")
+	s.push(files{"one/all.yaml": configMap("one", "2")})
+	testkit.Equal(t, "the reply", r.post("token"), http.StatusAccepted)
+	s.await("one", "2")
+}
+
+func TestTheLeasesNamespaceMayBeInTheEntryPath(t *testing.T) {
+	s := newAppScene(t, files{entry: "{apiVersion: v1, kind: Namespace, metadata: {name: $NS-sync}}\n" + flux("one"), "one/all.yaml": configMap("one", "1")})
+	s.awaitStates(s.start(func(o *gitops.Options) { o.Namespace = s.expand("$NS-sync") }), "one", "synced")
 }
 
 func TestAFolderOfApplicationsIsFollowed(t *testing.T) {

@@ -39,6 +39,9 @@ func (s *appSync) startFetch(ctx context.Context) {
 			}
 		}
 		defer s.change()()
+		if err != nil && !s.root.selected && s.fetchFailures == 0 {
+			s.log.Error("cannot fetch", "error", err.Error())
+		}
 		s.fetching, s.fetchErr = false, err
 		if s.fetchFailures++; err == nil {
 			s.fetchFailures, s.inventory = 0, known

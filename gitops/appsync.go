@@ -100,6 +100,8 @@ type attempt struct {
 	retryAt  time.Time
 	// progress is the sync's when the last try began.
 	progress int
+	// cancel ends the try under way.
+	cancel func()
 }
 
 func (s *Syncer) newAppSync(once, entryOnly bool) *appSync {
@@ -229,14 +231,23 @@ func hadItsTime(err error) bool {
 	return notReady || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, apply.ErrRolledBack) || errors.Is(err, errUnhealthy)
 }
 
-func (s *appSync) begin(t *attempt) {
+func (s *appSync) begin(ctx context.Context, t *attempt) context.Context {
 	t.busy, t.progress = true, s.progress
 	s.busy++
+	ctx, t.cancel = context.WithCancel(ctx)
+	return ctx
+}
+
+func (t *attempt) stop() {
+	if t.busy {
+		t.cancel()
+	}
 }
 
 func (s *appSync) end(t *attempt, err error) {
 	s.busy--
-	if t.busy, t.err, t.failures = false, err, t.failures+1; err == nil {
+	t.cancel()
+	if t.busy, t.cancel, t.err, t.failures = false, nil, err, t.failures+1; err == nil {
 		t.failures = 0
 	}
 	t.retryAt = time.Now().Add(s.pause(t.failures))
@@ -246,7 +257,7 @@ func (s *appSync) saveInventory(ctx context.Context, quiet bool) {
 	if s.saving.busy || !s.inventory.Unsaved() || s.saving.err != nil && !s.mayRetry(&s.saving, quiet) {
 		return
 	}
-	s.begin(&s.saving)
+	ctx = s.begin(ctx, &s.saving)
 	known := s.inventory
 	s.jobs.Go(func() {
 		ctx, cancel := context.WithTimeout(ctx, reportTimeout)

@@ -127,6 +127,19 @@ func TestOneRunBringsUpARepositoryWithASecretARegistrysChartAndATenant(t *testin
 	s.eventually("the chart is upgraded", func() bool { return strings.HasPrefix(s.value("infra"), "1.1.0 hunter2") })
 }
 
+func TestAChartsFailedTestHoldsUpItsDependants(t *testing.T) {
+	repository := withChart("1", files{entry: helmRelease("db", "test: {enable: true}") + helmRelease("web", dependsOn("db"))})
+	repository["chart/templates/test.yaml"] = configMap("test", "1", `annotations: {helm.sh/hook: test}`, `labels: {"not valid": x}`)
+	s := newAppScene(t, repository)
+	s.fails(s.try(), "HelmRelease $NS/db", "not valid")
+	s.expect("db", "1", "web", absent)
+	s.push(files{"chart/templates/test.yaml": configMap("test", "1", `annotations: {helm.sh/hook: test}`)})
+	s.sync()
+	s.expect("test", "1", "web", "1")
+	s.sync()
+	s.expectNoWrites()
+}
+
 func TestTakingOverChangesNoPodTemplate(t *testing.T) {
 	deployment := func(name, marks, more string) string {
 		return "---\napiVersion: apps/v1\nkind: Deployment\nmetadata: {name: " + name + ", " + marks + "}\nspec:\n  selector: {matchLabels: {a: b}}\n" +

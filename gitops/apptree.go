@@ -41,6 +41,8 @@ type application struct {
 	stale, staleAgain bool
 	// undecided says that it has missed a source or a project, which another application may yet declare.
 	undecided bool
+	// unblocked says that it is to be read again because its parent and dependencies are there now.
+	unblocked bool
 	reading   attempt
 	// read is the last reading, and good the last that succeeded.
 	read, good *reading
@@ -49,8 +51,8 @@ type application struct {
 
 	term  *term
 	round attempt
-	// interrupt ends the round under way. It is set while that only waits for readiness.
-	interrupt func()
+	// waits says that the round under way only waits for readiness.
+	waits bool
 	// again asks for a round though nothing is new, and shown is the fault or the pause that its status has in place of a round's outcome.
 	again bool
 	shown string
@@ -223,20 +225,24 @@ func (s *appSync) survey(ctx context.Context) {
 func (a *application) unsettled() bool { return a != nil && (a.stale || a.parent.unsettled()) }
 
 func (s *appSync) endSurvey() {
+	lingering := false
 	for key, a := range s.bySet {
 		if a.attached {
 			continue
 		}
 		if a.reading.busy || a.round.busy {
-			if a.interrupt != nil {
-				a.interrupt()
-			}
-			return
+			a.reading.stop()
+			a.round.stop()
+			lingering = true
+			continue
 		}
 		delete(s.bySet, key)
 		s.claims.replace(a, a.good, nil)
 		s.router.remove(setID(key.Namespace, key.Set))
 		s.declare(a, a.good, nil)
+	}
+	if lingering {
+		return
 	}
 	if s.inputsChanged {
 		signal(s.wake)

@@ -17,12 +17,17 @@ import (
 	"github.com/thole-dev/thole/gitops"
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
+	"github.com/thole-dev/thole/manifest/kustomize"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 
 func TestMain(m *testing.M) {
+	defer stopBuilds()
 	sandboxtest.Main(m, sandboxtest.SkipIfShort(), sandboxtest.APIServerOnly())
 }
+
+// builds lets all syncs share kustomize's processes, which are slow to start under the race detector.
+var builds, stopBuilds = kustomize.KeepProcesses(context.Background())
 
 // configMap takes more of the metadata, as entries of a flow map.
 func configMap(name, value string, metadata ...string) string {
@@ -50,7 +55,7 @@ func (s *scene) once(source gitops.Source, opts gitops.Options) (gitops.Round, e
 	}
 	syncer, err := gitops.New(s.client, source, opts)
 	testkit.Check(s.T, err)
-	return syncer.Once(s.Context())
+	return syncer.Once(builds)
 }
 
 // running is a Syncer in the background.
@@ -86,7 +91,7 @@ func (s *scene) run(source gitops.Source, opts gitops.Options) *running {
 	var err error
 	r.Syncer, err = gitops.New(s.client, source, opts)
 	testkit.Check(s.T, err)
-	ctx, cancel := context.WithCancel(context.WithoutCancel(s.Context()))
+	ctx, cancel := context.WithCancel(builds)
 	done := make(chan error)
 	go func() { done <- r.Run(ctx) }()
 	r.stop = sync.OnceFunc(func() {

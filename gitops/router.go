@@ -51,6 +51,9 @@ func newRouter() *router {
 func (r *router) add(id string, l *ledger) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if old := r.ledgers[id]; old != l {
+		r.want(old, nil)
+	}
 	r.ledgers[id] = l
 }
 

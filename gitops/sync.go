@@ -159,11 +159,12 @@ func (s *Syncer) Once(ctx context.Context) (Round, error) {
 		return Round{Err: ctx.Err()}, ctx.Err()
 	}
 	defer release()
-	round := s.once(ctx, false)
+	round := s.syncOnce(ctx, false)
 	return round, round.Err
 }
 
-func (s *Syncer) once(ctx context.Context, entryOnly bool) Round {
+// syncOnce leaves all applications alone with entryOnly.
+func (s *Syncer) syncOnce(ctx context.Context, entryOnly bool) Round {
 	if s.opts.Apps == nil {
 		return s.newTerm().update(ctx, s.fetch(ctx, ""))
 	}
@@ -195,7 +196,7 @@ func (s *Syncer) Run(ctx context.Context) error {
 			s.log.Warn("no longer leading: the lease could not be renewed")
 		case apierrors.IsNotFound(err):
 			// The Lease's namespace may be in the source. The set's own lock keeps replicas apart meanwhile.
-			if s.once(ctx, true).Err != nil {
+			if s.syncOnce(ctx, true).Err != nil {
 				failures++
 			}
 			_ = conn.Sleep(ctx, s.pause(max(failures, 1))) // The loop ends with ctx.
