@@ -29,8 +29,12 @@ func fingerprint(ctx context.Context, c *chart.Chart, opts chart.Options) string
 	if err != nil {
 		return ""
 	}
+	return hashOf(result.Objects)
+}
+
+func hashOf(objects []manifest.Object) string {
 	hash := sha256.New()
-	for _, o := range result.Objects {
+	for _, o := range objects {
 		_ = json.NewEncoder(hash).Encode(o.Object) // It was decoded from JSON.
 	}
 	return fmt.Sprintf("sha256:%x", hash.Sum(nil))

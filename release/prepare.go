@@ -196,15 +196,18 @@ func (p preparation) render(ctx context.Context, number int, upgrade bool) (*Rel
 	if r.detail.Values, err = chart.EncodeValues(opts.Values); err != nil {
 		return nil, err
 	}
+	seen := result.Seen
+	switch {
+	case len(seen.Lookups)+len(seen.APIVersions) == 0 && !seen.AllAPIVersions && !seen.KubeVersion:
+	case p.chart.MayUseChance(opts.Values):
+		r.detail.Fingerprints = []string{fingerprint(ctx, p.chart, opts)}
+	default:
+		r.detail.Fingerprints = []string{hashOf(result.Objects)}
+	}
 	if r.Objects, err = p.process(result); err != nil {
 		return nil, err
 	}
 	r.detail.noteStringData(r.Objects)
-
-	seen := result.Seen
-	if len(seen.Lookups)+len(seen.APIVersions) > 0 || seen.AllAPIVersions || seen.KubeVersion {
-		r.detail.Fingerprints = append(r.detail.Fingerprints, fingerprint(ctx, p.chart, opts))
-	}
 	if len(seen.Lookups) > 0 && opts.Cluster.Lookup != nil {
 		opts.Cluster = afterApplying(opts.Cluster, r.Objects, opts.Namespace)
 		r.detail.Fingerprints = append(r.detail.Fingerprints, fingerprint(ctx, p.chart, opts))

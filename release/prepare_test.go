@@ -156,6 +156,20 @@ func TestALookupCountsWhenTheChartMakesSomethingOfIt(t *testing.T) {
 	testkit.Equal(t, "revisions", len(s.history()), 2)
 }
 
+func TestACapabilityThatChangesNoObjectMakesNoRevision(t *testing.T) {
+	t.Parallel()
+	for _, more := range []string{"1", "(randAlpha 9)"} {
+		s := newScene(t, map[string]string{"templates/a.yaml": configMap("a", `list .Release.Revision (semverCompare ">=1.30" .Capabilities.KubeVersion.Version) `+more)})
+		at := func(version string) release.Options {
+			return release.Options{Render: chart.Options{Cluster: chart.Cluster{KubeVersion: version, Live: true}}}
+		}
+		s.deploy(at("v1.33.0"))
+		s.wantSettled(at("v1.34.0"))
+		s.deploy(at("v1.29.0"))
+		testkit.Equal(t, "the older version is seen", strings.Fields(s.value("a"))[1], "false")
+	}
+}
+
 func TestWhatTheServerAddsToAChartsOwnObjectReachesTheChart(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, map[string]string{

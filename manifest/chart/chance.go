@@ -6,10 +6,14 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"text/template"
 	"time"
+
+	"sigs.k8s.io/yaml"
 )
 
 // RenderWithoutChance is [Chart.Render] with stand-ins for the functions that depend on chance or on the time,
@@ -18,6 +22,29 @@ import (
 func (c *Chart) RenderWithoutChance(ctx context.Context, opts Options) (*Result, error) {
 	opts.withoutChance = true
 	return c.Render(ctx, opts)
+}
+
+// action matches what stands between a template's braces, and chanceCall a call there of a function that has a stand-in.
+var (
+	action     = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?s)\{\{.*?\}\}`) })
+	chanceCall = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`[^\w.$](` + strings.Join(slices.Collect(maps.Keys(standIns())), "|") + `)\W`)
+	})
+)
+
+func callsChance(text []byte) bool {
+	return slices.ContainsFunc(action().FindAll(text, -1), chanceCall().Match)
+}
+
+// MayUseChance reports whether a file of the chart or one of the values calls a function that depends
+// on chance or on the time. If none does, [Chart.RenderWithoutChance] gives what [Chart.Render] gives.
+func (c *Chart) MayUseChance(values map[string]any) bool {
+	text, err := yaml.Marshal(values)
+	return err != nil || callsChance(text) || c.top.callsChance()
+}
+
+func (n *node) callsChance() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(n.Files)), callsChance) || slices.ContainsFunc(n.Subcharts, (*node).callsChance)
 }
 
 // standIns replace those of Sprig's functions that do not always give the same. What they return still depends on their arguments.

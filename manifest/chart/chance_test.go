@@ -31,6 +31,10 @@ data:
 		testkit.Check(t, err)
 		return string(testkit.Must(result.Objects[0].MarshalJSON()))
 	}
+	testkit.Equal(t, "MayUseChance", c.MayUseChance(nil), true)
+	plain := testkit.Must(c.WithFile("templates/a.yaml", []byte("# The values for now.\n{{ tpl .Values.keys $now }}")))
+	testkit.Equal(t, "MayUseChance, of words", plain.MayUseChance(nil), false)
+	testkit.Equal(t, "MayUseChance, of a value", plain.MayUseChance(map[string]any{"keys": "{{uuidv4}}"}), true)
 	testkit.Equal(t, "a second rendering", render("a.invalid"), render("a.invalid"))
 	testkit.Equal(t, "a certificate for another host is the same", render("a.invalid") == render("b.invalid"), false)
 }
