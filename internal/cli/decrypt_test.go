@@ -105,12 +105,14 @@ func TestKustomizationsAndChartValuesAreDecrypted(t *testing.T) {
 		"chart/Chart.yaml":     "apiVersion: v2\nname: shop\nversion: 1.0.0",
 		"chart/templates/a.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: shop}\n" +
 			"data: {open: '${OPEN}', url: 'db://ann:{{ .Values.password }}@db', encoded: {{ b64enc .Values.password }} }",
-		"values.yaml": h.encrypt("values.yaml", "password: hunter2"),
+		"chart/templates/b.yaml": `{{ if .Values.fail }}{{ fail (printf "%d %s" (int .Values.token) (printf "ann:%s" .Values.password | b64enc)) }}{{ end }}`,
+		"values.yaml":            h.encrypt("values.yaml", "password: hunter2\ntoken: 48151623"),
 	})
 	h.hides(0, "render -k k", "PASSWORD: (hidden)")
 	h.shows("render -k k --show-secrets", "PASSWORD: aHVudGVyMQ==")
 	const chart = " --chart chart --values values.yaml --applyset shop --var OPEN=text"
 	h.hides(0, "render"+chart, "open: text")
+	h.hides(1, "render --set fail=true"+chart, "(the value of token) YW5uOm(hidden)")
 	h.hides(1, "diff"+chart, "url: (hidden)")
 	h.hides(0, "apply"+chart, "created")
 	h.shows("get configmap shop -o yaml", "url: db://ann:hunter2@db")

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 )
 
 var (
@@ -91,6 +93,7 @@ func (s secrets) addValues(value any, path string) {
 		}
 	case string, int64, float64:
 		s.add(fmt.Sprint(value), "(the value of "+path+")")
+		s.add(decrypted.Text(value), "(the value of "+path+")")
 	}
 }
 

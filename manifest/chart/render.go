@@ -105,10 +105,14 @@ func (c *Chart) Render(ctx context.Context, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, errorAt(manifest.Source{File: c.top.Shown}, err)
 	}
+	search := decrypted.NewSearch(opts.Decrypted)
+	for i := range done.Faults {
+		done.Faults[i].Message = search.Hide(done.Faults[i].Message)
+	}
 	if len(done.Faults) > 0 {
 		return nil, s.errorOf(done.Faults)
 	}
-	result := &Result{Notes: decrypted.NewSearch(opts.Decrypted).Hide(done.Notes), Warnings: slices.Concat(c.warnings, done.Warnings), Seen: done.Seen, inCRDs: map[[3]string]bool{}}
+	result := &Result{Notes: search.Hide(done.Notes), Warnings: slices.Concat(c.warnings, done.Warnings), Seen: done.Seen, inCRDs: map[[3]string]bool{}}
 	result.Seen.Lookups = s.asked
 	result.Seen.Digest = s.digest(result.Seen)
 	if opts.Upgrade {

@@ -45,8 +45,8 @@ func Normalize(object map[string]any) (map[string]any, error) {
 			data[key] = text
 		}
 	}
-	// The data is always hidden. Without the note, the Secret is the same as the one that Flux or kubectl would write.
-	if !slices.ContainsFunc(decrypted.Fields(object).UnsortedList(), func(field string) bool { return strings.HasPrefix(field, "metadata.") }) {
+	// The values of the data are always hidden. Without the note, the Secret is the same as the one that Flux or kubectl would write.
+	if !slices.ContainsFunc(decrypted.Fields(object).UnsortedList(), func(field string) bool { return field == "data" || strings.HasPrefix(field, "metadata.") }) {
 		object = decrypted.WithoutNote(object)
 	}
 	out := maps.Clone(object)

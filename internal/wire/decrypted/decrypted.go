@@ -18,7 +18,8 @@ import (
 	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
-// Annotation lists the fields, as in "data.password,spec.env.value". An entry such as "spec.*" covers all beneath it.
+// Annotation lists the fields, as in "data.password,spec.env.value". An entry such as "spec.*" covers all beneath it,
+// and one that names a map covers its keys too.
 const Annotation = "thole.dev/decrypted"
 
 // These stand in for values in all that is shown. They are not base64, so the server refuses a Secret that holds them.
@@ -63,7 +64,7 @@ func Covers(fields sets.Set[string], keys []string) bool {
 		return true
 	}
 	for i := range len(field) {
-		if field[i] == '.' && fields.Has(field[:i]+".*") {
+		if field[i] == '.' && fields.HasAny(field[:i]+".*", field[:i]) {
 			return !slices.Contains(identity, field)
 		}
 	}
@@ -146,6 +147,11 @@ func Values(object map[string]any) (values []string) {
 			if Covers(fields, keys) {
 				values = append(values, Text(value))
 			}
+			for i := 1; i < len(keys); i++ {
+				if fields.Has(Field(keys[:i])) && len(keys[i]) >= shortestInKey {
+					values = append(values, keys[i])
+				}
+			}
 		})
 	}
 	slices.Sort(values)
@@ -178,6 +184,9 @@ type redaction struct {
 func (r redaction) of(value, other any, keys []string) any {
 	switch value := value.(type) {
 	case map[string]any:
+		if r.fields.Has(Field(keys)) {
+			break
+		}
 		others, _ := other.(map[string]any)
 		out := make(map[string]any, len(value))
 		for key, item := range value {

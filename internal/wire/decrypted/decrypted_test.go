@@ -1,10 +1,15 @@
 package decrypted_test
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"html"
+	"net/url"
 	"strings"
 	"testing"
+
+	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/wire/decrypted"
@@ -27,6 +32,38 @@ func TestASearchNotesTheFieldsThatHoldAValue(t *testing.T) {
   open: [about, true, 1, "true"]`)
 	decrypted.NewSearch([]string{"ab", "hunter2", `x"y"z`, "first line\nsecond line\n", "27182818", "true", "1", ""}).Note(o)
 	testkit.Equal(t, "note", nested.Text(o, "metadata", "annotations", decrypted.Annotation), "spec.encoded,spec.indented,spec.inside,spec.number,spec.printed,spec.quoted,spec.whole")
+}
+
+func TestAValueIsFoundHoweverATemplateWritesIt(t *testing.T) {
+	value := strings.Repeat("Server=db; User Id=shop; ", 4) + "Password=hunter2/@&\t<x>"
+	forms := []string{
+		string(testkit.Must(yaml.Marshal(map[string]any{"db": map[string]string{"dsn": value}}))),
+		"db://ann:" + url.QueryEscape(value) + "@db",
+		"<a>" + html.EscapeString(value),
+	}
+	for _, user := range []string{"a:", "an:", "ann:"} {
+		forms = append(forms, "Basic "+base64.StdEncoding.EncodeToString([]byte(user+value+"!")))
+	}
+	testkit.Equal(t, "YAML has folded the value", strings.Count(forms[0], "\n") > 2, true)
+	search := decrypted.NewSearch([]string{value})
+	for _, form := range forms {
+		o := object("")
+		o["text"] = form
+		search.Note(o)
+		testkit.Equal(t, form, fmt.Sprint(decrypted.Fields(o).UnsortedList()), "[text]")
+		if shown := search.Hide(form); strings.Contains(shown, "hunter2") || shown == form {
+			t.Errorf("shown: %s", shown)
+		}
+	}
+}
+
+func TestAMapIsHiddenWholeIfAKeyHasAValue(t *testing.T) {
+	o := object("spec: {name: open, tokens: {t-hunter22: {role: admin}}}")
+	decrypted.NewSearch([]string{"hunter22", "name"}).Note(o)
+	redacted, _ := decrypted.Redact(o, nil)
+	testkit.Equal(t, "spec", fmt.Sprint(redacted["spec"]), "map[name:open tokens:(hidden)]")
+	testkit.Equal(t, "note", nested.Text(o, "metadata", "annotations", decrypted.Annotation), "spec.tokens")
+	testkit.Equal(t, "message", decrypted.NewSearch(decrypted.Values(o)).Hide("spec.tokens[t-hunter22]: invalid"), "spec.tokens[(hidden)]: invalid")
 }
 
 func TestAMessageLosesItsValues(t *testing.T) {

@@ -29,10 +29,10 @@ func In(object manifest.Object) *List { return &List{Object: object} }
 
 // Add adds a fault, without the decrypted values that its message may quote.
 func (l *List) Add(at openapi.Path, message string) {
-	o := l.Object
+	o, secrets := l.Object, decrypted.NewSearch(l.Object.Decrypted())
 	l.faults = append(l.faults, Fault{
 		Source: o.Locate(at.Segments()...), Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName(),
-		Field: at.String(), Message: decrypted.NewSearch(o.Decrypted()).Hide(message),
+		Field: secrets.Hide(at.String()), Message: secrets.Hide(message),
 	})
 }
 
