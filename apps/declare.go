@@ -109,7 +109,7 @@ func (x *expanding) divide(ctx context.Context, objects []manifest.Object) error
 func (x *expanding) child(parent *Application, o manifest.Object) (*Application, error) {
 	a := &Application{ID: x.idOf(o), Set: o.GetName(), Parent: parent, Source: o.Source, Labels: o.GetLabels(), Account: parent.Account, secrets: x.secretsIn(o)}
 	a.limits = x.limitsOf(a.ID)
-	depth := 0
+	depth, withKind := 0, a.Name+"."+strings.ToLower(a.Kind)
 	for above := parent; above != nil; above = above.Parent {
 		if depth++; above.ID == a.ID || above.alias == a.ID {
 			return nil, fmt.Errorf("a cycle: %s is declared beneath itself", a.ID)
@@ -117,7 +117,15 @@ func (x *expanding) child(parent *Application, o manifest.Object) (*Application,
 			return nil, fmt.Errorf("%w: applications are nested more than %d deep", manifest.ErrLimit, maxDepth)
 		}
 		if above.Namespace == a.Namespace && above.Set == a.Name {
-			a.Set = a.Name + "." + strings.ToLower(a.Kind)
+			a.Set = withKind
+		}
+	}
+	if x.env.HolderOf != nil {
+		plain, taken := x.env.HolderOf(a.Namespace, a.Name)
+		if other, _ := x.env.HolderOf(a.Namespace, withKind); other == a.ID || taken && plain != a.ID {
+			a.Set = withKind
+		} else if taken {
+			a.Set = a.Name
 		}
 	}
 	var err error

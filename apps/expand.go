@@ -45,6 +45,10 @@ type Env struct {
 	// Keys decrypts SOPS files for an application without a key Secret. With a cluster, one that has a service account or a named project does not get them.
 	Keys manifest.Decrypter
 
+	// HolderOf, if set, returns the application that a sync keeps in a set. That one keeps the set's name, whatever
+	// becomes of those above it, since a chart's history is in the set; and no other application is given it.
+	HolderOf func(namespace, set string) (ID, bool)
+
 	// Declared has the sources and AppProjects that applications have declared so far.
 	Declared *Declarations
 	// Pending says that there are applications yet to be expanded, which may declare more. A source or an AppProject that is not

@@ -48,6 +48,14 @@ func Plan(ctx context.Context, entry *Application, env Env, options PlanOptions)
 	p := &planning{base: options.Apply, states: map[ID]*state{}, client: env.Client, namespaces: map[string]manifest.Object{}, crds: map[schema.GroupKind]manifest.Object{},
 		accounts: map[Account]bool{}, objects: map[apply.ID]bool{}, apps: map[ID]bool{}}
 	env.Client, env.TakeOver = p.clientFor, true
+	holders := map[[2]string]ID{}
+	for _, synced := range options.Synced {
+		holders[[2]string{synced.Namespace, synced.Set}] = synced.ID
+	}
+	env.HolderOf = func(namespace, set string) (ID, bool) {
+		id, ok := holders[[2]string{namespace, set}]
+		return id, ok
+	}
 	var all []Difference
 	failed := map[int]*Expansion{}
 	for e, err := range Walk(ctx, entry, env, options.Names...) {

@@ -113,7 +113,7 @@ func (s *appSync) whyLeft(a *application, r *reading, o stranger) string {
 	}
 	theirs, shared := owner.good.claim(o.ID)
 	if _, still := a.good.claim(o.ID); shared && (!still || theirs.content == mine.content) {
-		return "it is applied by " + owner.spec.ID.String()
+		return "it is applied by " + owner.spec.String()
 	}
 	return ""
 }
@@ -123,26 +123,29 @@ func (s *appSync) whyNotPruned(a *application, o stranger) string {
 	if s.surveying {
 		return "another application may have it, and not all are read yet"
 	}
-	if others := s.claims.others(o.ID, a); len(others) > 0 {
-		return "it is moving to " + others[0].spec.ID.String()
+	for _, other := range s.claims.others(o.ID, a) {
+		if s.couldTake(other, o.ID) {
+			return "it is moving to " + other.spec.String()
+		}
 	}
 	// No option lets a namespace go with another application's objects in it. Without this one, the data guard sees to that.
 	if o.Kind == "Namespace" && s.opts.AllowDataLoss {
 		for _, other := range s.order {
 			inside := func(c claim) bool { return c.Namespace == o.Name }
 			if other != a && (other.key.Namespace == o.Name || other.good != nil && slices.ContainsFunc(other.good.claims, inside)) {
-				return "it holds objects of " + other.spec.ID.String()
+				return "it holds objects of " + other.spec.String()
 			}
 		}
 	}
-	if why := s.mayHaveMoved(o.Kind, o.Name, o.commit); why != "" || a == nil {
+	if why := s.mayHaveMoved(o.Kind, o.Name, o); why != "" || a == nil {
 		return why
 	}
 	// An application is removed with the rights, the operators and the namespaces that it was deployed with.
 	grantsRights := o.Kind == "ServiceAccount" || o.Group == "rbac.authorization.k8s.io"
 	container := o.Kind == "Namespace" || o.Kind == "CustomResourceDefinition"
 	for _, d := range s.departures {
-		if d.parent == a && (!d.tried || grantsRights && d.User != "") || (container || grantsRights) && d.underWay() {
+		// Neither a failure nor a long wait lets a tenant keep its rights.
+		if !d.tried && !d.stuck && (d.parent == a || container || grantsRights) {
 			return d.ID().String() + " is to be removed first"
 		}
 	}
@@ -151,14 +154,15 @@ func (s *appSync) whyNotPruned(a *application, o stranger) string {
 
 // mayHaveMoved looks for an object or an application among those that cannot be read. It may be in one whose
 // files name it, or in one that came with the commit that it left by, and whose files are not at hand.
-func (s *appSync) mayHaveMoved(kind, name, commit string) string {
+// For an application, the stranger is its record.
+func (s *appSync) mayHaveMoved(kind, name string, o stranger) string {
 	for _, a := range s.unreadable {
 		r := a.read
 		if r.err == nil {
 			continue
 		}
 		unseen := len(r.reads.Remotes) > 0 || len(r.mentions) == 0 || r.spec.Kind == apps.KindHelmRelease
-		if r.mentions.has(kind) && r.mentions.has(name) || unseen && a.good == nil && a.came == commit {
+		if (r.mentions.has(kind) && r.mentions.has(name) || unseen && a.good == nil && a.came == o.commit) && s.couldTake(a, o.ID) {
 			return fmt.Sprintf("it may have moved to %s, which cannot be read", a.spec.ID)
 		}
 	}

@@ -68,7 +68,7 @@ func (s *appSync) startReading(ctx context.Context, a *application, pending bool
 	s.readings.Add(func(func()) {
 		s.mu.Lock()
 		files, env := s.files.Retain(), s.env
-		env.Sources = s.folders.retain()
+		env.Sources, env.HolderOf = s.folders.retain(), s.inventory.HolderOf
 		defer s.folders.release()
 		r := &reading{spec: a.spec, commit: files.ID, began: s.clock}
 		a.staleAgain = false

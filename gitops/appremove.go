@@ -26,6 +26,8 @@ type departure struct {
 	// blocked says that it is not about to be removed, and reason why it is still there.
 	blocked bool
 	reason  string
+	// stuck says that it has stayed blocked while nothing else was going on. Gave says that another application has taken some of its objects.
+	stuck, gave bool
 	// staying has the members that keep it from being removed, since other applications are to take them.
 	staying []stranger
 	// lookedAgain says that the last try has followed one that found such members.
@@ -79,9 +81,7 @@ func (s *appSync) findDepartures() {
 	for _, entry := range s.inventory.All() {
 		key, parent := entry.Key(), s.nearestOf(entry)
 		if a := s.bySet[key]; a != nil {
-			if a.came = entry.Came; !a.selected && !s.entryOnly {
-				s.inventory.Cede(key)
-			}
+			a.came = entry.Came
 			continue
 		}
 		if parent.frozen() || !s.selects(s.declarationAt(entry.Path), entry.Labels) {
@@ -92,6 +92,13 @@ func (s *appSync) findDepartures() {
 		s.departures[key] = cmp.Or(before[key], &departure{Entry: entry})
 		s.departures[key].parent = parent
 	}
+	others := map[inventory.Key]apps.ID{}
+	for _, a := range s.order[1:] {
+		if !a.selected {
+			others[a.key] = a.spec.ID
+		}
+	}
+	s.inventory.Cede(others)
 }
 
 // deletes reports whether the application's own tool would delete its objects, which takes each step from the nearest parent down.
@@ -116,7 +123,11 @@ func (s *appSync) removeDeparted(ctx context.Context, quiet bool) {
 	var ahead *departure
 	for _, d := range all {
 		why := s.whyNotRemoved(d)
-		switch d.blocked = why != ""; {
+		stuck := why != "" && (d.stuck || s.busy == 0)
+		if stuck != d.stuck {
+			signal(s.wake)
+		}
+		switch d.blocked, d.stuck = why != "", stuck; {
 		case d.removal.busy:
 		case d.blocked:
 			d.reason = why
@@ -143,7 +154,8 @@ func (s *appSync) whyNotRemoved(d *departure) string {
 			return fmt.Sprintf("it has left the repository, but for %s: %s", o.ID, why)
 		}
 	}
-	return s.mayHaveMoved(d.ID().Kind, d.ID().Name, d.Left)
+	record := apply.ID{Kind: "ConfigMap", Namespace: d.ID().Namespace, Name: "thole-set-" + d.Set}
+	return s.mayHaveMoved(d.ID().Kind, d.ID().Name, stranger{ID: record, commit: d.Left})
 }
 
 func (s *appSync) startRemoval(ctx context.Context, d *departure) {
@@ -188,15 +200,16 @@ func (s *appSync) remove(ctx context.Context, d *departure, deletes bool, stepAs
 	ctx, cancel := context.WithTimeout(ctx, 2*s.opts.Timeout)
 	defer cancel()
 	set, err := apply.ReadSet(ctx, s.client, key.Namespace, key.Set)
+	moved := false
 	if err == nil && deletes {
-		staying, err = s.stayingIn(ctx, d, set)
+		staying, moved, err = s.stayingIn(ctx, d, set)
 	}
 	switch {
 	case err != nil || staying != nil:
 	case deletes:
 		result, err = apply.DeleteSet(ctx, c, key.Set, apply.DeleteOptions{
 			Namespace: key.Namespace, AllowDataLoss: s.opts.AllowDataLoss, FieldManager: s.opts.FieldManager, Timeout: s.opts.Timeout, Limiter: s.limiter,
-			SkipHooks: s.opts.Hooks != apply.HooksOnChange, HookLog: s.hookLog(), Status: cel.Annotations,
+			SkipHooks: moved || s.opts.Hooks != apply.HooksOnChange, HookLog: s.hookLog(), Status: cel.Annotations,
 			Progress: func(e apply.Event) {
 				if e.Phase == apply.PhaseWaiting {
 					stepAside()
@@ -213,10 +226,11 @@ func (s *appSync) remove(ctx context.Context, d *departure, deletes bool, stepAs
 	return result, staying, err
 }
 
-func (s *appSync) stayingIn(ctx context.Context, d *departure, set *apply.Set) (staying []stranger, err error) {
+// stayingIn also reports whether objects live on in other applications, which the hooks for a deletion would harm.
+func (s *appSync) stayingIn(ctx context.Context, d *departure, set *apply.Set) (staying []stranger, moved bool, err error) {
 	members, err := set.Members(ctx, s.client)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	s.awaitSurvey(ctx)
 	defer s.mu.Unlock()
@@ -226,7 +240,7 @@ func (s *appSync) stayingIn(ctx context.Context, d *departure, set *apply.Set) (
 			staying = append(staying, o)
 		}
 	}
-	return staying, nil
+	return staying, d.gave || len(members) == 0 && set.Newest != nil && set.Newest.Objects > 0, nil
 }
 
 // reportRemoval stores a status only where a record stays: after a failure, or for what the data guard has kept.

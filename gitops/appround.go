@@ -241,7 +241,7 @@ func (x *appRound) spread(result *apply.Result) {
 		if other := x.bySet[key]; other != nil {
 			other.again = true
 		} else if d := x.departures[key]; d != nil {
-			d.staying = nil
+			d.staying, d.gave = nil, true
 		}
 	}
 }

@@ -69,7 +69,7 @@ func (s *appSync) takeIn(next *snapshot.Snapshot, folders mapped) {
 		return
 	}
 	s.files.Release()
-	s.files, s.announced = next, false
+	s.files, s.announced, s.rights = next, false, map[question]answer{}
 	s.env.URLs, s.env.Branches = s.repository.names(next)
 	known := map[string]string{}
 	for _, a := range s.bySet {

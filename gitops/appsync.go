@@ -55,6 +55,7 @@ type appSync struct {
 	claims     claims
 	departures map[inventory.Key]*departure
 	saving     attempt
+	rights     map[question]answer
 	// scans numbers the scans, and next is when the one after is needed even if nothing happens.
 	scans int
 	next  time.Time
@@ -109,7 +110,7 @@ func (s *Syncer) newAppSync(once, entryOnly bool) *appSync {
 		Syncer: s, once: once, entryOnly: entryOnly, began: time.Now(), limiter: apply.NewLimiter(apply.DefaultConcurrency), router: newRouter(), wake: make(chan struct{}, 1),
 		env:        apps.Env{Declared: &apps.Declarations{}, Client: s.clientOf},
 		fetchState: fetchState{fetchWanted: true, changes: map[apps.ID]note{}, refreshing: map[string]bool{}, unreachable: map[string]string{}},
-		claims:     newClaims(), departures: map[inventory.Key]*departure{}, changed: map[inventory.Key][]apply.Change{},
+		claims:     newClaims(), rights: map[question]answer{}, departures: map[inventory.Key]*departure{}, changed: map[inventory.Key][]apply.Change{},
 	}
 	a.env.Fetch, a.refreshes = a.fetcher.Fetch, queue.New(refreshesAtOnce, readingPatience, &a.jobs)
 	a.repository, _ = s.source.(repository) // New has checked that.
@@ -214,6 +215,7 @@ func (s *appSync) scan(ctx context.Context, watches *watches) {
 		s.saveInventory(ctx, quiet)
 	}
 	s.askStatuses(ctx)
+	s.askRights(ctx)
 	s.summarize()
 	s.fetched = false
 }

@@ -73,6 +73,53 @@ func TestATenantAndItsChildrenAreHeldToItsAccount(t *testing.T) {
 	testkit.Equal(t, "bindings", len(testkit.Must(thole.For[rbacv1.RoleBinding](s.admin).List(t.Context())).Items), 0)
 }
 
+func TestATenantCannotKeepWhatItMayNotWrite(t *testing.T) {
+	const grant = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: grant}}"
+	s := newAppScene(t, files{entry: tenantMay("$NS", "configmaps") + flux("admin") + flux("team", asTenant), "admin/all.yaml": configMap("admin", "1"), "team/all.yaml": configMap("team", "1")})
+	for _, text := range []string{grant, "# ServiceAccount grant\n{{{"} {
+		s.push(files{"admin/grant.yaml": grant})
+		_ = s.try() // The tenant may still be broken.
+		testkit.Must(thole.For[corev1.ServiceAccount](s.admin).Get(t.Context(), "grant"))
+		s.push(files{"admin/grant.yaml": "", "team/grant.yaml": text})
+		s.fails(s.try(), "Kustomization $NS/team")
+		_, err := thole.For[corev1.ServiceAccount](s.admin).Get(t.Context(), "grant")
+		testkit.Equal(t, "it is pruned in spite of "+text, apierrors.IsNotFound(err), true)
+	}
+
+	// What it is given the right to in the same commit does move.
+	s.push(files{"admin/grant.yaml": grant, "team/grant.yaml": ""})
+	s.sync()
+	uid := testkit.Must(thole.For[corev1.ServiceAccount](s.admin).Get(t.Context(), "grant")).UID
+	s.push(files{entry: tenantMay("$NS", "configmaps, serviceaccounts") + flux("admin") + flux("team", asTenant), "admin/grant.yaml": "", "team/grant.yaml": grant})
+	s.sync()
+	testkit.Equal(t, "the UID", testkit.Must(thole.For[corev1.ServiceAccount](s.admin).Get(t.Context(), "grant")).UID, uid)
+}
+
+func TestARenameRunsNoDeleteHookAndAReleaseKeepsItsSet(t *testing.T) {
+	repository := withChart("randAlphaNum 12", files{entry: flux("web"), "web/all.yaml": helmRelease("web", "releaseName: web")})
+	repository["chart/templates/hook.yaml"] = configMap("farewell", "1", "annotations: {helm.sh/hook: pre-delete}")
+	s := newAppScene(t, repository)
+	hooks := func() int {
+		return s.proxy.Count(faultproxy.Writes, func(r faultproxy.Request) bool { return strings.Contains(string(r.Body), `"name":"farewell"`) })
+	}
+	s.sync()
+	password, uid := s.value("web"), s.object("web").UID
+	for _, name := range []string{"renamed", "web"} {
+		s.push(files{entry: flux(name, "path: ./web")})
+		s.sync()
+		testkit.Equal(t, "hooks", hooks(), 0)
+		s.expect("web", password)
+		s.expectMember("web", uid, "web.helmrelease")
+	}
+	s.push(files{"web/all.yaml": helmRelease("other", "releaseName: web")})
+	s.sync()
+	s.expectMember("web", uid, "other")
+	testkit.Equal(t, "hooks", hooks(), 0)
+	s.push(files{entry: configMap("rest", "1")})
+	s.sync()
+	testkit.Equal(t, "the hook has run", hooks() > 0, true)
+}
+
 func TestATenantNeedsNoRightsWhereItIsDeclared(t *testing.T) {
 	s := newAppScene(t, files{
 		entry:           "{apiVersion: v1, kind: Namespace, metadata: {name: $NS-team}}\n" + tenantMay("$NS-team", "configmaps") + flux("team", asTenant, "targetNamespace: $NS-team"),

@@ -76,6 +76,7 @@ type Inventory struct {
 
 	mu      sync.Mutex
 	entries map[Key]Entry
+	others  map[Key]apps.ID
 	// unsaved holds the keys that have changed since the last save, and unknown those that the ConfigMap has never had.
 	unsaved, unknown map[Key]bool
 }
@@ -179,12 +180,26 @@ func (v *Inventory) Remove(key Key) {
 	v.unsaved[key] = true
 }
 
-// Cede leaves an entry to another process.
-func (v *Inventory) Cede(key Key) {
+// Cede says which applications are left to other processes now, and forgets their entries.
+func (v *Inventory) Cede(others map[Key]apps.ID) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	delete(v.entries, key)
-	delete(v.unsaved, key)
+	v.others = others
+	for key := range others {
+		delete(v.entries, key)
+		delete(v.unsaved, key)
+	}
+}
+
+// HolderOf returns the application that has a set, in whichever process.
+func (v *Inventory) HolderOf(namespace, set string) (apps.ID, bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if e, ok := v.entries[Key{namespace, set}]; ok {
+		return e.ID(), true
+	}
+	id, ok := v.others[Key{namespace, set}]
+	return id, ok
 }
 
 // Unsaved reports whether [Inventory.Save] has work to do.
