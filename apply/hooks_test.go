@@ -324,6 +324,32 @@ func TestNoHookRunsIfAnObjectIsKnownToFail(t *testing.T) {
 	s.wrote("")
 }
 
+func TestHookOfAnUnknownKindMattersOnlyAtItsTurn(t *testing.T) {
+	s := newScene(t)
+	hook := func(events string) string {
+		return `{apiVersion: absent.example/v1, kind: Check, metadata: {name: a, annotations: {helm.sh/hook: "` + events + `"}}}`
+	}
+	s.did(s.planAndRun(asSet(), settings("1"), hook("test,pre-delete")), "configmap/settings created", "check/a skipped")
+	s.refused(asSet(), []string{"check.absent.example/a", "no kind"}, settings("2"), hook("post-upgrade"))
+	s.wroteNothing()
+	_, err := apply.Test(t.Context(), s.client, "app", apply.Options{})
+	s.is(err, thole.ErrUnknownKind)
+	_, err = s.deleteSet(apply.DeleteOptions{})
+	s.must(err)
+	s.exists(false, "configmap/thole-set-app")
+}
+
+func TestChartThatIsTurnedOffInstallsAndPrunesNothing(t *testing.T) {
+	s := newScene(t)
+	chart := asSet(func(o *apply.Options) { o.Source.Chart = "web" })
+	s.run(chart)
+	s.revisions("1 deployed")
+	s.run(chart, settings("1"))
+	_, err := s.try(chart)
+	s.is(err, apply.ErrEmpty)
+	s.wroteNothing()
+}
+
 func TestObjectsAreLookedAtAgainAfterAPreHook(t *testing.T) {
 	s := newStage(t)
 	s.run(asSet(), settings("1"))

@@ -66,11 +66,20 @@ type run struct {
 }
 
 func (r *run) apply(ctx context.Context, objects []manifest.Object) (*Result, error) {
-	if len(objects) == 0 && !r.opts.AllowEmpty && (len(r.opts.Delete) == 0 || r.opts.Prune) {
+	switch {
+	case len(objects) > 0 || r.opts.AllowEmpty:
+	case r.opts.Source.Chart != "": // Its values may have turned it off, which is safe as long as that deletes nothing.
+		r.check = func(_ context.Context, p *plan.Plan) error {
+			if len(p.Cluster.Leaving) > 0 {
+				return ErrEmpty
+			}
+			return nil
+		}
+	case len(r.opts.Delete) == 0 || r.opts.Prune:
 		return nil, ErrEmpty
 	}
 	if empty := manifest.EmptyInputs(objects); len(empty) > 0 && r.opts.Prune && !r.opts.AllowEmpty {
-		return nil, fmt.Errorf("%s: %w", strings.Join(empty, ", "), ErrEmpty)
+		return nil, emptyError(strings.Join(empty, ", "))
 	}
 	result, err := r.bounded(ctx, "apply.Run", objects)
 	if err != nil && r.opts.RollbackOnFailure && r.env.Lease != nil && ctx.Err() == nil && !errors.Is(err, ErrLeaseLost) {
@@ -116,6 +125,14 @@ func (r *run) withTimeout(ctx context.Context) (context.Context, func()) {
 	}
 	return context.WithTimeoutCause(ctx, r.opts.Timeout, timeoutError(r.opts.Timeout))
 }
+
+// emptyError names the parts of the input that have nothing in them, which may be files of a chart's values.
+type emptyError string
+
+func (e emptyError) Error() string {
+	return string(e) + ": there is nothing in it, so objects may be missing from the input"
+}
+func (e emptyError) Unwrap() error { return ErrEmpty }
 
 type timeoutError time.Duration
 

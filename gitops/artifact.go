@@ -32,6 +32,9 @@ func (a Artifact) Fetch(ctx context.Context, have string) (Revision, error) {
 	if err != nil {
 		return Revision{}, err
 	}
+	if artifact.Chart {
+		return Revision{ID: artifact.Digest}, &manifest.Error{Source: manifest.Source{File: a.URL}, Err: manifest.ErrChart}
+	}
 	objects, err := read(ctx, a.Loader, artifact.FS, a.Path)
 	return Revision{ID: artifact.Digest, Objects: objects}, err
 }

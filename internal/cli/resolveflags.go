@@ -71,6 +71,9 @@ func (in *inputs) sources(ctx context.Context, a *app, decrypter manifest.Decryp
 			if err != nil {
 				return nil, withArtifactAdvice(err)
 			}
+			if artifact.Chart {
+				return nil, withInputAdvice(&manifest.Error{Source: manifest.Source{File: oci.Scheme + address}, Err: manifest.ErrChart})
+			}
 			source = artifact.Input(address, at, decrypter)
 		} else if i >= len(in.files) {
 			source = kustomize.Folder{Path: name, Decrypter: decrypter, Charts: in.chart.forKustomize(a)}

@@ -144,7 +144,7 @@ func settingError(setting, form string, err error) error {
 func ParseValues(name string, data []byte) (map[string]any, error) {
 	source := manifest.Source{File: name}
 	if _, isEncrypted := encrypted.Text(data); isEncrypted {
-		return nil, errorAt(source, fmt.Errorf("%w, and no keys were given", manifest.ErrEncrypted))
+		return nil, errorAt(source, fmt.Errorf("%w: only values that are given beside the chart are decrypted, and only with their keys", manifest.ErrEncrypted))
 	}
 	text, err := document.Decode(data)
 	if err != nil {

@@ -68,6 +68,8 @@ type Artifact struct {
 	Revision
 	// FS has its files, in memory. Goroutines may share it. A layer that is no archive is the one file manifests.yaml.
 	FS fs.FS
+	// Chart is set if Helm has pushed it.
+	Chart bool
 }
 
 // Resolve returns the revision that [Loader.Pull] would fetch now, without downloading it.
@@ -98,7 +100,7 @@ func (l Loader) Pull(ctx context.Context, source Source) (artifact *Artifact, er
 		}
 		files, err := unpack(packed)
 		if err == nil {
-			artifact = &Artifact{Revision: revisionOf(reference, found), FS: files}
+			artifact = &Artifact{Revision: revisionOf(reference, found), FS: files, Chart: top.Config.MediaType == "application/vnd.cncf.helm.config.v1+json"}
 		}
 		return err
 	})

@@ -124,9 +124,7 @@ func New(env Env, p *plan.Plan) *Executor {
 			x.byID[t.ID] = t
 		}
 	}
-	// No hook runs for objects of which one is known to fail.
-	if slices.ContainsFunc(p.Steps, func(s *plan.Step) bool { return s.Do == plan.DoHook }) &&
-		slices.ContainsFunc(p.Steps, func(s *plan.Step) bool { return s.IsObject() && s.Action == plan.Failed }) && env.Mode == Real {
+	if env.Mode == Real && p.Doomed() {
 		x.stopped = &stop{"another object of the input has failed", failedBefore.deleting}
 	}
 	return x

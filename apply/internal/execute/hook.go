@@ -206,7 +206,7 @@ func (d serverDryRun) runHook(ctx context.Context, t *task, stepAside func()) pl
 // Recover does what is left to do after a failure: it deletes the hooks whose policies say so, and runs the hooks for failures.
 // It runs none if the run has changed nothing.
 func (x *Executor) Recover(ctx context.Context) (err error) {
-	if x.Mode != Real {
+	if x.Mode != Real || x.plan.Doomed() {
 		return nil
 	}
 	first := x.plan.Recovery()

@@ -99,6 +99,8 @@ type Hook struct {
 	// RunsOnce is set for what does its work when it is created, such as a Job.
 	RunsOnce                                    bool
 	DeleteBefore, DeleteSucceeded, DeleteFailed bool
+	// Unknown is set if the server lacks the hook's kind, which matters only when it is the hook's turn.
+	Unknown error
 
 	moments []moment
 }

@@ -130,7 +130,9 @@ func (r *reader) add(o *Object, given *unstructured.Unstructured) (err error) {
 		return errors.New("metadata.generateName cannot be applied, since no later run could find the object: set metadata.name, and mark it " +
 			RecreateAnnotation + ": always to get a new one in each run")
 	}
-	if err := r.findKind(o, gvk); err != nil {
+	if err := r.findKind(o, gvk); errors.Is(err, thole.ErrUnknownKind) && o.Hook != nil {
+		o.Hook.Unknown, o.Kind = err, discovery.Kind{Group: gvk.Group, Version: gvk.Version, Kind: gvk.Kind, Namespaced: true}
+	} else if err != nil {
 		return err
 	}
 	if err := r.place(&o.Address); err != nil {

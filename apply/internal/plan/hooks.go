@@ -53,9 +53,14 @@ func (p *Plan) hookSteps(phase input.Phase) (steps []*Step) {
 		}
 		s := &Step{Do: DoHook, Address: o.Address, Source: o.Source, Object: &marked, Hook: run, Seen: p.Cluster.Objects[o.ID], Stage: int(o.Stage), Needs: o.Needs}
 		s.Outcome = Outcome{Action: Ran, Note: word + " hook"}
-		if why, left := handsOff(p.Input, o, s.Seen); left {
+		switch why, left := handsOff(p.Input, o, s.Seen); {
+		case left:
 			s.Settle(Outcome{Action: Ignored, Note: why})
-		} else if phase == input.OnFailure {
+		case o.Hook.Unknown != nil && p.Event == input.Delete: // Its CRD is gone, and that must not keep the set for ever.
+			s.Settle(Outcome{Action: Ignored, Note: o.Hook.Unknown.Error()})
+		case o.Hook.Unknown != nil:
+			s.Settle(Failure(o.Hook.Unknown))
+		case phase == input.OnFailure:
 			s.Settle(Skip("it is a hook for " + word + ", and the run has not failed"))
 		}
 		steps = append(steps, s)

@@ -26,10 +26,18 @@ func Split(steps []*Step) (objects, deletions []*Step) {
 	return objects, deletions
 }
 
+// Doomed reports that no step is to be taken: a hook is known to fail, or hooks would run for objects of which one is.
+func (p *Plan) Doomed() bool {
+	runsHooks := slices.ContainsFunc(p.Steps, func(s *Step) bool { return s.Do == DoHook })
+	return slices.ContainsFunc(p.Steps, func(s *Step) bool { return s.Action == Failed && (s.Hook != nil || s.Object != nil && runsHooks) })
+}
+
 // Idle reports that the run would change neither an object nor the set's record, and so needs no lease.
 func (p *Plan) Idle() bool {
 	objects, _ := Split(p.Steps)
 	switch stored := p.Cluster.Record; {
+	case p.Doomed():
+		return true
 	case slices.ContainsFunc(objects, (*Step).Writes):
 		return false
 	case slices.ContainsFunc(objects, (*Step).WentWrong):

@@ -26,7 +26,7 @@ func (p *Plan) chooseRevision(deletions []*Step) {
 		}
 	case record == nil:
 		p.Event = p.firstEvent(deletions)
-	case len(in.Objects)+len(in.Hooks) == 0 && !in.Prune: // The run only deletes what it names.
+	case len(in.Objects)+len(in.Hooks) == 0 && !in.Prune && in.Source.Chart == "": // The run only deletes what it names.
 	default:
 		p.chooseInSet(deletions)
 	}
