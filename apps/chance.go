@@ -23,7 +23,7 @@ func (c *comparison) dropChance(ctx context.Context, e *Expansion) {
 		if !sameName && p.before.text == "" && p.after.text != "" && len(all) == len(e.Objects) {
 			if j := slices.IndexFunc(c.pairs[i:], func(gone *pair) bool { return gone.after.text == "" && gone.before.isLike(p.after) }); j >= 0 {
 				p.before, c.pairs[i+j].before = c.pairs[i+j].before, packed{}
-				second = all[slices.IndexFunc(e.Objects, func(o manifest.Object) bool { return identityOf(o) == p.after.id })]
+				second = all[slices.IndexFunc(e.Placed(), func(o manifest.Object) bool { return identityOf(o) == p.after.id })]
 			}
 		}
 		if p.before.text != "" && p.after.text != "" && second.text != "" && second.text != p.after.text {

@@ -73,7 +73,7 @@ func identityOf(o manifest.Object) apply.ID {
 
 func stateOf(e *Expansion, err error) *state {
 	s := &state{app: e.Application, err: err, charts: e.charts, prunes: e.ApplyOptions(apply.Options{Prune: true}).Prune, reads: e.sources}
-	for _, o := range e.Objects {
+	for _, o := range e.Placed() {
 		text, _ := json.Marshal(o.Object) // It was read from JSON.
 		s.objects = append(s.objects, packed{identityOf(o), o.Source, string(text)})
 	}

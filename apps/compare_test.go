@@ -71,6 +71,7 @@ stringData: {password: {{ randAlphaNum 20 }}, given: {{ .Values.password | defau
 		"a setting":     {repo{"cluster/keeps.yaml": kustomization("keeps", "prune: true, retryInterval: 1m")}, "keeps: spec.prune\n" + away, ""},
 		"no pruning":    {repo{"keeps/all.yaml": configMap("stays", "")}, "keeps: kept kept its application does not prune\n" + away, "-  name: kept"},
 		"a move":        {repo{"web/kustomization.yaml": "resources: [../base]", "keeps/own.yaml": configMap("own", "")}, "keeps: unchanged own moved from Kustomization ops/web\n" + away, ""},
+		"a namespace":   {repo{"cluster/web.yaml": kustomization("web, namespace: new", "prune: true, postBuild: {substitute: {COLOUR: teal}}")}, "web: added, created base, created own, created login\nweb: removed, pruned base, pruned own, pruned login\n" + away, "+  namespace: new"},
 		"a removal":     {repo{"cluster/team.yaml": "# Gone"}, away + "\nteam: removed\nshop: removed, pruned shop-made, pruned shop", "-  colour: grey"},
 		"an orphan":     {repo{"cluster/keeps.yaml": "# Gone", "keeps/all.yaml": "x"}, away + "\nkeeps: removed, kept kept its application leaves its objects behind, kept stays its application leaves its objects behind", ""},
 		"an addition":   {repo{"cluster/new.yaml": kustomization("new", ""), "new/a.yaml": configMap("new", "")}, "new: added, created new\n" + away, "+  name: new"},

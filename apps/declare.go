@@ -73,7 +73,7 @@ func (x *expanding) divide(ctx context.Context, objects []manifest.Object) error
 	parent := x.Application
 	if x.app != parent {
 		aliased := *parent
-		aliased.alias, x.alias, parent = x.app.ID, x.app.ID, &aliased
+		aliased.alias, aliased.Account, x.alias, parent = x.app.ID, x.app.Account, x.app.ID, &aliased
 	}
 	seen, waves := map[ID]manifest.Source{}, map[*Application]int{}
 	for _, o := range objects {
@@ -132,14 +132,14 @@ func (x *expanding) child(parent *Application, o manifest.Object) (*Application,
 	if a.spec, err = json.Marshal(o.Object["spec"]); err != nil {
 		return nil, err
 	}
-	if err = cmp.Or(a.read(o), checkNames(a)); err != nil {
+	if err = cmp.Or(a.read(o), a.readMarks(o), checkNames(a)); err != nil {
 		at := o.Source
 		if unsupported, ok := errors.AsType[*UnsupportedError](err); ok {
 			at = o.Locate(spec.Keys(unsupported.Field)...)
 		}
 		a.Err = a.secrets.hideIn(placed(at, err))
 	}
-	a.DeleteOnRemoval = a.DeleteOnRemoval && !keptByParent(o) && (x.app == x.Application || x.app.Prune)
+	a.DeleteOnRemoval = a.DeleteOnRemoval && (x.app == x.Application || x.app.Prune)
 	// What the entry declares under its own name is there before any application.
 	for above := parent; above != nil; above = above.Parent {
 		isEntry := func(id ID) bool { return id == above.alias }
@@ -178,13 +178,27 @@ func checkNames(a *Application) error {
 	return nil
 }
 
-// keptByParent reports whether a declaration is marked to stay when it leaves its parent, and with it all that it has deployed.
-func keptByParent(o manifest.Object) bool {
-	const prune = "kustomize.toolkit.fluxcd.io/prune"
-	marks := o.GetAnnotations()
-	options := marks["argocd.argoproj.io/sync-options"]
-	return strings.EqualFold(marks[prune], "disabled") || strings.EqualFold(o.GetLabels()[prune], "disabled") || marks["helm.sh/resource-policy"] == "keep" ||
-		slices.ContainsFunc([]string{"Prune=false", "Prune=confirm", "Delete=false", "Delete=confirm"}, func(option string) bool { return strings.Contains(options, option) })
+// readMarks follows the labels and annotations of the declaration itself. One that its parent is to leave alone is suspended,
+// and one that is to stay when it leaves its parent stays with all that it has deployed.
+func (a *Application) readMarks(o manifest.Object) error {
+	const flux, argo = "kustomize.toolkit.fluxcd.io/", "argocd.argoproj.io/"
+	annotations, labels := o.GetAnnotations(), o.GetLabels()
+	marked := func(key string, values ...string) bool {
+		return slices.ContainsFunc(strings.Split(annotations[key]+","+labels[key], ","), func(given string) bool {
+			return slices.ContainsFunc(values, func(value string) bool { return strings.EqualFold(strings.TrimSpace(given), value) })
+		})
+	}
+	leftAlone := marked(flux+"reconcile", "disabled") || marked(flux+"ssa", "Ignore") || marked(argo+"skip-reconcile", "true") || marked(argo+"hook", "Skip")
+	kept := marked(flux+"prune", "disabled") || marked("thole.dev/prune", "disabled") || marked("helm.sh/resource-policy", "keep") ||
+		marked(argo+"sync-options", "Prune=false", "Prune=confirm", "Delete=false", "Delete=confirm")
+	for _, key := range []string{"thole.dev/ignore", "fluxcd.io/ignore", "flux.weave.works/ignore"} {
+		_, annotated := annotations[key]
+		if _, labelled := labels[key]; (annotated || labelled) && !marked(key, "false") {
+			kept, leftAlone = true, leftAlone || !marked(key, "sync_only")
+		}
+	}
+	a.Suspend, a.DeleteOnRemoval = a.Suspend || leftAlone, a.DeleteOnRemoval && !kept && !leftAlone
+	return spec.Refuse(flux+"ssa: IfNotPresent on a declaration", marked(flux+"ssa", "IfNotPresent"))
 }
 
 // checked is a spec that can say whether its values are supported.

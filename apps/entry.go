@@ -2,6 +2,7 @@ package apps
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,9 +11,12 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps/internal/files"
 	"github.com/thole-dev/thole/apps/internal/spec"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 )
@@ -53,8 +57,21 @@ func (x *expanding) entry(ctx context.Context) ([]manifest.Object, error) {
 		return nil, err
 	}
 	x.Empty, x.charts, x.standIns, x.Suspended = nil, nil, false, x.app.Suspend || x.app.Manual
-	if !x.app.Prune {
-		x.addOption(func(o *apply.Options) { o.Prune = false })
+	own := x.app
+	x.addOption(func(o *apply.Options) {
+		o.Prune, o.Wait, o.Timeout = o.Prune && own.Prune, o.Wait || own.Wait, cmp.Or(own.Timeout, o.Timeout)
+		if own.Force {
+			o.RecreateIf = func(*unstructured.Unstructured) apply.Recreate { return apply.RecreateOnChange }
+		}
+	})
+	// The entry is applied with the caller's rights. That is no more than was asked for only where it creates the account itself, as Flux's bootstrap does.
+	createsAccount := slices.ContainsFunc(objects, func(o manifest.Object) bool {
+		return objectID(o) == apply.ID{Kind: builtin.ServiceAccount.Kind, Namespace: own.Account.Namespace, Name: own.Account.Name}
+	})
+	const where = " in the declaration of the entry path itself"
+	if err := cmp.Or(spec.Refuse("spec.serviceAccountName"+where, own.Account.Name != "" && !createsAccount),
+		spec.Refuse("spec.healthChecks"+where, len(own.HealthChecks)+len(own.WaitFor) > 0), spec.Refuse("spec.dependsOn"+where, len(own.DependsOn) > 0)); err != nil {
+		return nil, placed(own.Source, err)
 	}
 	return x.objects(ctx)
 }

@@ -54,6 +54,11 @@ func TestADeclarationSaysHowToDeploy(t *testing.T) {
 		{kustomization("a", "deletionPolicy: Delete"), "heal delete"},
 		{kustomization("a", "deletionPolicy: WaitForTermination, suspend: true"), "suspend heal"},
 		{kustomization("a, annotations: {kustomize.toolkit.fluxcd.io/prune: disabled}", "prune: true"), "heal prune"},
+		{kustomization("a, annotations: {kustomize.toolkit.fluxcd.io/reconcile: disabled}", "prune: true"), "suspend heal prune"},
+		{kustomization("a, labels: {kustomize.toolkit.fluxcd.io/ssa: Ignore}", "prune: true"), "suspend heal prune"},
+		{kustomization("a, annotations: {thole.dev/ignore: 'true'}", "prune: true"), "suspend heal prune"},
+		{kustomization("a, annotations: {thole.dev/ignore: 'false'}", "prune: true"), "heal prune delete"},
+		{application(finalizer+", annotations: {argocd.argoproj.io/skip-reconcile: 'true'}", argo+"syncPolicy: {automated: {}}"), "suspend"},
 		{helmRelease("a", ""), "wait prune delete"},
 		{helmRelease("a", "install: {createNamespace: true, disableWait: true}, driftDetection: {mode: enabled}, test: {enable: true}"), "heal prune delete test create"},
 		{helmRelease("a", "upgrade: {remediation: {retries: -1}}, driftDetection: {mode: warn}"), "wait prune delete rollback"},
@@ -202,6 +207,13 @@ func TestASecretsValueStaysHiddenInWhatIsMadeFromIt(t *testing.T) {
 	if err := o.failure("broken", "(hidden)"); strings.Contains(err.Error(), "hunter2") {
 		t.Error(err)
 	}
+}
+
+func TestASecretsValueStaysHiddenInAURL(t *testing.T) {
+	t.Parallel()
+	r := repo{"cluster/apps.yaml": secret("db", `password: "hunter2&<A b>"`) + helmRelease("shop", "valuesFrom: [{kind: Secret, name: db, valuesKey: password, targetPath: password}]")}.withChart()
+	r["chart/templates/url.yaml"] = configMap("url", `url: "db://me:{{ .Values.password | urlquery }}@db"`)
+	testkit.Equal(t, "shown", at(walk(t, r).object("shop", "url").Masked().Object, "data.url"), `"(hidden)"`)
 }
 
 func TestSOPSFilesAreDecryptedOrStoodInFor(t *testing.T) {

@@ -164,9 +164,9 @@ func (x *expanding) checkObjects(ctx context.Context, p *project, objects []mani
 	if p == nil {
 		return nil
 	}
-	scopes := x.scopesOf(objects)
+	scopes := scopesOf(objects)
 	for _, o := range objects {
-		namespaced, certain, err := scopes.namespaced(ctx, o.GroupVersionKind())
+		namespaced, certain, err := x.namespaced(ctx, scopes, o.GroupVersionKind())
 		kind := o.GroupVersionKind().GroupKind()
 		if err = cmp.Or(err, p.checkKind(kind, o.GetName(), namespaced)); namespaced {
 			err = cmp.Or(err, p.checkNamespace(x.idOf(o).Namespace))

@@ -101,6 +101,16 @@ func TestABootstrappedEntryIsBuiltByItsOwnDeclaration(t *testing.T) {
 	testkit.Equal(t, "it prunes, though its declaration does not", o.of("root").ApplyOptions(apply.Options{Prune: true}).Prune || o.of("web").Application.DeleteOnRemoval, false)
 }
 
+func TestTheEntrysOwnAccountIsInheritedOrRefused(t *testing.T) {
+	t.Parallel()
+	r := repo{"cluster/apps.yaml": kustomization("cluster", "serviceAccountName: flux, wait: true") + kustomization("web", ""), "web/all.yaml": configMap("web", "")}
+	walk(t, r).fails("root", "spec.serviceAccountName in the declaration of the entry path itself is not supported")
+	r["cluster/account.yaml"] = object("v1", "ServiceAccount", "flux, namespace: ops", "")
+	o := walk(t, r)
+	testkit.Equal(t, "account", o.of("web").Application.Account, apps.Account{Namespace: "ops", Name: "flux"})
+	testkit.Equal(t, "wait", o.of("root").ApplyOptions(apply.Options{}).Wait, true)
+}
+
 func TestAnExpansionSaysWhatItRead(t *testing.T) {
 	t.Parallel()
 	o := walk(t, repo{

@@ -3,7 +3,9 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -16,7 +18,7 @@ import (
 )
 
 // validateApps gives the validate command --apps. The objects of all applications are checked together,
-// since one may have the CRDs of another, and no two may have the same object.
+// since one may have the CRDs of another, and no two may have one object in different ways.
 func validateApps(a *app, cmd *cobra.Command, in *inputs) {
 	var flags appFlags
 	flags.addFlags(cmd)
@@ -57,18 +59,27 @@ func (r *appRun) allObjects(ctx context.Context) (all []manifest.Object, err err
 		}
 		env.KubeVersion, env.APIVersions, namespace = cmp.Or(env.KubeVersion, cluster.KubeVersion), append(cluster.APIVersions, env.APIVersions...), c.Namespace()
 	}
+	earlier := map[[sha256.Size]byte]bool{}
 	for e, err := range apps.Walk(ctx, r.entry(namespace), env, r.flags.names...) {
 		if !r.noteExpansion(e, err) {
 			continue
 		}
-		objects := e.Objects
+		objects := e.Placed()
 		if len(e.Incomplete) > 0 {
 			objects = slices.DeleteFunc(objects, hasVariable)
 		}
 		if n := len(e.Objects) - len(objects); n > 0 {
 			r.a.notef("note: %s: objects not checked, for lack of their variables: %d", e.Application.ID, n)
 		}
-		all = append(all, objects...)
+		// Applications may share an object while they have it alike.
+		own := map[[sha256.Size]byte]bool{}
+		for _, o := range objects {
+			text, _ := o.MarshalJSON() // It was read from JSON.
+			if key := sha256.Sum256(text); !earlier[key] {
+				all, own[key] = append(all, o), true
+			}
+		}
+		maps.Copy(earlier, own)
 	}
 	r.a.notef("%s", r.summary())
 	return all, nil
