@@ -43,6 +43,7 @@ type state struct {
 	err    error
 	charts []string
 	prunes bool
+	crds   map[apply.ID]string
 	// objects are in JSON, which is a fraction of their size as maps.
 	objects []packed
 	// reads has the specs of the sources that it has read, or tried to.
@@ -72,7 +73,7 @@ func identityOf(o manifest.Object) apply.ID {
 }
 
 func stateOf(e *Expansion, err error) *state {
-	s := &state{app: e.Application, err: err, charts: e.charts, prunes: e.ApplyOptions(apply.Options{Prune: true}).Prune, reads: e.sources}
+	s := &state{app: e.Application, err: err, charts: e.charts, crds: e.crds, prunes: e.ApplyOptions(apply.Options{Prune: true}).Prune, reads: e.sources}
 	for _, o := range e.Placed() {
 		text, _ := json.Marshal(o.Object) // It was read from JSON.
 		s.objects = append(s.objects, packed{identityOf(o), o.Source, string(text)})
@@ -84,7 +85,8 @@ func stateOf(e *Expansion, err error) *state {
 type pair struct {
 	before, after packed
 	note          string
-	kept          bool
+	// instead is set if the change would not be made.
+	instead apply.Action
 }
 
 type comparison struct {
@@ -157,23 +159,27 @@ func compareStates(before, after *state) *comparison {
 		}
 		if was.text == p.text || sameChart {
 			c.Unchanged++
+		} else if policy := after.crds[p.id]; !c.Added && before.err == nil && (policy == "Skip" || policy == "Create" && was.text != "") {
+			c.pairs = append(c.pairs, &pair{before: was, after: p, instead: apply.Ignored, note: "spec.upgrade.crds is " + policy})
 		} else {
 			c.pairs = append(c.pairs, &pair{before: was, after: p})
 		}
 	}
 	for _, p := range before.objects {
 		if len(earlier[p.id]) > 0 && !sameChart {
-			c.pairs, earlier[p.id] = append(c.pairs, leaving(earlier[p.id][0], after.prunes, "its application does not prune")), earlier[p.id][1:]
+			c.pairs, earlier[p.id] = append(c.pairs, before.leaving(earlier[p.id][0], after.prunes, "its application does not prune")), earlier[p.id][1:]
 		}
 	}
 	return c
 }
 
-func leaving(p packed, deleted bool, whyNot string) *pair {
-	if deleted {
+func (s *state) leaving(p packed, deleted bool, whyNot string) *pair {
+	if s.crds[p.id] != "" {
+		whyNot = "it is from a chart's crds folder"
+	} else if deleted {
 		return &pair{before: p}
 	}
-	return &pair{before: p, kept: true, note: whyNot}
+	return &pair{before: p, instead: apply.Kept, note: whyNot}
 }
 
 // fate says of an application that is missing whether it has left, and if so whether its objects are deleted.
@@ -197,7 +203,7 @@ func removal(s *state, now map[ID]*state) *comparison {
 	}
 	c := &comparison{Difference: Difference{Application: s.app, Removed: true}}
 	for _, p := range s.objects {
-		c.pairs = append(c.pairs, leaving(p, deleted, "its application leaves its objects behind"))
+		c.pairs = append(c.pairs, s.leaving(p, deleted, "its application leaves its objects behind"))
 	}
 	return c
 }
@@ -235,8 +241,8 @@ func (c *comparison) finish() Difference {
 		if p.note != "" {
 			change.Note = p.note
 		}
-		if p.kept {
-			change.Action = apply.Kept
+		if change.Action != apply.Unchanged {
+			change.Action = cmp.Or(p.instead, change.Action)
 		}
 		if change.Action == apply.Unchanged && p.note == "" {
 			c.Unchanged++
@@ -257,7 +263,24 @@ var deploymentFields = []string{
 func changedSettings(before, after *state) []string {
 	changed := changedPaths(before.app.spec, after.app.spec)
 	if !errors.Is(after.err, ErrNotExpanded) {
-		return slices.DeleteFunc(changed, func(path string) bool { return !slices.Contains(deploymentFields, strings.Split(path+".", ".")[1]) })
+		changed = slices.DeleteFunc(changed, func(path string) bool { return !slices.Contains(deploymentFields, strings.Split(path+".", ".")[1]) })
+	}
+	// Finalizers, annotations and other applications have a say too.
+	if old, next := before.app, after.app; len(changed) == 0 {
+		for _, setting := range []struct {
+			name    string
+			differs bool
+		}{
+			{"whether removing it deletes its objects", old.DeleteOnRemoval != next.DeleteOnRemoval}, {"whether it is suspended", old.Suspend != next.Suspend},
+			{"its service account", old.Account != next.Account}, {"what it depends on", !slices.Equal(old.DependsOn, next.DependsOn)},
+		} {
+			if setting.differs {
+				changed = append(changed, setting.name)
+			}
+		}
+	}
+	if !errors.Is(after.err, ErrNotExpanded) {
+		return changed
 	}
 	for _, id := range slices.SortedFunc(maps.Keys(after.reads), ID.compare) {
 		if was, both := before.reads[id]; both {

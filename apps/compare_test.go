@@ -91,3 +91,21 @@ stringData: {password: {{ randAlphaNum 20 }}, given: {{ .Values.password | defau
 		})
 	}
 }
+
+func TestCompareKnowsWhatMetadataAndCRDPoliciesDecide(t *testing.T) {
+	t.Parallel()
+	with := func(metadata string, crds ...string) repo {
+		argo := "syncPolicy: {automated: {}}, source: " + folder("web", "")
+		return repo{
+			"cluster/apps.yaml": application("first", argo) + application("second"+metadata, argo) + helmRelease("skips", "") +
+				helmRelease("replaces", "upgrade: {crds: CreateReplace}"),
+			"web/a.yaml": configMap("a", ""), "chart/crds/all.yaml": strings.Join(crds, ""),
+		}.withChart()
+	}
+	before := with("", crd("a.example"), crd("b.example"))
+	after := with(", finalizers: [resources-finalizer.argocd.argoproj.io], annotations: {argocd.argoproj.io/sync-wave: '1'}", strings.Replace(crd("a.example"), "Thing,", "Thing, shortNames: [t],", 1))
+	got, _ := summary(testkit.Must(apps.Compare(t.Context(), entry, before.env(), after.env())))
+	const kept = ", kept things.b.example it is from a chart's crds folder\n"
+	testkit.Equal(t, "changes", got, "skips: ignored things.a.example spec.upgrade.crds is Skip"+kept+"replaces: updated things.a.example"+kept+
+		"second: whether removing it deletes its objects, what it depends on")
+}

@@ -83,6 +83,8 @@ type Expansion struct {
 	options []func(*apply.Options)
 	// charts has a digest of the input of each chart, and of any objects beside them. Equal inputs are the same release, whatever the chart makes up at random.
 	charts []string
+	// crds has the objects of a previewed HelmRelease's crds folders, each with the policy for an upgrade.
+	crds map[apply.ID]string
 	// reused says that a release has the objects of an earlier revision.
 	reused bool
 	// hasChart says that a chart was rendered, also if by a kustomization.

@@ -85,9 +85,10 @@ func (x *expanding) renderRelease(ctx context.Context, r *spec.HelmRelease, c *c
 	}
 	// As in Helm, the crds folders are left as they are.
 	var crds, rest []manifest.Object
+	x.crds = map[apply.ID]string{}
 	for _, o := range result.Objects {
 		if id := objectID(o); result.InCRDs(id.Group, id.Kind, id.Name) {
-			crds = append(crds, o)
+			crds, x.crds[id] = append(crds, o), r.Upgrade.CRDs
 		} else {
 			rest = append(rest, o)
 		}
