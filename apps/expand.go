@@ -25,6 +25,8 @@ type Env struct {
 	// URLs are the repository's own, and Branches those that Files stands for. A source with such a URL is read
 	// from Files, unless it names another branch, a tag or a commit. Flux's source flux-system always is.
 	URLs, Branches []string
+	// OtherBranch says that Files does not stand for the default branch, so that a source which names no revision is fetched.
+	OtherBranch bool
 	// Revision is the commit of Files, if there is one.
 	Revision string
 	// Commits, if set, returns another revision of the repository if that is at hand, so that it need not be fetched.

@@ -110,6 +110,9 @@ func (x *expanding) isItself(r Remote) bool {
 		return false
 	}
 	urls, refs := x.env.URLs, append([]string{"", "HEAD", x.env.Revision}, x.env.Branches...)
+	if x.env.OtherBranch {
+		refs = refs[2:]
+	}
 	if own, ok := x.fluxSystem(); ok {
 		urls, refs = append(slices.Clip(urls), own.URL), append(refs, strings.TrimPrefix(own.Ref, "refs/heads/"))
 	}

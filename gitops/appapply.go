@@ -166,6 +166,14 @@ func (x *appRound) checkHealth(ctx context.Context, opts apply.Options) error {
 	for _, check := range x.reading.spec.HealthChecks {
 		targets = append(targets, status.Target{Kind: schema.FromAPIVersionAndKind(check.APIVersion, check.Kind), Namespace: check.Namespace, Name: check.Name})
 	}
+	// What it has in common with another application is applied by that one, and is still part of its health.
+	x.mu.Lock()
+	for id := range x.left {
+		if _, inInput := x.reading.claim(id); inInput && (opts.Wait || opts.WaitIfNew) {
+			targets = append(targets, status.Target{Kind: id.GroupKind().WithVersion(""), Namespace: id.Namespace, Name: id.Name})
+		}
+	}
+	x.mu.Unlock()
 	if len(targets) == 0 {
 		return nil
 	}

@@ -5,9 +5,6 @@ import (
 	"context"
 	"fmt"
 	"hash/maphash"
-	"io"
-	"io/fs"
-	"path"
 	"slices"
 	"strings"
 
@@ -152,21 +149,31 @@ func (s *appSync) whyNotPruned(a *application, o stranger) string {
 	return ""
 }
 
-// mayHaveMoved looks for an object or an application among those that cannot be read. It may be in one whose
-// files name it, or in one that came with the commit that it left by, and whose files are not at hand.
-// For an application, the stranger is its record.
+// mayHaveMoved looks for an object or an application among those that cannot be read. For an application, the stranger is its record.
 func (s *appSync) mayHaveMoved(kind, name string, o stranger) string {
 	for _, a := range s.unreadable {
-		r := a.read
-		if r.err == nil {
-			continue
-		}
-		unseen := len(r.reads.Remotes) > 0 || len(r.mentions) == 0 || r.spec.Kind == apps.KindHelmRelease
-		if (r.mentions.has(kind) && r.mentions.has(name) || unseen && a.good == nil && a.came == o.commit) && s.couldTake(a, o.ID) {
+		if a.mayHave(kind, name, o.commit) && s.couldTake(a, o.ID) {
 			return fmt.Sprintf("it may have moved to %s, which cannot be read", a.spec.ID)
 		}
 	}
 	return ""
+}
+
+// mayHave reports whether an application that cannot be read may have been given something by a commit. It may if its
+// files name that. If they are not at hand, it may if it came with that commit, or broke with it.
+func (a *application) mayHave(kind, name, commit string) bool {
+	r := a.read
+	named := func(in words) bool { return in.has(kind) && in.has(name) }
+	elsewhere := len(r.reads.Remotes) > 0 || r.spec.Kind == apps.KindHelmRelease
+	switch {
+	case r.err == nil:
+		return false
+	case named(r.mentions):
+		return true
+	case !elsewhere && len(r.mentions) > 0:
+		return false
+	}
+	return a.good == nil && a.came == commit || a.broke == commit && (elsewhere || r.anywhere == nil || named(r.anywhere))
 }
 
 // mayTake reports whether an object may be moved out of a set: that must be of an application that has left, or that is known to have it no more.
@@ -184,52 +191,4 @@ func (s *appSync) mayTake(ctx context.Context, id apply.ID, set string) bool {
 // frozen reports whether the application is to change nothing, since it or one above it cannot be read or is paused. It is false of nil.
 func (a *application) frozen() bool {
 	return a != nil && (a.read.err != nil || a.clash != nil || a.read.pause() != "" || a.parent.frozen())
-}
-
-// words is a set of names.
-type words map[uint64]struct{}
-
-func (w words) has(word string) bool {
-	_, ok := w[maphash.String(seed, word)]
-	return ok
-}
-
-// wordsIn returns those in the files at the paths, and in all beneath the folders that hold them: a reading stops at its first fault.
-func wordsIn(files fs.FS, paths []string) words {
-	const mostBytes, mostFiles = 16 << 20, 10_000
-	found, seen, room := words{}, map[string]bool{}, int64(mostBytes)
-	add := func(name string, entry fs.DirEntry, err error) error {
-		if room <= 0 || len(seen) >= mostFiles {
-			return fs.SkipAll
-		}
-		if err != nil || seen[name] || !entry.Type().IsRegular() {
-			return nil //nolint:nilerr // What cannot be read names nothing.
-		}
-		seen[name] = true
-		file, err := files.Open(name)
-		if err != nil {
-			return nil //nolint:nilerr // As above.
-		}
-		defer file.Close()
-		text, _ := io.ReadAll(io.LimitReader(file, room))
-		room -= int64(len(text))
-		for word := range strings.FieldsFuncSeq(strings.ReplaceAll(string(text), ": ", " "), func(r rune) bool { return r <= ' ' || strings.ContainsRune(`"',[]{}`, r) }) {
-			found[maphash.String(seed, word)] = struct{}{}
-		}
-		return nil
-	}
-	walked := map[string]bool{}
-	for _, name := range paths {
-		info, err := fs.Stat(files, name)
-		if err != nil || info.IsDir() || path.Base(name) == ".sourceignore" {
-			continue
-		}
-		if dir := path.Dir(name); dir == "." {
-			_ = add(name, fs.FileInfoToDirEntry(info), nil)
-		} else if !walked[dir] {
-			walked[dir] = true
-			_ = fs.WalkDir(files, dir, add) // It fails on nothing.
-		}
-	}
-	return found
 }

@@ -16,6 +16,8 @@ type task struct {
 	repair  bool
 	fault   error
 	pause   string
+	// unready says that the fault is that of an application which this one waits for.
+	unready bool
 }
 
 // decide sets the application's state, and starts its next round if one is due.
@@ -55,11 +57,17 @@ func (s *appSync) nextTask(a *application, quiet bool) (_ task, due bool) {
 	}
 	v := s.readiness(a)
 	if v.kind == ready && a.tried == a.read {
-		if !s.needsAnother(a, quiet) {
-			return task{}, false
+		awaited := s.awaited(a)
+		switch {
+		case s.needsAnother(a, quiet, awaited):
+			// What was applied before is tried again whatever has become of its dependencies.
+			return task{reading: a.read}, true
+		case a.state == StateSynced && awaited.kind == blocked:
+			return a.show(StateWaiting, task{fault: errors.New(awaited.reason), unready: true})
+		case a.state == StateSynced && awaited.kind == pending:
+			a.state, a.reason = StateSyncing, awaited.reason
 		}
-		// What was applied before is tried again whatever has become of its dependencies.
-		return task{reading: a.read}, true
+		return task{}, false
 	}
 	if v.kind == ready {
 		v = s.unblocked(a)
@@ -91,9 +99,9 @@ func (a *application) show(state State, t task) (_ task, due bool) {
 }
 
 // needsAnother reports whether a reading that has had its round needs one more, and sets the state by the last.
-func (s *appSync) needsAnother(a *application, quiet bool) bool {
+func (s *appSync) needsAnother(a *application, quiet bool, awaited verdict) bool {
 	free := func(o stranger) bool { return s.whyLeft(a, a.read, o) == "" }
-	unfinished := a.shown != "" || !s.surveying && slices.ContainsFunc(a.leftAlone, free)
+	unfinished := a.shown != "" && (!a.unready || awaited.kind == ready) || !s.surveying && slices.ContainsFunc(a.leftAlone, free)
 	switch {
 	case a.held:
 		a.state, a.reason = StateHeld, "it was rolled back"

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -65,7 +66,7 @@ func (s *appSync) unblocked(a *application) verdict {
 	if v := s.letsChildrenGo(a.parent); v.kind != ready {
 		return v
 	}
-	return s.allReady(a.spec.DependsOn, "depends on", false)
+	return s.allReady(a.spec.DependsOn, "depends on")
 }
 
 // letsChildrenGo says whether an application's children may follow its newest reading: once its own
@@ -123,8 +124,8 @@ func (s *appSync) readiness(a *application) verdict {
 	return verdict{}
 }
 
-// allReady gives the worst verdict on the applications. With lenient, one that is paused counts as ready.
-func (s *appSync) allReady(ids []apps.ID, relation string, lenient bool) (worst verdict) {
+// allReady gives the worst verdict on the applications.
+func (s *appSync) allReady(ids []apps.ID, relation string) (worst verdict) {
 	for _, id := range ids {
 		var v verdict
 		switch other := s.byID[id]; {
@@ -134,9 +135,7 @@ func (s *appSync) allReady(ids []apps.ID, relation string, lenient bool) (worst 
 		case other == nil:
 			v = verdict{kind: blocked, reason: "there is no such application"}
 		default:
-			if v = s.healthOf(other); v.kind == paused && lenient {
-				v = verdict{}
-			} else if v.kind == paused {
+			if v = s.healthOf(other); v.kind == paused {
 				v = s.onceDeployed(other, v)
 			}
 		}
@@ -172,18 +171,25 @@ func (s *appSync) healthOf(a *application) verdict {
 			return cmp.Or(s.unblocked(a), verdict{kind: pending, reason: "it is not ready yet"})
 		case a.held:
 			return verdict{kind: blocked, reason: "it was rolled back"}
-		case a.round.err != nil:
+		case a.round.err != nil && !a.unready:
 			return verdict{kind: blocked, reason: "it has failed"}
 		}
-		awaited := a.spec.WaitFor
-		if a.spec.Wait || s.opts.Wait {
-			awaited = append([]apps.ID(nil), awaited...)
-			for _, child := range a.children {
+		return s.awaited(a)
+	})
+}
+
+// awaited says whether the other applications are ready that one counts as part of its own health. One that is synced by hand holds up none.
+func (s *appSync) awaited(a *application) verdict {
+	awaited := slices.Clip(a.spec.WaitFor)
+	if a.spec.Wait || s.opts.Wait {
+		for _, child := range a.children {
+			// The caller's wish to wait is about what is applied.
+			if !child.spec.Manual && (a.spec.Wait || child.selected && !child.spec.Suspend) {
 				awaited = append(awaited, child.spec.ID)
 			}
 		}
-		return s.allReady(awaited, "waits for", true)
-	})
+	}
+	return s.allReady(awaited, "waits for")
 }
 
 // storedView is the status of an application that this process does not apply, as it was last read.

@@ -166,6 +166,31 @@ func TestAnObjectThatMovesIsNotDeleted(t *testing.T) {
 	}
 }
 
+func TestAnObjectStaysThatMovesToAnApplicationWhosePathBreaks(t *testing.T) {
+	s := newAppScene(t, files{entry: flux("from") + flux("to"), "from/all.yaml": configMap("from", "1") + configMap("moved", "1"), "to/all.yaml": configMap("to", "1")})
+	s.sync()
+	uid := s.object("moved").UID
+	for _, change := range []files{
+		{entry: flux("from") + flux("to", "path: ./ot"), "from/all.yaml": configMap("from", "1"), "to/moved.yaml": configMap("moved", "1")},
+		{"README.md": "a later commit"},
+	} {
+		s.push(change)
+		s.fails(s.try(), "spec.path")
+	}
+	s.push(files{entry: flux("from") + flux("to")})
+	s.sync()
+	s.expectMember("moved", uid, "to")
+}
+
+func TestTheChildrenOfOneThatWasPausedAndOrphanedStay(t *testing.T) {
+	s := newAppScene(t, files{entry: flux("parent"), "parent/all.yaml": flux("child"), "child/all.yaml": configMap("child", "1")})
+	for _, text := range []string{flux("parent") + "\n", flux("parent", "suspend: true", "deletionPolicy: Orphan"), configMap("rest", "1")} {
+		s.push(files{entry: text})
+		s.sync()
+		s.expect("child", "1")
+	}
+}
+
 func TestAnApplicationThatChangesItsParentStays(t *testing.T) {
 	s := newAppScene(t, files{entry: flux("old"), "old/all.yaml": flux("child"), "child/all.yaml": configMap("child", "1")})
 	r := s.start()

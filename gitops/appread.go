@@ -41,8 +41,8 @@ type reading struct {
 	digest    string
 	// claims is sorted.
 	claims []claim
-	// mentions has the words of the files, if they could not be read as objects.
-	mentions words
+	// mentions has the words of the files, if they could not be read as objects. If none were found, anywhere has those of the whole repository.
+	mentions, anywhere words
 }
 
 type packedObject struct {
@@ -67,7 +67,7 @@ func (s *appSync) startReading(ctx context.Context, a *application, pending bool
 	a.staleAgain, a.undecided = false, false
 	s.readings.Add(func(func()) {
 		s.mu.Lock()
-		files, env := s.files.Retain(), s.env
+		files, env, allWords := s.files.Retain(), s.env, s.allWords
 		env.Sources, env.HolderOf = s.folders.retain(), s.inventory.HolderOf
 		defer s.folders.release()
 		r := &reading{spec: a.spec, commit: files.ID, began: s.clock}
@@ -78,6 +78,9 @@ func (s *appSync) startReading(ctx context.Context, a *application, pending bool
 		defer files.Release()
 		env.Files, env.Revision, env.Pending = files.Files(), files.ID, pending
 		s.expand(ctx, r, env, files)
+		if r.err != nil && len(r.mentions) == 0 {
+			r.anywhere = allWords()
+		}
 		r.early = early && r.reads.Cluster
 
 		defer s.change()()
@@ -168,7 +171,7 @@ func (s *appSync) accept(a *application, r *reading, files *snapshot.Snapshot, p
 	s.startSurvey()
 	missing, _ := errors.AsType[*apps.MissingError](r.err)
 	if !a.selected && r.err != nil && missing == nil && a.reading.failures == 1 {
-		s.log.Warn("an application that is not synced here cannot be read", "application", r.spec.ID.String(), "error", r.err.Error())
+		s.log.Warn("an application that is not synced here cannot be read", "application", r.spec.String(), "error", r.err.Error())
 	}
 	a.read, a.came, s.inputsChanged, s.unreviewed = r, cmp.Or(a.came, r.commit), true, true
 	a.stale = a.staleAgain || files != s.files && s.touched(r, nil)
@@ -179,9 +182,12 @@ func (s *appSync) accept(a *application, r *reading, files *snapshot.Snapshot, p
 		s.fetchWanted = true
 	}
 	if r.err != nil {
+		if !a.stale {
+			a.broke = cmp.Or(a.broke, r.commit)
+		}
 		return
 	}
-	if len(r.expansion.Children)+len(a.children) > 0 {
+	if a.broke = ""; len(r.expansion.Children)+len(a.children) > 0 {
 		s.regrown = false
 	}
 	s.claims.replace(a, a.good, r)

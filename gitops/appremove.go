@@ -81,12 +81,16 @@ func (s *appSync) findDepartures() {
 	for _, entry := range s.inventory.All() {
 		key, parent := entry.Key(), s.nearestOf(entry)
 		if a := s.bySet[key]; a != nil {
-			a.came = entry.Came
+			if a.came = entry.Came; a.broke != "" {
+				a.broke = cmp.Or(entry.Broke, a.broke)
+			}
+			s.spare(entry)
 			continue
 		}
-		if parent.frozen() || !s.selects(s.declarationAt(entry.Path), entry.Labels) {
+		if s.spare(entry); parent.frozen() || !s.selects(s.declarationAt(entry.Path), entry.Labels) {
 			continue
 		}
+		entry, _ = s.inventory.Get(key)
 		entry.Left = cmp.Or(entry.Left, s.files.ID)
 		s.inventory.Put(entry)
 		s.departures[key] = cmp.Or(before[key], &departure{Entry: entry})
@@ -99,6 +103,21 @@ func (s *appSync) findDepartures() {
 		}
 	}
 	s.inventory.Cede(others)
+}
+
+// spare takes into an entry that it, or one above it, is no longer to be deleted. That counts at once, also beneath an application that is paused.
+func (s *appSync) spare(entry inventory.Entry) {
+	spared := func(link inventory.Link) bool {
+		return link.Delete && s.byID[link.ID] != nil && !s.byID[link.ID].spec.DeleteOnRemoval
+	}
+	if !slices.ContainsFunc(entry.Path, spared) {
+		return
+	}
+	entry.Path = slices.Clone(entry.Path)
+	for i, link := range entry.Path {
+		entry.Path[i].Delete = link.Delete && !spared(link)
+	}
+	s.inventory.Put(entry)
 }
 
 // deletes reports whether the application's own tool would delete its objects, which takes each step from the nearest parent down.

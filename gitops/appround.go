@@ -191,7 +191,7 @@ func (x *appRound) conclude(round Round, interrupted bool) {
 	}
 	a.revision, a.tally = x.term.complete, a.tally.after(round, x.term)
 	if r == nil {
-		if a.shown = x.pause; x.fault != nil {
+		if a.shown, a.unready = x.pause, x.unready; x.fault != nil {
 			a.shown = x.fault.Error()
 		}
 		return
@@ -200,7 +200,7 @@ func (x *appRound) conclude(round Round, interrupted bool) {
 		// A repair does not wait, so its success says nothing of a revision that was never ready.
 		a.round.err = cmp.Or(round.Err, failedBefore)
 	} else {
-		a.written, a.tried, a.shown = r, r, ""
+		a.written, a.tried, a.shown, a.unready = r, r, "", false
 	}
 	if round.Result == nil {
 		return

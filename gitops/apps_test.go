@@ -53,15 +53,17 @@ func TestApplicationsGoInTheOrderOfTheirDependenciesAndLeaveInReverse(t *testing
 func TestAFailureHoldsUpOnlyTheDependants(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ declared, content, cause string }{
-		"an object that fails":      {flux("db", "wait: true"), configMap("db", "1", failing), "failed"},
-		"an object that is refused": {flux("db"), configMap("db", "1", `labels: {"a b": c}`), "a b"},
-		"a broken file":             {flux("db"), "kind: [unclosed", "db/all.yaml"},
-		"an unsupported field":      {flux("db", "kubeConfig: {secretRef: {name: other}}"), configMap("db", "1"), "kubeConfig"},
-		"a child that fails":        {flux("db", "wait: true"), flux("missing"), "waits for Kustomization $NS/missing"},
-		"a cycle":                   {flux("db", dependsOn("web")), configMap("db", "1"), "cycle"},
-		"no such application":       {"", configMap("db", "1"), "no such application"},
-		"declared twice":            {flux("db") + flux("twin"), configMap("db", "1"), "declared twice"},
-		"suspended from the start":  {flux("db", "suspend: true"), configMap("db", "1"), "never been synced"},
+		"an object that fails":           {flux("db", "wait: true"), configMap("db", "1", failing), "failed"},
+		"an object that is refused":      {flux("db"), configMap("db", "1", `labels: {"a b": c}`), "a b"},
+		"a broken file":                  {flux("db"), "kind: [unclosed", "db/all.yaml"},
+		"an unsupported field":           {flux("db", "kubeConfig: {secretRef: {name: other}}"), configMap("db", "1"), "kubeConfig"},
+		"a child that fails":             {flux("db", "wait: true"), flux("missing"), "waits for Kustomization $NS/missing"},
+		"a check that is suspended":      {flux("db", "healthChecks: [{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, name: idle}]"), flux("idle", "suspend: true", "path: ./free"), "never been synced"},
+		"an object in common that fails": {flux("first", "path: ./db") + flux("db", "wait: true", dependsOn("first")), configMap("db", "1", failing), "health check"},
+		"a cycle":                        {flux("db", dependsOn("web")), configMap("db", "1"), "cycle"},
+		"no such application":            {"", configMap("db", "1"), "no such application"},
+		"declared twice":                 {flux("db") + flux("twin"), configMap("db", "1"), "declared twice"},
+		"suspended from the start":       {flux("db", "suspend: true"), configMap("db", "1"), "never been synced"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newAppScene(t, files{
@@ -81,6 +83,9 @@ func TestAFailureHoldsUpOnlyTheDependants(t *testing.T) {
 				t.Errorf("got %v", err)
 			}
 			s.fails(errors.New(s.statusOf("web").Error), "depends on Kustomization $NS/db")
+			if status := s.statusOf("db"); c.declared != "" && status.Error+status.Paused == "" {
+				t.Errorf("the status of db is %+v", status)
+			}
 		})
 	}
 }
@@ -369,6 +374,28 @@ func TestAnApplicationIsRemovedInTheMiddleOfItsRound(t *testing.T) {
 	s.eventually("the round is stuck", func() bool { return stall.Hits() > 0 })
 	s.awaitCommit(r, s.push(files{entry: configMap("rest", "1")}))
 	s.expect("one", absent)
+}
+
+func TestAParentIsReadyAgainWithItsChild(t *testing.T) {
+	s := newAppScene(t, files{entry: flux("parent", "wait: true") + flux("web", dependsOn("parent")),
+		"parent/all.yaml": flux("child"), "child/all.yaml": "kind: [", "web/all.yaml": configMap("web", "1")})
+	r := s.start()
+	s.eventually("the parent's status tells", func() bool { return strings.Contains(s.statusOf("parent").Error, "waits for") })
+	s.awaitCommit(r, s.push(files{"child/all.yaml": configMap("child", "1")}))
+	s.expect("web", "1")
+	testkit.Equal(t, "the parent's error", s.statusOf("parent").Error, "")
+}
+
+func TestHEADIsTheDefaultBranchWhicheverIsSynced(t *testing.T) {
+	s := newAppScene(t, files{"web/all.yaml": configMap("web", "main")})
+	s.push(files{entry: s.argo("web", "syncPolicy: {automated: {}}")})
+	s.push(files{"web/all.yaml": configMap("web", "staging")})
+	s.repository.Git("push", s.repository.Bare, "HEAD:refs/heads/staging")
+	s.push(files{"web/all.yaml": configMap("web", "main")})
+	source := s.source()
+	source.Ref = "staging"
+	testkit.Must(s.once(source, s.options(nil)))
+	s.expect("web", "main")
 }
 
 func TestAWebhookStartsTheFetchOfApplications(t *testing.T) {

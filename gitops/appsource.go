@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -70,6 +71,8 @@ func (s *appSync) takeIn(next *snapshot.Snapshot, folders mapped) {
 	}
 	s.files.Release()
 	s.files, s.announced, s.rights = next, false, map[question]answer{}
+	s.allWords = sync.OnceValue(func() words { return allWordsIn(next.Files()) })
+	s.env.OtherBranch = s.repository.otherBranch(next)
 	s.env.URLs, s.env.Branches = s.repository.names(next)
 	known := map[string]string{}
 	for _, a := range s.bySet {

@@ -76,6 +76,8 @@ type fetchState struct {
 	files     *snapshot.Snapshot
 	inventory *inventory.Inventory
 	folders   mapped
+	// allWords returns those of the files, or nil if they are too many. Its caller must have retained them.
+	allWords func() words
 
 	fetching, fetchWanted, askingValues bool
 	// fetched is set from the end of a fetch until the loop has acted on it.

@@ -32,8 +32,8 @@ type application struct {
 	attached, selected, listed bool
 	// added says that this process has made that entry.
 	added bool
-	// came is the revision of the source with which it was first seen.
-	came string
+	// came is the revision of the source with which it was first seen, and broke the one since which it cannot be read.
+	came, broke string
 	// clash says that another declaration has the same set.
 	clash error
 
@@ -56,6 +56,8 @@ type application struct {
 	// again asks for a round though nothing is new, and shown is the fault or the pause that its status has in place of a round's outcome.
 	again bool
 	shown string
+	// unready says that what is shown is the failure of a child, or of another application that it waits for.
+	unready bool
 	// unrepaired says that its last round was a repair, and has failed.
 	unrepaired bool
 	// held says that a rollback holds the set.
@@ -281,7 +283,7 @@ func (s *appSync) enlist(a *application) bool {
 	}
 	if !a.listed {
 		old, had := s.inventory.Get(a.key)
-		entry := inventory.Entry{Set: a.key.Set, User: a.spec.Account.User(), Came: cmp.Or(old.Came, a.came, s.files.ID)}
+		entry := inventory.Entry{Set: a.key.Set, User: a.spec.Account.User(), Came: cmp.Or(old.Came, a.came, s.files.ID), Broke: a.broke}
 		for above := a; above != s.root; above = above.parent {
 			entry.Path = slices.Insert(entry.Path, 0, inventory.Link{ID: above.spec.ID, Delete: above.spec.DeleteOnRemoval, Depth: s.depthOf(above)})
 		}

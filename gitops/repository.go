@@ -19,6 +19,8 @@ type repository interface {
 	snapshot(ctx context.Context, before *snapshot.Snapshot) (*snapshot.Snapshot, error)
 	// names returns the addresses and the branches by which applications may refer to a snapshot.
 	names(*snapshot.Snapshot) (urls, branches []string)
+	// otherBranch reports whether the snapshot is known not to be of the default branch.
+	otherBranch(*snapshot.Snapshot) bool
 	// entry returns the path at which the applications begin, and the loader, which may be nil.
 	entry() (string, *manifest.Loader)
 }
@@ -40,6 +42,10 @@ func (g Git) names(s *snapshot.Snapshot) (urls, branches []string) {
 	return []string{g.URL}, []string{strings.TrimPrefix(g.Ref, "refs/heads/"), "refs/tags/" + g.Ref}
 }
 
+func (g Git) otherBranch(s *snapshot.Snapshot) bool {
+	return g.Ref != "" && g.Ref != "HEAD" && s.DefaultBranch != "" && strings.TrimPrefix(g.Ref, "refs/heads/") != s.DefaultBranch
+}
+
 func (g Git) entry() (string, *manifest.Loader) { return g.Path, g.Loader }
 
 func (f Folder) snapshot(ctx context.Context, before *snapshot.Snapshot) (*snapshot.Snapshot, error) {
@@ -57,6 +63,8 @@ func (f Folder) names(*snapshot.Snapshot) (urls, branches []string) {
 	return env.URLs, env.Branches
 }
 
+func (Folder) otherBranch(*snapshot.Snapshot) bool { return false }
+
 func (f Folder) entry() (string, *manifest.Loader) { return f.Path, f.Loader }
 
 func (a Artifact) snapshot(ctx context.Context, before *snapshot.Snapshot) (*snapshot.Snapshot, error) {
@@ -73,6 +81,8 @@ func (a Artifact) snapshot(ctx context.Context, before *snapshot.Snapshot) (*sna
 }
 
 func (Artifact) names(*snapshot.Snapshot) (urls, branches []string) { return nil, nil }
+
+func (Artifact) otherBranch(*snapshot.Snapshot) bool { return false }
 
 func (a Artifact) entry() (string, *manifest.Loader) { return a.Path, a.Loader }
 

@@ -56,6 +56,8 @@ type Entry struct {
 	// Came is the revision of the source that brought the application, and Left the first that was found to lack it.
 	Came string `json:"came"`
 	Left string `json:"left,omitempty"`
+	// Broke is the revision since which it cannot be read.
+	Broke string `json:"broke,omitempty"`
 }
 
 // ID returns the application's.
