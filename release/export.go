@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	helmchart "helm.sh/helm/v4/pkg/chart/v2"
+	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	"helm.sh/helm/v4/pkg/release/common"
 	helm "helm.sh/helm/v4/pkg/release/v1"
 	releaseutil "helm.sh/helm/v4/pkg/release/v1/util"
@@ -73,6 +74,9 @@ func Export(ctx context.Context, c *thole.Client, name string, opts MoveOptions)
 func writeRecords(ctx context.Context, c *thole.Client, set *apply.Set, name, namespace string) (newest *helm.Release, count int, err error) {
 	if set.Newest.Outcome == apply.Running {
 		return nil, 0, fmt.Errorf("set %s/%s: %w: revision %d is being deployed", set.Namespace, set.Name, ErrBusy, set.Newest.Number)
+	}
+	if err := chartutil.ValidateReleaseName(name); err != nil {
+		return nil, 0, fmt.Errorf("%s: %w", name, err)
 	}
 	if len(set.Revisions) == 0 {
 		return nil, 0, fmt.Errorf("set %s/%s keeps no history: %w", set.Namespace, set.Name, apply.ErrNotStored)

@@ -1,26 +1,21 @@
 package release
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 
 	"helm.sh/helm/v4/pkg/release/common"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/wire/conn"
-	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/chart"
@@ -56,6 +51,10 @@ func (r *record) revision(ctx context.Context, c *thole.Client) (_ *revision, er
 		Notes: r.Info.Notes, Imported: map[string]string{},
 	}}
 	d := &stored.detail
+	// A rollback has the objects that were rendered for an earlier number.
+	if _, err := fmt.Sscanf(r.Info.Description, "Rollback to %d", &d.Revision); err == nil {
+		d.Upgrade = d.Revision > 1
+	}
 	if d.Values, err = chart.EncodeValues(r.Config); err != nil {
 		return nil, err
 	}
@@ -108,104 +107,4 @@ func (r *record) installedCRDs(ctx context.Context, c *thole.Client) (installed 
 		}
 	}
 	return installed, nil
-}
-
-// reuseImported is reuse for a revision that Helm has rendered. Its record has neither the dependencies nor the
-// lookups, so the objects are compared too, beside the chart's own files and the values. Only what is left to chance may differ.
-func (p preparation) reuseImported(ctx context.Context, stored *revision) (*Release, error) {
-	d := stored.detail
-	if d.Release != p.Render.Release || d.Namespace != p.Render.Namespace || !sameValues(stored.Source.Values, p.Render.Values) || !p.hasFiles(d.Imported) {
-		return nil, nil
-	}
-	r, err := p.render(ctx, d.Revision, d.Upgrade)
-	if err != nil {
-		return nil, ctx.Err() // Any other error comes again when the next revision is rendered.
-	}
-	other, err := p.chart.RenderWithoutChance(ctx, p.as(d.Revision, d.Upgrade))
-	if err == nil {
-		other.Objects, err = p.process(other)
-	}
-	if err != nil || len(other.Objects) != len(r.Objects) {
-		return nil, ctx.Err()
-	}
-	unmatched := slices.DeleteFunc(slices.Clone(stored.objects), func(o manifest.Object) bool { return d.inCRDs(idOf(o)) })
-	for i, o := range r.Objects {
-		if r.detail.inCRDs(idOf(o)) {
-			continue
-		}
-		first, second := content(o), content(other.Objects[i])
-		named := o.GetName() != "" && o.GetName() == other.Objects[i].GetName()
-		at := slices.IndexFunc(unmatched, func(old manifest.Object) bool {
-			return (!named || old.GetName() == o.GetName()) && (old.GetNamespace() == "" || old.GetNamespace() == cmp.Or(o.GetNamespace(), d.Namespace)) &&
-				agrees(content(old), first, second)
-		})
-		if at < 0 {
-			return nil, nil
-		}
-		r.Objects[i].Unstructured = unmatched[at].DeepCopy()
-		decrypted.Note(r.Objects[i].Object, decrypted.Fields(o.Object).UnsortedList()...)
-		unmatched = slices.Delete(unmatched, at, at+1)
-	}
-	if len(unmatched) > 0 {
-		return nil, nil
-	}
-	r.Reused, r.Notes, r.detail.Notes = true, d.Notes, d.Notes
-	return r, nil
-}
-
-// sameValues goes by plain JSON, which is all that Helm keeps of them.
-func sameValues(a, b map[string]any) bool {
-	first, _ := json.Marshal(a) // Both have been encoded before.
-	second, _ := json.Marshal(b)
-	return len(a)+len(b) == 0 || bytes.Equal(first, second)
-}
-
-func (p preparation) hasFiles(digests map[string]string) bool {
-	for name, digest := range digests {
-		if data, err := p.chart.File(name); err != nil || digestOf(data) != digest {
-			return false
-		}
-	}
-	return true
-}
-
-// content returns an object without what a set adds to it or takes from it before storing it.
-func content(o manifest.Object) map[string]any {
-	fields := decrypted.WithoutNote(asStored(o, ""))
-	for _, path := range [][]string{{"status"}, {"metadata", "namespace"}, {"metadata", "creationTimestamp"}} {
-		unstructured.RemoveNestedField(fields, path...)
-	}
-	if o.GetGenerateName() != "" {
-		unstructured.RemoveNestedField(fields, "metadata", "name")
-	}
-	return fields
-}
-
-// agrees reports whether a stored value is the same as two fresh ones, wherever those are the same as each other.
-func agrees(stored, first, second any) bool {
-	switch first := first.(type) {
-	case map[string]any:
-		old, isMap := stored.(map[string]any)
-		other, _ := second.(map[string]any)
-		keys := slices.Concat(slices.Collect(maps.Keys(old)), slices.Collect(maps.Keys(first)))
-		return (isMap || stored == nil) && !slices.ContainsFunc(slices.Compact(slices.Sorted(slices.Values(keys))), func(key string) bool {
-			return !agrees(old[key], first[key], other[key])
-		})
-	case []any:
-		old, _ := stored.([]any)
-		other, _ := second.([]any)
-		if len(old) != len(first) || len(other) != len(first) {
-			return false
-		}
-		for i := range first {
-			if !agrees(old[i], first[i], other[i]) {
-				return false
-			}
-		}
-		return true
-	case nil:
-		old, isMap := stored.(map[string]any)
-		return stored == nil || isMap && len(old) == 0
-	}
-	return first == stored || stored != nil && !reflect.DeepEqual(first, second)
 }

@@ -262,6 +262,51 @@ func TestAReleaseOfAnotherProgramOrAnOlderClusterIsImported(t *testing.T) {
 	testkit.Equal(t, "the object of a removed version is pruned", s.get("poddisruptionbudget", "web") == nil, true)
 }
 
+func TestAnImportedRevisionIsUsedAgainOnlyForTheSameChart(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, map[string]string{
+		"values.yaml": "{host: old}", "charts/sub/Chart.yaml": "{apiVersion: v2, name: sub, version: 1.0.0}", "charts/sub/values.yaml": "{host: old}",
+		"templates/NOTES.txt": "The key is {{ .Values.key }}.", "templates/db.yaml": ownSecret,
+		"templates/sum.yaml":          configMap("sum", `list .Release.Revision .Values.host (include "shop/templates/db.yaml" .) | toString | sha256sum`),
+		"templates/own.yaml":          configMap("own", `(lookup "v1" "Secret" .Release.Namespace "db").data | default (randAlpha 9) | toString | sha256sum`),
+		"templates/number.yaml":       configMap("number", ".Release.Revision"),
+		"charts/sub/templates/a.yaml": configMap("sub", `printf "host=%s id=%s" .Values.host (randAlpha 9)`),
+	})
+	s.write(map[string]string{"Chart.yaml": "{apiVersion: v2, name: shop, version: 1.0.0, dependencies: [{name: sub, version: 1.0.0}]}"})
+	helm := testkit.Peer(t, "helm")
+	s.helm(helm, "install", "app", s.dir, "--set", "key=correct-horse")
+	s.helm(helm, "rollback", "app", "1")
+	testkit.Must(release.Import(t.Context(), s.client, "app", quickly))
+	opts := values("key: correct-horse")
+	opts.Render.Decrypted = []string{"correct-horse"}
+	reused := func() bool {
+		r, _, err := s.prepare(t.Context(), opts)
+		testkit.Check(t, err)
+		testkit.Equal(t, "the notes show the key", strings.Contains(r.Notes, "horse"), false)
+		return r.Reused
+	}
+	testkit.Equal(t, "the same chart", reused(), true)
+	for _, file := range []string{"values.yaml", "charts/sub/values.yaml"} {
+		s.write(map[string]string{file: "{host: new}"})
+		testkit.Equal(t, "with another "+file, reused(), false)
+		s.write(map[string]string{file: "{host: old}"})
+	}
+	s.edit("secret", "db", `{"data": {"password": "cm90YXRlZA=="}}`)
+	testkit.Equal(t, "with a password that a person has changed", reused(), false)
+}
+
+func TestADefinitionThatMovesToTheCRDsFolderIsNoLongerDeleted(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, map[string]string{"templates/crd.yaml": crd("first"), "templates/a.yaml": configMap("a", "1")})
+	s.deploy(none)
+	s.write(map[string]string{"templates/crd.yaml": "", "crds/crd.yaml": crd("first")})
+	s.deploy(none)
+	s.wantNoDifference(none)
+	testkit.Equal(t, "its labels", len(s.get("customresourcedefinitions", "widgets."+s.ns+".example").GetLabels()), 0)
+	testkit.Must(release.Export(t.Context(), s.client, "app", quickly))
+	testkit.Equal(t, "Helm has it for its own", strings.Contains(s.helm(testkit.Peer(t, "helm"), "get", "manifest", "app"), "Widget"), false)
+}
+
 // killAt makes the nth request the last that reaches the server, and keeps its reply from the caller. It reports whether call got that far.
 func (s *scene) killAt(n int, call func(context.Context) error) bool {
 	s.Helper()
@@ -326,6 +371,13 @@ func TestWhatCannotBeMovedIsRefusedBeforeAnyWrite(t *testing.T) {
 	}
 	refused(release.Import, "app", release.ErrNoRelease)
 	refused(release.Export, "app", apply.ErrNoSet)
+
+	long := strings.Repeat("a", 54)
+	s.deploy(release.Options{Set: long})
+	if _, err := release.Export(t.Context(), s.client, long, quickly); err == nil || !strings.Contains(err.Error(), "53") {
+		t.Errorf("a name that is too long for Helm: %v", err)
+	}
+	testkit.Must(apply.DeleteSet(t.Context(), s.client, long, apply.DeleteOptions{}))
 
 	s.deploy(values("a: " + incompressible(900_000)))
 	refused(release.Export, "app", release.ErrTooLarge)

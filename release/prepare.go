@@ -102,7 +102,9 @@ func Prepare(ctx context.Context, c *thole.Client, from *chart.Chart, opts Optio
 	}
 	opts.Render.Decrypted = slices.Compact(slices.Sorted(slices.Values(opts.Render.Decrypted)))
 	p := preparation{Options: opts, chart: from}
-	input, err := from.InputDigest(opts.Render)
+	deciding := opts.Render
+	deciding.SkipSchema, deciding.FetchSchemas = false, false // These change no object.
+	input, err := from.InputDigest(deciding)
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +172,18 @@ func (p preparation) reuse(ctx context.Context, stored *revision) (*Release, err
 	if !same {
 		return nil, err
 	}
-	return &Release{Objects: stored.objects, Notes: d.Notes, Reused: true, detail: d}, nil
+	r := &Release{Objects: stored.objects, Notes: d.Notes, Reused: true, detail: d}
+	if d.Upgrade && len(p.Render.Empty) > 0 {
+		r.Objects, err = manifest.Loader{}.Load(ctx, r.Objects, emptyFiles(p.Render.Empty))
+	}
+	return r, err
+}
+
+// emptyFiles makes stored objects remember the files of values that were empty, as rendered ones do.
+type emptyFiles []string
+
+func (names emptyFiles) Render(context.Context) (manifest.Rendering, error) {
+	return manifest.Rendering{Empty: names}, nil
 }
 
 func (p preparation) render(ctx context.Context, number int, upgrade bool) (*Release, error) {

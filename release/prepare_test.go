@@ -223,6 +223,20 @@ func TestDecryptedValuesStayHiddenWhenTheyAreReused(t *testing.T) {
 	testkit.Equal(t, "a plan needs a passphrase", errors.Is(err, apply.ErrPassphrase), true)
 }
 
+func TestAStoredRevisionPrunesNothingByAnEmptyFileOfValues(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, map[string]string{"templates/a.yaml": configMap("a", "1"), "templates/b.yaml": "{{ if .Values.b }}" + configMap("b", "1") + "{{ end }}"})
+	s.deploy(values("b: true"))
+	empty := release.Options{Render: chart.Options{Empty: []string{"prod.yaml"}}}
+	r, run, err := s.prepare(t.Context(), empty)
+	testkit.Check(t, err)
+	run.Prune = false
+	testkit.Must(apply.Run(t.Context(), s.client, r.Objects, run))
+	if _, err := s.try(empty); !errors.Is(err, apply.ErrEmpty) || s.value("b") != "1" {
+		t.Errorf("got %v, and b is %s", err, s.value("b"))
+	}
+}
+
 func TestAHistoryThatCannotBeReadGivesNoNewRandomValues(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, map[string]string{"templates/chance.yaml": byChance})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -54,7 +55,12 @@ func processKey(variables []string, selector string) string {
 	if len(variables) == 0 && selector == "" {
 		return ""
 	}
-	return fmt.Sprintf("%q %q", variables, selector)
+	values := map[string]string{}
+	for _, setting := range variables {
+		name, value, _ := strings.Cut(setting, "=")
+		values[name] = value
+	}
+	return fmt.Sprintf("%q %q", values, selector) // A map is printed in the order of its keys.
 }
 
 // importRelease takes over Helm's release before a run that writes.

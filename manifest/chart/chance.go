@@ -86,7 +86,10 @@ func standIns() template.FuncMap {
 		},
 	}
 	for _, name := range []string{"genCA", "genSelfSignedCert", "genSignedCert"} {
-		generate := func(args ...any) certificate { return certificate{"cert-" + hash(args...), "key-" + hash(args...)} }
+		generate := func(args ...any) certificate {
+			lines := strings.Repeat(hash(args...)+"\n", 20) // Some templates take the text apart.
+			return certificate{"cert\n" + lines, "key\n" + lines}
+		}
 		funcs[name], funcs[name+"WithKey"] = generate, generate
 	}
 	return funcs

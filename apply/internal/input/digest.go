@@ -19,6 +19,8 @@ func (in *Input) identify() error {
 		case o.Implied || o.Hook == nil && in.Carried[o.ID]:
 		case o.Is(builtin.Secret):
 			public, private[o.ID.Namespace] = append(public, o.ID.String()), append(private[o.ID.Namespace], o.Digest)
+		case o.Kept:
+			public = append(public, "kept "+o.Digest)
 		default:
 			public = append(public, o.Digest)
 		}

@@ -38,7 +38,7 @@ func (w *Write) compare() (Operation, Outcome) {
 // current reports whether this very manifest was the last that we applied to the object, in this set, and nothing is to be taken over.
 func (w *Write) current() bool {
 	in, meta := w.Input, w.Seen.Live.Meta
-	return meta.Annotations[in.DigestKey] == w.Object.Digest && meta.DeletionTimestamp == nil && len(w.Seen.Owners.Absorbed()) == 0 &&
+	return meta.Annotations[in.DigestKey] == w.Object.Digest && meta.DeletionTimestamp == nil && len(w.Seen.Owners.Absorbed()) == 0 && !w.leavesSet() &&
 		(in.SetOf(w.Object) == nil || meta.Labels[object.MemberLabel] == in.SetID && meta.Annotations[object.MemberAnnotation] == in.Set.String())
 }
 

@@ -122,6 +122,11 @@ func (w *Write) Recreate(why string) error {
 	return nil
 }
 
+// leavesSet reports that the live object is a member, and that the input now keeps it out of the set.
+func (w *Write) leavesSet() bool {
+	return w.Object.Kept && w.Input.Set != nil && w.Seen.Live.Meta.Labels[object.MemberLabel] == w.Input.SetID
+}
+
 func (w *Write) marked() map[string]any {
 	in, live := w.Input, w.Seen.Live
 	if w.Object.Implied {
@@ -131,7 +136,7 @@ func (w *Write) marked() map[string]any {
 	id, name := "", ""
 	if in.SetOf(w.Object) != nil {
 		id, name = in.SetID, in.Set.String()
-	} else if live != nil && live.Meta.Labels[object.MemberLabel] != "" && w.Seen.Owners.Mine().Field("metadata", "labels", object.MemberLabel) != nil {
+	} else if live != nil && !w.leavesSet() && live.Meta.Labels[object.MemberLabel] != "" && w.Seen.Owners.Mine().Field("metadata", "labels", object.MemberLabel) != nil {
 		// Applying without the marks would drop the object from its set, as an orphan.
 		id, name = live.Meta.Labels[object.MemberLabel], live.Meta.Annotations[object.MemberAnnotation]
 	}
