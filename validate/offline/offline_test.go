@@ -172,6 +172,24 @@ func TestAVersionOfKubernetesDecidesWhichAPIsAreServed(t *testing.T) {
 	testkit.Equal(t, "error", fmt.Sprint(err), `"latest" is not a version of Kubernetes, such as 1.34`)
 }
 
+func TestNoNameIsRefusedThatTheServerTakes(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, testkit.Must(manifest.Load("testdata/crd.yaml")))
+	compared := 0
+	for _, kind := range testkit.Must(s.PreferredKinds(t.Context())) {
+		for _, name := range []string{"A_b", "a.b"} {
+			objects := testkit.Must(manifest.Load(fmt.Appendf(nil, "{apiVersion: %s, kind: %s, metadata: {name: %s}}", kind.APIVersion(), kind.Kind, name)))
+			if !slices.Contains(kind.Verbs, "patch") || !strings.Contains(fmt.Sprint(check(t, offline.Options{}, objects).Faults), "metadata.name") {
+				continue
+			}
+			if compared++; !strings.Contains(fmt.Sprint(s.refusal(objects...)), "metadata.name") {
+				t.Errorf("%s %s: the server says %v", kind, name, s.refusal(objects...))
+			}
+		}
+	}
+	testkit.Equal(t, "most kinds refuse one", compared > 30, true)
+}
+
 func TestADefinitionInTheInputWinsAndABrokenOneChecksNothing(t *testing.T) {
 	t.Parallel()
 	text := string(testkit.Must(os.ReadFile("testdata/crd.yaml")))

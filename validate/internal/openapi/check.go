@@ -186,6 +186,9 @@ func (c checker) hasDefault(n *Node) bool {
 func (c checker) list(at Path, v []any, n *Node) {
 	first := map[string]int{}
 	for i, item := range v {
+		if item == nil && c.builtIn && n.Items != nil && len(n.Items.Required) > 0 {
+			item = map[string]any{} // That is what null becomes in a list of Go structs.
+		}
 		c.value(at.Item(i), item, n.Items)
 		key, keyed := c.itemKey(item, n)
 		if earlier, twice := first[key]; keyed && twice {

@@ -44,6 +44,31 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: "shop:Reader", namespace: ignored}
 ---
+apiVersion: v1 #! spec.containers: Required value
+kind: Pod
+metadata: {name: empty}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: nothing}
+spec: {containers: [null]} #! spec.containers[0].name: required field is missing
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata: {name: a123456789b123456789c123456789d123456789e123456789f12} #! metadata.name: Invalid value: "a123456789b123456789c123456789d123456789e123456789f12": must be no more than 52 characters
+spec:
+  schedule: "0 0 * * *"
+  jobTemplate: {spec: {template: {spec: {restartPolicy: Never, containers: [{name: a, image: a}]}}}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: labelled}
+spec:
+  template:
+    metadata:
+      labels: {/a: b} #! spec.template.metadata.labels: Invalid value: "/a": prefix part must be non-empty
+    spec: {restartPolicy: Never, containers: [{name: a, image: a}]}
+---
 apiVersion: v1
 kind: Servise #! kind: Kubernetes has no kind "Servise" in v1; did you mean "Service"?
 metadata: {name: a}
