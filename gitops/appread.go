@@ -65,7 +65,11 @@ func (s *Syncer) clientOf(account apps.Account) (*thole.Client, error) {
 func (s *appSync) startReading(ctx context.Context, a *application, pending bool) {
 	ctx = s.begin(ctx, &a.reading)
 	a.staleAgain, a.undecided = false, false
-	s.readings.Add(func(func()) {
+	readings := s.readings
+	if a.spec.Release != nil {
+		readings = s.charts
+	}
+	readings.Add(func(func()) {
 		s.mu.Lock()
 		files, env, allWords := s.files.Retain(), s.env, s.allWords
 		env.Sources, env.HolderOf = s.folders.retain(), s.inventory.HolderOf

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +23,8 @@ const (
 	// roundsAtOnce keep the limiter busy. More would only hold more objects in memory.
 	roundsAtOnce    = 16
 	refreshesAtOnce = 4
+	// Each build has a process of about 20 MiB, and two are faster than a server applies. A HelmRelease mostly waits for the network.
+	buildsAtOnce, chartsAtOnce = 2, 4
 	// A reading or a round that takes longer than this is taken to be waiting for something, and lets the next begin.
 	readingPatience, roundPatience = 2 * time.Second, 10 * time.Second
 )
@@ -40,12 +41,12 @@ type appSync struct {
 	once, entryOnly bool
 	began           time.Time
 
-	jobs                        sync.WaitGroup
-	readings, rounds, refreshes *queue.Queue
-	fetcher                     apps.Fetcher
-	limiter                     *apply.Limiter
-	router                      *router
-	wake                        chan struct{}
+	jobs                                sync.WaitGroup
+	readings, charts, rounds, refreshes *queue.Queue
+	fetcher                             apps.Fetcher
+	limiter                             *apply.Limiter
+	router                              *router
+	wake                                chan struct{}
 	// reporting keeps the caller's functions to one call at a time.
 	reporting sync.Mutex
 
@@ -115,8 +116,9 @@ func (s *Syncer) newAppSync(once, entryOnly bool) *appSync {
 		claims:     newClaims(), rights: map[question]answer{}, departures: map[inventory.Key]*departure{}, changed: map[inventory.Key][]apply.Change{},
 	}
 	a.env.Fetch, a.refreshes = a.fetcher.Fetch, queue.New(refreshesAtOnce, readingPatience, &a.jobs)
+	a.charts = queue.New(chartsAtOnce, readingPatience, &a.jobs)
 	a.repository, _ = s.source.(repository) // New has checked that.
-	a.readings, a.rounds = queue.New(runtime.GOMAXPROCS(0), readingPatience, &a.jobs), queue.New(roundsAtOnce, roundPatience, &a.jobs)
+	a.readings, a.rounds = queue.New(buildsAtOnce, readingPatience, &a.jobs), queue.New(roundsAtOnce, roundPatience, &a.jobs)
 	entry, loader := a.repository.entry()
 	if loader != nil {
 		a.env.Keys = loader.Decrypter

@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -64,7 +65,8 @@ type process struct {
 	greeted bool
 }
 
-func start(ctx context.Context, name string) (*process, error) {
+// start takes settings to add to the environment.
+func start(ctx context.Context, name string, settings ...string) (*process, error) {
 	program, err := executable()
 	if err = cmp.Or(context.Cause(ctx), err); err != nil {
 		return nil, err
@@ -73,7 +75,7 @@ func start(ctx context.Context, name string) (*process, error) {
 	cmd := exec.CommandContext(alive, program)
 	p := &process{cmd: cmd, kill: kill}
 	cmd.Args = []string{"thole-" + name}
-	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), variable+"="+name), &p.stderr, time.Second
+	cmd.Env, cmd.Stderr, cmd.WaitDelay = slices.Concat(os.Environ(), settings, []string{variable + "=" + name}), &p.stderr, time.Second
 	killDescendantsToo(cmd)
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()

@@ -10,6 +10,9 @@ import (
 // maxIdle is how long a child waits for more work.
 const maxIdle = 2 * time.Second
 
+// oneThread saves a quarter of the time of many small pieces of work, which goes to waking and parking threads.
+const oneThread = "GOMAXPROCS=1"
+
 type poolKey struct{}
 
 // pool holds the children that have finished their work and can take more.
@@ -47,7 +50,7 @@ func RunInPool(ctx context.Context, name string, talk func(Conn) error) (err err
 	var child *process
 	if child = p.take(func(i *idler) bool { return i.name == name }); child != nil {
 		p.waiting.Done()
-	} else if child, err = start(ctx, name); err != nil {
+	} else if child, err = start(ctx, name, oneThread); err != nil {
 		return err
 	}
 	if err = child.run(ctx, talk); err == nil {
