@@ -7,7 +7,7 @@ require (
 	github.com/fluxcd/pkg/ssa v0.78.0
 	github.com/prometheus/client_golang v1.24.1
 	golang.org/x/sync v0.25.0
-	helm.sh/helm/v4 v4.3.3
+	helm.sh/helm/v4 v4.3.2
 	k8s.io/client-go v0.37.2
 	sigs.k8s.io/controller-runtime v0.25.3
 	sigs.k8s.io/yaml v1.6.0
