@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/thole-dev/thole/manifest/internal/child"
+	"github.com/thole-dev/thole/internal/wire/child"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
 

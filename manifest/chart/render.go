@@ -11,9 +11,9 @@ import (
 	"slices"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/wire/child"
 	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/manifest"
-	"github.com/thole-dev/thole/manifest/internal/child"
 	"github.com/thole-dev/thole/manifest/internal/download"
 )
 

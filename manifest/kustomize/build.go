@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 	"sigs.k8s.io/kustomize/kyaml/openapi"
 
+	"github.com/thole-dev/thole/internal/wire/child"
 	"github.com/thole-dev/thole/manifest"
-	"github.com/thole-dev/thole/manifest/internal/child"
 	"github.com/thole-dev/thole/manifest/internal/document"
 	"github.com/thole-dev/thole/manifest/internal/download"
 )

@@ -11,8 +11,8 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/thole-dev/thole/internal/wire/child"
 	"github.com/thole-dev/thole/manifest"
-	"github.com/thole-dev/thole/manifest/internal/child"
 )
 
 // Folder is a kustomization, as an input of [manifest.Load]. Plugins are refused.

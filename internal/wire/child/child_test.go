@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/thole-dev/thole/manifest/internal/document"
+	"github.com/thole-dev/thole/manifest"
 )
 
 func recurse(n int) int { return recurse(n+1) + 1 } //nolint:staticcheck // It is meant to overflow.
@@ -45,8 +45,8 @@ func TestTheCallerOutlivesTheWork(t *testing.T) {
 		cause string
 	}{
 		"finish":   {nil, "<nil>"},
-		"overflow": {document.ErrLimit, "nests without end"},
-		"allocate": {document.ErrLimit, "768 MiB of memory"},
+		"overflow": {manifest.ErrLimit, "nests without end"},
+		"allocate": {manifest.ErrLimit, "768 MiB of memory"},
 		"panic":    {nil, "ended early (exit status 2)"},
 		"hang":     {stopped, "stopped"},
 	} {

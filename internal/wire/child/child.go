@@ -20,7 +20,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/thole-dev/thole/manifest/internal/document"
+	"github.com/thole-dev/thole/manifest"
 )
 
 const (
@@ -98,7 +98,7 @@ func (p *process) end() {
 
 // run calls talk. After an error, the process has ended.
 func (p *process) run(ctx context.Context, talk func(Conn) error) (err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, maxTime, fmt.Errorf("%w: the build takes more than %.0f minutes", document.ErrLimit, maxTime.Minutes()))
+	ctx, cancel := context.WithTimeoutCause(ctx, maxTime, fmt.Errorf("%w: the build takes more than %.0f minutes", manifest.ErrLimit, maxTime.Minutes()))
 	defer cancel()
 	// Talk may be held up by a file system that does not answer.
 	done := make(chan error, 1)
@@ -127,11 +127,11 @@ func (p *process) run(ctx context.Context, talk func(Conn) error) (err error) {
 	case stopped != nil:
 		return stopped
 	case p.cmd.ProcessState.ExitCode() == exitMemory:
-		return fmt.Errorf("%w: the build needs more than %d MiB of memory", document.ErrLimit, maxMemory>>20)
+		return fmt.Errorf("%w: the build needs more than %d MiB of memory", manifest.ErrLimit, maxMemory>>20)
 	case strings.Contains(printed, "out of memory"), strings.Contains(printed, "cannot allocate memory"):
-		return fmt.Errorf("%w: the build needs more memory than the system allows", document.ErrLimit)
+		return fmt.Errorf("%w: the build needs more memory than the system allows", manifest.ErrLimit)
 	case strings.Contains(printed, "stack overflow"):
-		return fmt.Errorf("%w: the build nests without end; does an alias (*) stand inside its own anchor, or a template inside itself?", document.ErrLimit)
+		return fmt.Errorf("%w: the build nests without end; does an alias (*) stand inside its own anchor, or a template inside itself?", manifest.ErrLimit)
 	}
 	return fmt.Errorf("the process of the build ended early (%s): %w", p.cmd.ProcessState, err)
 }
