@@ -226,6 +226,26 @@ func TestApplicationSetsGenerateApplications(t *testing.T) {
 	}
 }
 
+func TestAGoTemplateWithoutEndFailsItsSetAlone(t *testing.T) {
+	t.Parallel()
+	for cause, name := range map[string]string{
+		"take more than 5s": `{{ range 1000000000000 }}{{ end }}`,
+		"of memory":         `{{ repeat 900000000 "x" | len }}`,
+		"MiB of text":       `{{ range 100 }}{{ repeat 1000000 "x" }}{{ end }}`,
+	} {
+		t.Run(cause, func(t *testing.T) {
+			t.Parallel()
+			set := func(set, name string) string {
+				return applicationSet(set, fmt.Sprintf(`goTemplate: true, generators: [{list: {elements: [{a: web}]}}],
+  template: {metadata: {name: %q}, spec: {destination: {name: in-cluster, namespace: shop}, source: %s}}`, name, folder("web", "")))
+			}
+			o := walk(t, repo{"cluster/apps.yaml": set("bad", name) + set("good", "{{ .a }}"), "web/all.yaml": configMap("a", "")})
+			testkit.Equal(t, "past a limit", errors.Is(o.failure("bad", "cluster/apps.yaml", "spec.template", cause), manifest.ErrLimit), true)
+			o.has("web", "shop/a")
+		})
+	}
+}
+
 func TestTheCorpusOfApplicationSets(t *testing.T) {
 	t.Parallel()
 	files := os.DirFS(filepath.Join(testkit.Corpus(t), "repos", "argo-applicationsets"))

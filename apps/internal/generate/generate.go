@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole/apps/internal/spec"
+	"github.com/thole-dev/thole/internal/wire/child"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 )
@@ -41,6 +42,8 @@ type generating struct {
 
 // Applications returns the metadata and the spec of each application.
 func Applications(ctx context.Context, set *spec.ApplicationSet, open Open) (all []map[string]any, err error) {
+	ctx, stop := child.WithPool(ctx)
+	defer stop()
 	g := &generating{templates: newTemplates(ctx, set), open: open}
 	for i, text := range set.Generators {
 		found, own, err := g.run(text, fmt.Sprintf("spec.generators[%d]", i), 0)

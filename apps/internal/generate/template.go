@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 	"text/template"
+	"time"
 
 	"github.com/Masterminds/sprig/v3"
 	"sigs.k8s.io/yaml"
@@ -19,26 +21,29 @@ import (
 // maxText bounds all the text that the templates of one set give.
 const maxText = 64 << 20
 
+var errTooLong = fmt.Errorf("%w: the templates give more than %d MiB of text", manifest.ErrLimit, maxText>>20)
+
 // templates fills in text, in one of Argo CD's two styles.
 type templates struct {
 	ctx     context.Context
 	goStyle bool
-	base    *template.Template
-	parsed  map[string]*template.Template
+	options []string
 	written int
-	out     strings.Builder
+	// took is the time spent on the second process. Only there is base set.
+	took time.Duration
+	base *template.Template
+	out  strings.Builder
 }
 
 func newTemplates(ctx context.Context, set *spec.ApplicationSet) *templates {
-	t := &templates{ctx: ctx, goStyle: set.GoTemplate, parsed: map[string]*template.Template{}}
-	if t.goStyle {
-		t.base = template.New("").Funcs(functions()).Option(set.GoTemplateOptions...)
-	}
-	return t
+	return &templates{ctx: ctx, goStyle: set.GoTemplate, options: set.GoTemplateOptions}
 }
 
 // fill returns a copy of a value with its texts and keys filled in.
 func (t *templates) fill(value any, with parameters) (_ any, err error) {
+	if t.goStyle && t.base == nil {
+		return t.fillApart(value, with)
+	}
 	switch value := value.(type) {
 	case string:
 		return t.text(value, with)
@@ -83,21 +88,23 @@ func (t *templates) text(text string, with parameters) (string, error) {
 		})
 		return text, err
 	}
-	if t.parsed[text] == nil {
-		parsed, err := t.base.New(fmt.Sprint("text ", len(t.parsed)+1)).Parse(text)
-		if err != nil {
-			return "", err
-		}
-		t.parsed[text] = parsed
+	if t.base == nil {
+		filled, err := t.fillApart(text, with)
+		text, _ = filled.(string)
+		return text, err
+	}
+	parsed, err := t.base.New("text").Parse(text)
+	if err != nil {
+		return "", err
 	}
 	t.out.Reset()
-	err := t.parsed[text].Execute(t, with)
+	err = parsed.Execute(t, with)
 	return t.out.String(), err
 }
 
 func (t *templates) spend(n int) error {
 	if t.written += n; t.written > maxText {
-		return fmt.Errorf("%w: the templates give more than %d MiB of text", manifest.ErrLimit, maxText>>20)
+		return errTooLong
 	}
 	return context.Cause(t.ctx)
 }
@@ -109,6 +116,8 @@ func (t *templates) Write(p []byte) (int, error) {
 	}
 	return t.out.Write(p)
 }
+
+var withFunctions = sync.OnceValue(func() *template.Template { return template.New("").Funcs(functions()) })
 
 // functions are Sprig's, without those that read the environment or the network, and Argo CD's own.
 func functions() template.FuncMap {
