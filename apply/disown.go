@@ -24,7 +24,21 @@ func Disown(ctx context.Context, c *thole.Client, namespace, name string) error 
 	if err != nil {
 		return err
 	}
-	return r.disown(ctx, func(*set.Record) error { return nil }, func(ctx context.Context, o *observe.Object, applier string) error {
+	return r.disown(ctx, true, func(*set.Record) error { return nil }, func(ctx context.Context, o *observe.Object, applier string) error {
+		return api.Writer{Client: r.env.API, Manager: applier}.Unmark(ctx, o.Address, o.Live.UID())
+	})
+}
+
+// DisownMembers takes these members out of a set, which goes on without them. They stay in the cluster. An object that is no member is left alone.
+func DisownMembers(ctx context.Context, c *thole.Client, namespace, name string, members []ID) error {
+	r, err := newRun(c, Options{Namespace: namespace, Set: name})
+	if err != nil {
+		return err
+	}
+	return r.disown(ctx, false, func(*set.Record) error { return nil }, func(ctx context.Context, o *observe.Object, applier string) error {
+		if !slices.Contains(members, ID(o.ID)) {
+			return nil
+		}
 		return api.Writer{Client: r.env.API, Manager: applier}.Unmark(ctx, o.Address, o.Live.UID())
 	})
 }
@@ -32,8 +46,8 @@ func Disown(ctx context.Context, c *thole.Client, namespace, name string) error 
 // unmarker takes a member out of its set. The applier is the field manager that made it one.
 type unmarker func(ctx context.Context, o *observe.Object, applier string) error
 
-// disown ends the set, unless check refuses its record.
-func (r *run) disown(ctx context.Context, check func(*set.Record) error, unmark unmarker) error {
+// disown gives each member to unmark, and then ends the set if asked to, unless check refuses its record.
+func (r *run) disown(ctx context.Context, end bool, check func(*set.Record) error, unmark unmarker) error {
 	if r.settings.Set == nil {
 		return errors.New("no set is named")
 	}
@@ -48,12 +62,12 @@ func (r *run) disown(ctx context.Context, check func(*set.Record) error, unmark 
 	if err != nil {
 		return err
 	}
-	if err = r.unmarkMembers(ctx, unmark); err == nil {
+	if err = r.unmarkMembers(ctx, unmark); err == nil && end {
 		err = r.endHistory(ctx)
 	}
 	tidy, cancel := execute.WithGrace(ctx)
 	defer cancel()
-	if err != nil {
+	if err != nil || !end {
 		return errors.Join(err, r.env.Lease.Release(tidy, func(*set.Record) {}))
 	}
 	return r.env.Lease.Remove(tidy)

@@ -49,7 +49,7 @@ func HandOver(ctx context.Context, c *thole.Client, opts HandOverOptions) (int, 
 		}
 		return nil
 	}
-	err = r.disown(ctx, check, func(ctx context.Context, o *observe.Object, applier string) error {
+	err = r.disown(ctx, true, check, func(ctx context.Context, o *observe.Object, applier string) error {
 		changed, err := r.remark(ctx, o.Address, opts.To, func(live *metav1.ObjectMeta) bool {
 			if live.UID != o.Live.UID() || live.Labels[object.MemberLabel] != o.Live.Meta.Labels[object.MemberLabel] {
 				return false

@@ -250,6 +250,7 @@ func (c *comparison) finish() Difference {
 			c.Changes = append(c.Changes, change)
 		}
 	}
+	c.keepOutliving()
 	return c.Difference
 }
 

@@ -109,3 +109,15 @@ func TestCompareKnowsWhatMetadataAndCRDPoliciesDecide(t *testing.T) {
 	testkit.Equal(t, "changes", got, "skips: ignored things.a.example spec.upgrade.crds is Skip"+kept+"replaces: updated things.a.example"+kept+
 		"second: whether removing it deletes its objects, what it depends on")
 }
+
+func TestCompareKnowsWhatOutlivesAnArgoCDApplication(t *testing.T) {
+	t.Parallel()
+	before := repo{
+		"cluster/web.yaml": application("web, finalizers: [resources-finalizer.argocd.argoproj.io]", "source: "+folder("web", "")), "cluster/rest.yaml": configMap("rest", ""),
+		"web/all.yaml": crd("a.example") + configMap("goes", "") + configMap("stays, annotations: {argocd.argoproj.io/sync-options: 'Replace=true, Delete=false'}", ""),
+	}
+	after := maps.Clone(before)
+	delete(after, "cluster/web.yaml")
+	got, _ := summary(testkit.Must(apps.Compare(t.Context(), entry, before.env(), after.env())))
+	testkit.Equal(t, "changes", got, "web: removed, kept things.a.example Argo CD deletes no CRD with its application, pruned goes, kept stays it is marked to outlive its application")
+}

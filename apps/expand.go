@@ -75,6 +75,9 @@ type Expansion struct {
 	// Empty names the files and folders that should have given objects, and had nothing in them. That is what a failed
 	// generator leaves, so neither objects nor children should be pruned.
 	Empty []string
+	// Forgets says that objects which it no longer has are to leave its set, and stay in the cluster. So Flux does without
+	// pruning, and then deletes them neither when pruning is turned on nor with the Kustomization.
+	Forgets bool
 	// Incomplete says what a preview had to do without: a key, or the variables in a cluster.
 	Incomplete []string
 	Reads      Reads

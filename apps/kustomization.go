@@ -98,6 +98,7 @@ func (x *expanding) kustomization(ctx context.Context) ([]manifest.Object, error
 	}
 	setMetadata(objects, k.CommonMetadata)
 	x.addFluxOptions(objects)
+	x.Forgets = !k.Prune
 	return objects, nil
 }
 

@@ -82,6 +82,7 @@ func Plan(ctx context.Context, entry *Application, env Env, options PlanOptions)
 	all = append(all, left...)
 	for i := range all {
 		all[i].Changes = slices.DeleteFunc(all[i].Changes, func(c apply.Change) bool { return c.Action == apply.Pruned && p.objects[c.ID] })
+		all[i].keepOutliving()
 	}
 	return all, errors.Join(err, context.Cause(ctx))
 }

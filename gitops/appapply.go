@@ -77,6 +77,11 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 			return nil, err
 		}
 	}
+	if x.reading.expansion.Forgets && len(x.reading.expansion.Empty) == 0 && !x.repair && !deployed {
+		if err := x.forget(ctx, start.Add(opts.Timeout)); err != nil {
+			return nil, err
+		}
+	}
 	result, err := apply.Run(ctx, x.client, objects, opts)
 	if result == nil && apierrors.IsNotFound(err) && x.createOwnNamespace(ctx) {
 		result, err = apply.Run(ctx, x.client, objects, opts)
@@ -98,6 +103,34 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 		}
 	}
 	return result, err
+}
+
+// forget takes the members out of the set that no application has any more.
+func (x *appRound) forget(ctx context.Context, deadline time.Time) error {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	set, err := apply.ReadSet(ctx, x.appSync.client, x.a.key.Namespace, x.a.key.Set)
+	if errors.Is(err, apply.ErrNoSet) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	left, err := x.membersOf(ctx, set)
+	left = slices.DeleteFunc(left, func(id apply.ID) bool {
+		_, inInput := x.reading.claim(id)
+		return inInput
+	})
+	if err != nil || len(left) == 0 {
+		return err
+	}
+	// One that another application has is handed over, which may be under way.
+	x.stepAside()
+	x.awaitSurvey(ctx)
+	left = slices.DeleteFunc(left, func(id apply.ID) bool { return len(x.claims.others(id, x.a)) > 0 })
+	if x.mu.Unlock(); len(left) == 0 {
+		return nil
+	}
+	return apply.DisownMembers(ctx, x.client, x.a.key.Namespace, x.a.key.Set, left)
 }
 
 // letsDriftBe reports whether the application does not heal itself, and its revision is in place. A rollback is no drift: its hold is kept.

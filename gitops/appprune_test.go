@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
@@ -105,6 +107,58 @@ func TestAnApplicationThatLeavesIsPrunedAsItsOwnToolWould(t *testing.T) {
 	testkit.Equal(t, "the status", s.statusOf("data").Paused, "it has left the repository")
 	s.sync()
 	s.expectNoWrites()
+}
+
+func TestWhatLeftAKustomizationWhilePruningWasOffIsNeverDeleted(t *testing.T) {
+	const automated = "syncPolicy: {automated: {prune: %t}}"
+	both := func(name string) string { return configMap(name, "1") + configMap("left-"+name, "1") }
+	s := newAppScene(t, files{"flux/all.yaml": both("flux") + configMap("moved", "1"), "removed/all.yaml": both("removed"), "argo/all.yaml": both("argo"), "to/all.yaml": configMap("to", "1")})
+	declare := func(prune bool) string {
+		return flux("flux", fmt.Sprint("prune: ", prune)) + flux("to") + s.argo("argo", fmt.Sprintf(automated, prune))
+	}
+	s.push(files{entry: declare(false) + flux("removed", "prune: false", "deletionPolicy: Delete")})
+	s.sync()
+	uid := s.object("moved").UID
+	s.push(files{
+		"flux/all.yaml": configMap("flux", "1"), "removed/all.yaml": configMap("removed", "1"), "argo/all.yaml": configMap("argo", "1"), "to/moved.yaml": configMap("moved", "1"),
+	})
+	s.sync()
+	s.sync()
+	s.expectNoWrites()
+
+	s.push(files{entry: declare(true)})
+	s.sync()
+	// Argo CD does go on tracking what it has not pruned.
+	s.expect("left-flux", "1", "left-removed", "1", "flux", "1", "removed", absent, "left-argo", absent)
+	s.expectMember("moved", uid, "to")
+}
+
+func TestADeclarationThatCannotBeReadGivesNoLeaveToDelete(t *testing.T) {
+	s := newAppScene(t, files{entry: flux("one", "deletionPolicy: Orphan") + flux("two", "prune: false") + flux("three"),
+		"one/all.yaml": configMap("one", "1"), "two/all.yaml": configMap("two", "1"), "three/all.yaml": configMap("three", "1")})
+	s.sync()
+	s.push(files{entry: flux("one", "deletionpolicy: Orphan") + flux("two", "prune: false", "deletionPolicy: orphan") + flux("three", "pth: x")})
+	s.fails(s.try(), "spec.deletionpolicy", `"orphan"`)
+	s.push(files{entry: configMap("rest", "1")})
+	s.sync()
+	s.expect("one", "1", "two", "1", "three", absent)
+}
+
+func TestAnArgoCDApplicationThatLeavesKeepsItsCRDs(t *testing.T) {
+	const definition = `---
+{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: things.$NS.example}, spec: {group: $NS.example, scope: Namespaced,
+  names: {kind: Thing, plural: things}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}
+`
+	s := newAppScene(t, files{"operator/all.yaml": configMap("operator", "1") + definition})
+	s.push(files{entry: strings.Replace(s.argo("operator", "syncPolicy: {automated: {}}"), "metadata: {", "metadata: {finalizers: [resources-finalizer.argocd.argoproj.io], ", 1)})
+	s.sync()
+	s.push(files{entry: configMap("rest", "1")})
+	s.sync(func(o *gitops.Options) { o.AllowDataLoss = true })
+	s.expect("operator", absent, "thole-set-operator", absent)
+	kind := schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}
+	kept, err := thole.ForGVK[unstructured.Unstructured](s.admin, kind).Get(t.Context(), s.expand("things.$NS.example"))
+	testkit.Check(t, err)
+	testkit.Equal(t, "the CRD is being deleted", kept.GetDeletionTimestamp() != nil, false)
 }
 
 func TestNothingIsDeployedThatARestartCouldForget(t *testing.T) {

@@ -219,9 +219,16 @@ func (s *appSync) remove(ctx context.Context, d *departure, deletes bool, stepAs
 	ctx, cancel := context.WithTimeout(ctx, 2*s.opts.Timeout)
 	defer cancel()
 	set, err := apply.ReadSet(ctx, s.client, key.Namespace, key.Set)
+	var members []apply.ID
+	if err == nil && deletes {
+		members, err = s.membersOf(ctx, set)
+	}
 	moved := false
 	if err == nil && deletes {
-		staying, moved, err = s.stayingIn(ctx, d, set)
+		staying, moved = s.stayingIn(ctx, d, set, members)
+		if spared := slices.DeleteFunc(members, func(id apply.ID) bool { return !d.ID().Spares(id.GroupKind()) }); staying == nil && len(spared) > 0 {
+			err = apply.DisownMembers(ctx, c, key.Namespace, key.Set, spared)
+		}
 	}
 	switch {
 	case err != nil || staying != nil:
@@ -245,21 +252,24 @@ func (s *appSync) remove(ctx context.Context, d *departure, deletes bool, stepAs
 	return result, staying, err
 }
 
-// stayingIn also reports whether objects live on in other applications, which the hooks for a deletion would harm.
-func (s *appSync) stayingIn(ctx context.Context, d *departure, set *apply.Set) (staying []stranger, moved bool, err error) {
+func (s *appSync) membersOf(ctx context.Context, set *apply.Set) (ids []apply.ID, err error) {
 	members, err := set.Members(ctx, s.client)
-	if err != nil {
-		return nil, false, err
+	for _, m := range members {
+		ids = append(ids, apply.ID{Group: m.GroupVersionKind().Group, Kind: m.Kind, Namespace: m.Namespace, Name: m.Name})
 	}
+	return ids, err
+}
+
+// stayingIn also reports whether objects live on in other applications, which the hooks for a deletion would harm.
+func (s *appSync) stayingIn(ctx context.Context, d *departure, set *apply.Set, members []apply.ID) (staying []stranger, moved bool) {
 	s.awaitSurvey(ctx)
 	defer s.mu.Unlock()
-	for _, m := range members {
-		o := stranger{ID: apply.ID{Group: m.GroupVersionKind().Group, Kind: m.Kind, Namespace: m.Namespace, Name: m.Name}, commit: d.Left}
-		if s.whyNotPruned(nil, o) != "" {
+	for _, id := range members {
+		if o := (stranger{ID: id, commit: d.Left}); s.whyNotPruned(nil, o) != "" {
 			staying = append(staying, o)
 		}
 	}
-	return staying, d.gave || len(members) == 0 && set.Newest != nil && set.Newest.Objects > 0, nil
+	return staying, d.gave || len(members) == 0 && set.Newest != nil && set.Newest.Objects > 0
 }
 
 // reportRemoval stores a status only where a record stays: after a failure, or for what the data guard has kept.

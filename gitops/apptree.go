@@ -291,6 +291,12 @@ func (s *appSync) enlist(a *application) bool {
 			// Until all are read the depths are not known, nor whether its old parent still declares it too.
 			return slices.EqualFunc(old.Path, entry.Path, func(a, b inventory.Link) bool { return a.ID == b.ID })
 		}
+		// A declaration that cannot be read is known only in part. It gives no leave to delete, and no other rights to do that with.
+		if own := &entry.Path[len(entry.Path)-1]; a.spec.Err != nil {
+			if own.Delete = own.Delete && had && old.Path[len(old.Path)-1].Delete; had {
+				entry.User = old.User
+			}
+		}
 		if len(a.labels) > 0 {
 			entry.Labels = maps.Clone(a.labels)
 		}
