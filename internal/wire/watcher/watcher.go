@@ -60,6 +60,14 @@ type ColumnSink interface {
 	Columns(definitions []byte)
 }
 
+// interruption marks a fault without changing its text.
+type interruption struct{ error }
+
+func (i interruption) Unwrap() error { return i.error }
+
+// Interrupted reports whether a fault only says that a watch has ended early, and not that another could not be started.
+func Interrupted(err error) bool { return errors.As(err, new(interruption)) }
+
 // Watcher follows one query. Set the fields, then call Run once.
 type Watcher struct {
 	Query
@@ -82,6 +90,7 @@ type Watcher struct {
 
 	mu        sync.Mutex
 	relist    bool
+	hurry     bool               // Retry has been called since the attempt began
 	stopWatch context.CancelFunc // of the watch in progress, once it has its list
 	stopPause context.CancelFunc
 }
@@ -96,11 +105,11 @@ func (w *Watcher) Relist() {
 	}
 }
 
-// Retry cuts short the pause after a fault.
+// Retry cuts short the pause after a fault, or the one that follows the attempt in progress.
 func (w *Watcher) Retry() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.stopPause != nil {
+	if w.hurry = true; w.stopPause != nil {
 		w.stopPause()
 	}
 }
@@ -119,11 +128,16 @@ func (w *Watcher) Run(ctx context.Context) {
 		}
 		pause, stop := context.WithTimeout(ctx, Backoff.Pause(failures+1, err))
 		w.mu.Lock()
-		w.stopPause = stop
+		if w.stopPause = stop; w.hurry {
+			stop()
+		}
 		w.mu.Unlock()
 		w.prepareRetry(err)
 		<-pause.Done()
 		stop()
+		w.mu.Lock()
+		w.hurry = false
+		w.mu.Unlock()
 	}
 }
 
@@ -143,6 +157,8 @@ func (w *Watcher) prepareRetry(err error) {
 		w.Version, w.noStreaming, w.pageNext = "", false, false
 	case w.ListIfUnwatchable && apierrors.IsMethodNotSupported(err):
 		w.Version = ""
+	case Interrupted(err) && apierrors.IsInternalError(err):
+		w.Version = "" // The server cannot send some change, and a resumed watch would come to it again.
 	}
 	w.reported = true
 	w.Sink.Failed(err)
@@ -214,6 +230,8 @@ func (w *Watcher) checkHistory(ctx context.Context) error {
 	})
 	if apierrors.IsForbidden(err) {
 		return nil // The watch will tell.
+	} else if errors.Is(err, errSilent) && !w.reported {
+		return interruption{err}
 	}
 	return err
 }
@@ -291,6 +309,8 @@ func (w *Watcher) watch(ctx context.Context, initial bool) error {
 		w.healthy = w.healthy || time.Since(started) > 5*time.Second && w.Version != ""
 		if errors.Is(err, errSilent) {
 			err = nil // Kinds that the server does not cache have no bookmarks, so silence alone is no fault.
+		} else if err != nil {
+			err = interruption{err}
 		}
 	}
 	w.broken = err != nil || time.Since(started) < lifetime-5*time.Second

@@ -2,6 +2,7 @@ package watcher_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/codec"
@@ -142,6 +144,26 @@ func TestARefusalIsReportedAndTriedAgain(t *testing.T) {
 	f.proxy.Inject(faultproxy.Refuse(http.StatusForbidden, 0), faultproxy.First(2))
 	f.run()
 	f.expect("listing failed:Forbidden listing failed:Forbidden listing a listed watching")
+}
+
+// The server ends a watch so at a change that it cannot convert or decrypt, and would again after each resumption.
+func TestAWatchThatEndsWithAnErrorEventListsAgain(t *testing.T) {
+	f := setUp(t, "a")
+	config := f.proxy.RESTConfig()
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return testkit.RoundTripper(func(r *http.Request) (*http.Response, error) {
+			reply, err := next.RoundTrip(r)
+			if err == nil && r.URL.Query().Has("resourceVersion") {
+				event := `{"type":"ERROR","object":{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"InternalError","code":500}}`
+				_ = reply.Body.Close()
+				reply.Body = io.NopCloser(strings.NewReader(event))
+			}
+			return reply, err
+		})
+	})
+	f.watcher.Conn, f.watcher.NoBookmarks = testkit.Must(conn.New(conn.Settings{REST: config})), true
+	f.run()
+	f.expect("listing a listed watching failed:InternalError listing a listed")
 }
 
 func TestAWatchThatHasWorkedEndsOnlyOnALastingRefusal(t *testing.T) {
