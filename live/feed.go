@@ -158,9 +158,9 @@ func (s *stream) Listing() {
 }
 
 func (s *stream) Item(o scan.Object) {
-	e := s.before.Get(o.Key())
-	if !e.Is(o.Meta) {
-		e = s.feed.encoder.entry(o)
+	e := s.feed.encoder.entry(o)
+	if known := s.before.Get(e.Key()); stored.SameContent(known, e) {
+		e = known
 	}
 	s.pending = append(s.pending, e)
 }
@@ -205,7 +205,12 @@ func (s *stream) Changed(o scan.Object, gone bool) {
 	}
 }
 
-func (s *stream) Advanced(version string) { s.update(func() { s.overlay.advance(version) }) }
+func (s *stream) Advanced(version string) {
+	s.update(func() { s.overlay.advance(version) })
+	if keeper := s.feed.key.keeper; keeper != nil {
+		keeper.Advanced(version)
+	}
+}
 
 func (s *stream) Watching() { s.update(func() { s.state, s.err = Current, nil }) }
 
@@ -221,6 +226,9 @@ func (s *stream) Failed(err error) {
 		switch {
 		case keeper != nil && s.everLoaded:
 			s.state, s.err = Stale, err // A keeper goes on reading after a refusal, so writes must go on counting.
+			if apierrors.IsNotFound(err) {
+				s.doubt = nil // The kind has gone, and its readers would wait for ever.
+			}
 		case conn.Denied(err):
 			s.refuse(Forbidden, err)
 		case apierrors.IsNotFound(err):

@@ -34,13 +34,16 @@ func (v *View) observe(ctx context.Context, outcome conn.Outcome) {
 		return
 	}
 	for _, s := range streams {
-		if err := s.take(ctx, &r); err != nil {
-			s.update(func() {
-				if s.recording {
-					s.distrust(fmt.Errorf("the result of a %s is not known: %w", outcome.Request.Verb, err))
-				}
-			})
+		err := s.take(ctx, &r)
+		// Doubt holds up a keeper's readers. That is of no use if the write found nothing to change, or the kind has gone.
+		if err == nil || s.feed.key.keeper != nil && (apierrors.IsNotFound(outcome.Err) || apierrors.IsNotFound(err)) {
+			continue
 		}
+		s.update(func() {
+			if s.recording {
+				s.distrust(fmt.Errorf("the result of a %s is not known: %w", outcome.Request.Verb, err))
+			}
+		})
 	}
 }
 
@@ -201,11 +204,11 @@ func (s *stream) takeObject(r *reply, o scan.Object, version string, fieldsMatch
 	case e.Is(o.Meta):
 	case !matchesLabels(f.labels, o.Labels), byKeyAlone(f.fields) && !f.fields.Matches(keyFields(key)):
 		e = nil
-	case !fieldsMatch && !byKeyAlone(f.fields):
+	case !fieldsMatch && !byKeyAlone(f.fields), r.kind.GroupVersionKind() != f.key.gvk:
 		return false
 	case f.encoder.format == codec.AsMetadata:
 		e = f.encoder.entry(o)
-	case r.partial, r.kind.GroupVersionKind() != f.key.gvk:
+	case r.partial:
 		return false
 	default:
 		if e = f.encoder.entryFromReply(o, f.key.gvk); e == nil {
@@ -291,6 +294,7 @@ func (s *stream) relistAndWait(ctx context.Context, write bool) error {
 	s.update(func() {
 		begun = s.overlay.epoch
 		s.relist()
+		s.Retry() // A kind that cannot be watched is nearly always in a pause.
 	})
 	if err := s.feed.view.await(ctx, func() bool { return s.covered > begun || s.feed.users == 0 }); err != nil {
 		return fmt.Errorf("%w: %w", errUnordered, err)

@@ -40,7 +40,8 @@ type objectCodec struct {
 	buffer    []byte
 
 	// unpacked maps a weak pointer to each entry that has no data to what it holds instead.
-	unpacked sync.Map
+	// It is apart from the codec, which holds some entries: a cleanup that could reach its entry would never run.
+	unpacked *sync.Map
 }
 
 // unpacked is an object that cannot be kept flat, or the reason why there is none.
@@ -57,7 +58,9 @@ const (
 )
 
 func newObjectCodec(s subject, transform toolscache.TransformFunc) *objectCodec {
-	c := &objectCodec{subject: s, flat: flat.NewCodec(s.goType.Elem()), metaField: -1, seed: maphash.MakeSeed(), transform: transform}
+	c := &objectCodec{
+		subject: s, flat: flat.NewCodec(s.goType.Elem()), metaField: -1, seed: maphash.MakeSeed(), transform: transform, unpacked: new(sync.Map),
+	}
 	for field := range s.goType.Elem().Fields() {
 		if field.Anonymous && field.Type == reflect.TypeFor[metav1.ObjectMeta]() && field.IsExported() {
 			c.metaField = field.Index[0]
@@ -93,7 +96,9 @@ func (c *objectCodec) encode(o scan.Object) *stored.Entry {
 		return known.entry
 	}
 	e := c.convert(o)
-	slot.Store(&encoded{hash, e})
+	if c.fault(e) == nil { // A transform may succeed the next time.
+		slot.Store(&encoded{hash, e})
+	}
 	return e
 }
 
@@ -154,9 +159,9 @@ func (c *objectCodec) failed(o scan.Object, err error) *stored.Entry {
 
 func (c *objectCodec) keepUnpacked(o scan.Object, u unpacked) *stored.Entry {
 	e := stored.NewEntry(o, delta.Packed{})
-	key := weak.Make(e)
+	key := any(weak.Make(e))
 	c.unpacked.Store(key, u)
-	goruntime.AddCleanup(e, func(key weak.Pointer[stored.Entry]) { c.unpacked.Delete(key) }, key)
+	goruntime.AddCleanup(e, c.unpacked.Delete, key)
 	return e
 }
 
@@ -183,6 +188,13 @@ func (c *objectCodec) decode(e *stored.Entry) (any, error) {
 	object := reflect.New(c.goType.Elem())
 	c.decodeInto(object, e)
 	return object.Interface(), nil
+}
+
+// equal reports whether two entries that have no fault hold equal objects.
+func (c *objectCodec) equal(a, b *stored.Entry) bool {
+	first, _ := c.decode(a)
+	second, _ := c.decode(b)
+	return reflect.DeepEqual(first, second)
 }
 
 var scratchPool = sync.Pool{New: func() any { return new([]byte) }}

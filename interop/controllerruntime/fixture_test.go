@@ -303,6 +303,12 @@ func (r *recorder) all() []seen {
 	return slices.Clone(r.events)
 }
 
+// await waits for an event that is wanted, whatever comes before it.
+func (r *recorder) await(t *testing.T, what string, wanted func(seen) bool) {
+	t.Helper()
+	testkit.Eventually(t, what, func() bool { return slices.ContainsFunc(r.all(), wanted) })
+}
+
 // expect waits for as many events as want has, compares them, and forgets them.
 func (r *recorder) expect(t *testing.T, want string) []seen {
 	t.Helper()

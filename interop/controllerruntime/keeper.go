@@ -1,10 +1,14 @@
 package controllerruntime
 
 import (
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/scan"
 	"github.com/thole-dev/thole/internal/wire/stored"
 	"github.com/thole-dev/thole/internal/wire/treap"
+	"github.com/thole-dev/thole/internal/wire/watcher"
 )
 
 // keeper is the side of an informer that its view sees. It turns lists and watch events into the handlers' events.
@@ -16,7 +20,22 @@ type keeper struct{ *informer }
 func (k keeper) Format() codec.Format               { return k.codec.format() }
 func (k keeper) Encode(o scan.Object) *stored.Entry { return k.codec.encode(o) }
 func (k keeper) Show(objects stored.Objects)        { k.contents.shown.Store(&objects) }
-func (k keeper) Failed(err error)                   { k.report(err) }
+
+// Failed leaves the watch error handler out of what client-go also gets over without it.
+func (k keeper) Failed(err error) {
+	passing := utilnet.IsConnectionRefused(err) || apierrors.IsTooManyRequests(err)
+	if watcher.Interrupted(err) || passing && k.HasSynced() {
+		logger.Info("A watch has ended early, and is being started again", "kind", k.kind.Kind, "reason", err.Error())
+	} else {
+		k.report(err)
+	}
+}
+
+func (k keeper) Advanced(version string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.version = version
+}
 
 func (k keeper) Doubt(reason error) {
 	var next *doubt
@@ -104,7 +123,7 @@ func holds(objects stored.Objects, e *stored.Entry) bool {
 // announce sends the events that lead from one state of a key to another; nil is absent. It needs the lock.
 func (k keeper) announce(old, e *stored.Entry) {
 	if old != nil && e != nil && old.UID() == e.UID() {
-		if e.Version() == "" || old.Version() != e.Version() {
+		if e.Version() == "" || old.Version() != e.Version() || !k.codec.equal(old, e) {
 			k.broadcast(event{kind: updated, old: old, new: e})
 		}
 		return

@@ -2,6 +2,7 @@
 package stored
 
 import (
+	"bytes"
 	"unique"
 
 	"github.com/thole-dev/thole/internal/wire/codec"
@@ -50,11 +51,20 @@ func (e *Entry) Is(m scan.Meta) bool {
 // SameVersion reports whether two entries hold one version of one object, or are both nil.
 func SameVersion(a, b *Entry) bool { return a == b || a != nil && b != nil && a.id == b.id }
 
+// SameContent reports whether two entries, which may be nil, are known to hold the same. Equal versions
+// do not prove that: a server adds the defaults of a newer schema to an object without changing its version.
+func SameContent(a, b *Entry) bool {
+	if a == nil || b == nil || a.id != b.id || a.labels != b.labels || a.Data.Empty() {
+		return false
+	}
+	return bytes.Equal(a.Data.Bytes(new([]byte)), b.Data.Bytes(new([]byte)))
+}
+
 // Objects holds entries by their keys.
 type Objects = treap.Map[Entry]
 
 // A Keeper encodes and reads the objects of one tracked query, which has one stream. The view still
-// decides which versions readers see. Listed, Changed and Failed are called one at a time, and only
+// decides which versions readers see. Listed, Changed, Advanced and Failed are called one at a time, and only
 // when Show has been given what they report, or something newer.
 type Keeper interface {
 	// Format is the form in which objects are asked for. Replies to writes may come in another.
@@ -63,13 +73,15 @@ type Keeper interface {
 	Encode(scan.Object) *Entry
 	// Show gives what readers should see from now on. It is called under the view's lock.
 	Show(Objects)
-	// Doubt gives the reason why readers may be missing a write, or nil when a
-	// new list has ended that. It is called under the view's lock.
+	// Doubt gives the reason why readers may be missing a write, or nil when a new list has
+	// ended that or none can be had. It is called under the view's lock.
 	Doubt(reason error)
 	// Listed gives a complete list, in order of keys, and what readers saw until it came.
 	Listed(list []*Entry, version string, before Objects)
 	// Changed gives an event of the watch. Gone means deleted, or no longer selected.
 	Changed(e *Entry, gone bool)
+	// Advanced gives the version of a bookmark.
+	Advanced(version string)
 	// Failed reports a fault. The view tries again.
 	Failed(error)
 }
