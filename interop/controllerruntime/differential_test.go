@@ -239,6 +239,7 @@ func (d *differential) write(c client.Client) {
 
 // rest writes one more object for each informer, and waits until every handler has had it.
 func (d *differential) rest() {
+	var waits []func()
 	for _, gvk := range comparedKinds {
 		for _, namespace := range d.namespaces {
 			marker := d.newObject(gvk, client.ObjectKey{Namespace: namespace})
@@ -249,13 +250,17 @@ func (d *differential) rest() {
 			for _, p := range d.pairs {
 				for _, h := range p.handlers {
 					if h.gvk == gvk && (p.name != "namespaces" || namespace != d.namespaces[2] || gvk == widgetKind) {
-						testkit.Eventually(d, "the caches are at rest", func() bool {
-							return slices.ContainsFunc(h.theirs.all(), arrived) && slices.ContainsFunc(h.ours.all(), arrived)
+						waits = append(waits, func() {
+							h.theirs.await(d.T, "their cache is at rest", arrived)
+							h.ours.await(d.T, "our cache is at rest", arrived)
 						})
 					}
 				}
 			}
 		}
+	}
+	for _, wait := range waits {
+		wait()
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -110,9 +111,14 @@ func TestALongListIsWholeAndInOrder(t *testing.T) {
 	t.Parallel()
 	f := setUp(t)
 	var want []string
+	var writers errgroup.Group
+	writers.SetLimit(16)
 	for n := range 300 {
-		want = append(want, f.create(f.other, fmt.Sprintf("m%03d", n)).Name)
+		m := &corev1.ConfigMap{ObjectMeta: f.meta(fmt.Sprintf("m%03d", n))}
+		want = append(want, m.Name)
+		writers.Go(func() error { return f.other.Create(t.Context(), m) })
 	}
+	f.check(writers.Wait())
 	c := f.started(cache.Options{}, &corev1.ConfigMap{})
 	for _, form := range forms {
 		testkit.Equal(t, "the list", f.names(c, form.list(configMapKind)), strings.Join(want, " "))
