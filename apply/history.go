@@ -34,6 +34,9 @@ type Source struct {
 	// Other Values or another Version make a new revision, even of the same objects.
 	Values map[string]any
 	Detail []byte
+	// Outdates is the number of a revision whose Detail this one replaces. While that is the newest,
+	// the same objects make a new revision too, for which no hook runs. It is not stored.
+	Outdates int
 }
 
 // String returns the form "web 1.2.0", or "deploy/shop at 4f1c2d9".

@@ -21,7 +21,8 @@ import (
 )
 
 func (s Source) internal() input.Source {
-	return input.Source{Origin: set.Origin{Path: s.Path, Commit: s.Commit, Chart: s.Chart, Version: s.Version}, Values: s.Values, Detail: s.Detail}
+	origin := set.Origin{Path: s.Path, Commit: s.Commit, Chart: s.Chart, Version: s.Version}
+	return input.Source{Origin: origin, Values: s.Values, Detail: s.Detail, Outdates: s.Outdates}
 }
 
 // newRun checks the options, and turns them into what the steps work with.

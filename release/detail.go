@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/chart"
 )
@@ -49,6 +52,14 @@ type detail struct {
 func (d *detail) inCRDs(id apply.ID) bool {
 	id.Namespace = ""
 	return slices.Contains(d.CRDs, id)
+}
+
+// isOutdatedBy reports whether the release is of another chart or other values, or knows of more that were encrypted.
+func (d *detail) isOutdatedBy(r *Release) bool {
+	if d.Imported != nil && r.Reused {
+		return !sets.New(d.Decrypted...).IsSuperset(sets.New(decrypted.Within(r.source.Values, r.detail.Decrypted)...))
+	}
+	return d.Input != r.detail.Input
 }
 
 func idOf(o manifest.Object) apply.ID {

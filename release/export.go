@@ -46,10 +46,18 @@ func Export(ctx context.Context, c *thole.Client, name string, opts MoveOptions)
 	case set.Newest == nil:
 		return moved, fmt.Errorf("set %s/%s: %w", set.Namespace, set.Name, errNoChart)
 	}
+	// The history of a release that has been uninstalled stays, and the numbers go on from it, as for Helm's own --replace.
+	offset := 0
+	for i, r := range slices.Backward(records) {
+		if r.Info.Status == common.StatusUninstalled {
+			offset, records = r.Version, records[i+1:]
+			break
+		}
+	}
 	// The newest record is written last. Once it is there, Helm may have gone on, and the set's history may be partly deleted.
 	var newest *helm.Release
 	written := slices.IndexFunc(records, func(r *record) bool {
-		return r.Info.Description == exported && r.Version == set.Newest.Number && r.Info.LastDeployed.Equal(set.Newest.Time)
+		return r.Info.Description == exported && r.Version == offset+set.Newest.Number && r.Info.LastDeployed.Equal(set.Newest.Time)
 	})
 	switch {
 	case written >= 0:
@@ -57,21 +65,22 @@ func Export(ctx context.Context, c *thole.Client, name string, opts MoveOptions)
 	case slices.ContainsFunc(records, func(r *record) bool { return r.Info.Description != exported }):
 		return moved, fmt.Errorf("%s in %s: %w already", name, opts.Namespace, ErrInHelm)
 	default:
-		if newest, moved.Revisions, err = writeRecords(ctx, c, set, name, opts.Namespace); err != nil {
+		if newest, moved.Revisions, err = writeRecords(ctx, c, set, name, opts.Namespace, offset); err != nil {
 			return Moved{}, err
 		}
 	}
 	moved.Objects, err = apply.HandOver(ctx, c, apply.HandOverOptions{
 		Namespace: set.Namespace, Set: set.Name, FieldManager: opts.FieldManager, LeaseDuration: opts.LeaseDuration,
-		Revision: newest.Version, To: helmManager,
+		Revision: set.Newest.Number, To: helmManager,
 		Labels:      map[string]string{managedByLabel: "Helm"},
 		Annotations: map[string]string{nameAnnotation: name, namespaceAnnotation: newest.Namespace},
 	})
 	return moved, err
 }
 
-// writeRecords stores the set's revisions as Helm does, and returns the newest. It writes nothing unless all that matters can be had.
-func writeRecords(ctx context.Context, c *thole.Client, set *apply.Set, name, namespace string) (newest *helm.Release, count int, err error) {
+// writeRecords stores the set's revisions as Helm does, with the offset added to their numbers, and returns
+// the newest. It writes nothing unless all that matters can be had.
+func writeRecords(ctx context.Context, c *thole.Client, set *apply.Set, name, namespace string, offset int) (newest *helm.Release, count int, err error) {
 	if set.Newest.Outcome == apply.Running {
 		return nil, 0, fmt.Errorf("set %s/%s: %w: revision %d is being deployed", set.Namespace, set.Name, ErrBusy, set.Newest.Number)
 	}
@@ -84,7 +93,7 @@ func writeRecords(ctx context.Context, c *thole.Client, set *apply.Set, name, na
 	var secrets []*corev1.Secret
 	superseded := false
 	for _, of := range slices.Backward(set.Revisions) {
-		r, secret, err := recordOf(ctx, c, set, of, superseded)
+		r, secret, err := recordOf(ctx, c, set, of, offset, superseded)
 		if superseded && (isLost(err) || errors.Is(err, ErrTooLarge)) {
 			(*conn.Conn)(c).Warn(fmt.Sprintf("Helm cannot roll back to this one: %v", err))
 			continue
@@ -106,15 +115,16 @@ func writeRecords(ctx context.Context, c *thole.Client, set *apply.Set, name, na
 	return newest, len(secrets), nil
 }
 
-func recordOf(ctx context.Context, c *thole.Client, set *apply.Set, of apply.Revision, superseded bool) (*helm.Release, *corev1.Secret, error) {
+func recordOf(ctx context.Context, c *thole.Client, set *apply.Set, of apply.Revision, offset int, superseded bool) (*helm.Release, *corev1.Secret, error) {
 	stored, err := readRevision(ctx, c, set, of)
 	if err != nil {
 		return nil, nil, err
 	}
 	d := stored.detail
 	r := &helm.Release{
-		Name: d.Release, Namespace: d.Namespace, Version: of.Number, Config: stored.Source.Values, Chart: &helmchart.Chart{},
-		Info: &helm.Info{FirstDeployed: set.Revisions[0].Time, LastDeployed: of.Time, Description: exported, Notes: d.Notes, Status: common.StatusFailed},
+		Name: d.Release, Namespace: d.Namespace, Version: offset + of.Number, Config: stored.Source.Values,
+		Chart: &helmchart.Chart{Files: stored.memoFiles()},
+		Info:  &helm.Info{FirstDeployed: set.Revisions[0].Time, LastDeployed: of.Time, Description: exported, Notes: d.Notes, Status: common.StatusFailed},
 		// Helm 4 then applies on the server too, and finds the fields under its own name.
 		ApplyMethod: string(helm.ApplyMethodServerSideApply),
 	}

@@ -46,6 +46,7 @@ const (
 type record struct {
 	helm.Release
 	secret metav1.ObjectMeta
+	memo   memo
 }
 
 // readRecords returns a release's revisions, oldest first.
@@ -67,6 +68,7 @@ func readRecords(ctx context.Context, c *thole.Client, namespace, name string) (
 		records = append(records, r)
 	}
 	slices.SortFunc(records, func(a, b *record) int { return cmp.Compare(a.Version, b.Version) })
+	readMemos(records)
 	return records, nil
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/decrypted"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/chart"
@@ -47,14 +48,10 @@ func (r *record) summary() apply.Revision {
 // revision returns the record as a set would have stored it.
 func (r *record) revision(ctx context.Context, c *thole.Client) (_ *revision, err error) {
 	stored := &revision{Revision: r.summary(), detail: detail{
-		Format: detailFormat, Release: r.Name, Namespace: r.Namespace, Revision: r.Version, Upgrade: r.Version > 1,
-		Notes: r.Info.Notes, Imported: map[string]string{},
+		Format: detailFormat, Release: r.Name, Namespace: r.Namespace, Revision: r.memo.Revision, Upgrade: r.memo.Upgrade,
+		Decrypted: r.memo.Decrypted, Notes: decrypted.NewSearch(r.memo.Decrypted).Hide(r.Info.Notes), Imported: map[string]string{},
 	}}
 	d := &stored.detail
-	// A rollback has the objects that were rendered for an earlier number.
-	if _, err := fmt.Sscanf(r.Info.Description, "Rollback to %d", &d.Revision); err == nil {
-		d.Upgrade = d.Revision > 1
-	}
 	if d.Values, err = chart.EncodeValues(r.Config); err != nil {
 		return nil, err
 	}
@@ -62,7 +59,9 @@ func (r *record) revision(ctx context.Context, c *thole.Client) (_ *revision, er
 	defaults, _ := json.Marshal(r.Chart.Values)
 	d.Metadata, d.Defaults = string(metadata), string(defaults)
 	for _, file := range slices.Concat(r.Chart.Templates, r.Chart.Files) {
-		d.Imported[file.Name] = digestOf(file.Data)
+		if file.Name != memoFile {
+			d.Imported[file.Name] = digestOf(file.Data)
+		}
 	}
 	if stored.objects, err = r.installedCRDs(ctx, c); err != nil {
 		return nil, err
@@ -76,6 +75,7 @@ func (r *record) revision(ctx context.Context, c *thole.Client) (_ *revision, er
 	}
 	place(objects, r.Namespace)
 	d.noteStringData(objects)
+	manifest.NoteDecrypted(objects, d.Decrypted)
 	for _, o := range objects {
 		for _, key := range fluxLabels {
 			delete(nested.Map(o.Object, "metadata", "labels"), key)

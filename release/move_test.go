@@ -409,3 +409,101 @@ func incompressible(size int) string {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
 	return "x" + base64.RawURLEncoding.EncodeToString(random)
 }
+
+func TestAChartThatChangesNoObjectIsStillWhatIsExported(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, map[string]string{
+		"templates/a.yaml": configMap("a", "1"), "templates/NOTES.txt": "old notes",
+		"templates/hook.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: hook, annotations: {helm.sh/hook: 'pre-install,pre-upgrade'}}}",
+	})
+	s.deploy(none)
+	hook := s.get("configmap", "hook").GetUID()
+	s.write(map[string]string{"templates/NOTES.txt": "new notes"})
+	s.wantNoDifference(none)
+	s.deploy(none)
+	s.wantSettled(none)
+	testkit.Equal(t, "the hook", s.get("configmap", "hook").GetUID(), hook)
+
+	// Such a change does not bring back the objects that were rolled back from.
+	s.write(map[string]string{"templates/a.yaml": configMap("a", "2")})
+	s.deploy(none)
+	testkit.Must(apply.Rollback(t.Context(), s.client, "app", 0, apply.Options{}))
+	s.write(map[string]string{"templates/NOTES.txt": "held notes"})
+	r, run, err := s.prepare(t.Context(), none)
+	testkit.Check(t, err)
+	run.KeepHold = true
+	for range 2 {
+		testkit.Must(apply.Run(t.Context(), s.client, r.Objects, run))
+	}
+	testkit.Equal(t, "under the hold", s.value("a"), "1")
+
+	testkit.Must(release.Export(t.Context(), s.client, "app", quickly))
+	testkit.Equal(t, "Helm's notes", strings.TrimSpace(s.helm(testkit.Peer(t, "helm"), "get", "notes", "app")), "NOTES:\nnew notes")
+}
+
+func TestAnExportFollowsTheHistoryOfAnUninstalledRelease(t *testing.T) {
+	t.Parallel()
+	s, helm := newScene(t, map[string]string{"templates/a.yaml": configMap("a", ".Values.a")}), testkit.Peer(t, "helm")
+	s.helm(helm, "install", "app", s.dir, "--set", "a=earlier")
+	s.helm(helm, "uninstall", "app", "--keep-history")
+	s.deploy(values("a: first"))
+	s.deploy(values("a: second"))
+
+	rule := s.proxy.Inject(faultproxy.Refuse(403, 0), faultproxy.Verb("patch"), faultproxy.Resource("configmaps"))
+	if _, err := release.Export(t.Context(), s.client, "app", quickly); err == nil || rule.Hits() == 0 {
+		t.Fatalf("the export should stop halfway: %v", err)
+	}
+	rule.Remove()
+	testkit.Must(release.Export(t.Context(), s.client, "app", quickly))
+	s.wantHelms(helm, 3)
+	for revision, want := range map[string]string{"1": "earlier", "2": "first"} {
+		s.helm(helm, "rollback", "app", revision)
+		testkit.Equal(t, "after Helm's rollback", s.value("a"), want)
+	}
+}
+
+func TestAnImportKnowsWhatAnExportKnew(t *testing.T) {
+	t.Parallel()
+	s, helm := newScene(t, map[string]string{
+		"templates/a.yaml": configMap("a", `printf "%s %d" .Values.key .Release.Revision`), "templates/NOTES.txt": "The key is {{ .Values.key }}.",
+	}), testkit.Peer(t, "helm")
+	wantHidden := func(when string, opts release.Options) *release.Release {
+		t.Helper()
+		r, _, err := s.prepare(t.Context(), opts)
+		testkit.Check(t, err)
+		testkit.Equal(t, when, r.Notes+" "+nested.Text(r.Objects[0].Masked().Object, "data", "key"), "The key is (hidden). (hidden)")
+		return r
+	}
+	secret, more := values("key: correct-horse"), values("more: 1")
+	secret.Render.Decrypted, more.ReuseValues = []string{"correct-horse"}, true
+	s.deploy(secret)
+	s.deploy(more)
+	testkit.Must(apply.Rollback(t.Context(), s.client, "app", 1, apply.Options{}))
+	testkit.Must(release.Export(t.Context(), s.client, "app", quickly))
+	testkit.Must(release.Import(t.Context(), s.client, "app", quickly))
+	testkit.Equal(t, "the objects of the rollback are used again", wantHidden("after an import", reusing).Reused, true)
+	s.wantSettled(reusing)
+
+	testkit.Must(release.Export(t.Context(), s.client, "app", quickly))
+	s.helm(helm, "upgrade", "app", s.dir, "--reuse-values")
+	wantHidden("after Helm's upgrade", release.Options{FromHelm: true, ReuseValues: true})
+	testkit.Must(release.Import(t.Context(), s.client, "app", quickly))
+	wantHidden("after Helm's upgrade and an import", more)
+	_, stored, err := apply.ReadRevision(t.Context(), s.admin, s.ns, "app", 4)
+	testkit.Check(t, err)
+	testkit.Equal(t, "in Helm's revision", nested.Text(stored[0].Masked().Object, "data", "key"), "(hidden)")
+}
+
+func TestValuesThatTurnOutToBeEncryptedAfterAnImportStayHidden(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, map[string]string{"templates/a.yaml": configMap("a", "1"), "templates/NOTES.txt": "The key is {{ .Values.key }}."})
+	s.helm(testkit.Peer(t, "helm"), "install", "app", s.dir, "--set", "key=correct-horse")
+	testkit.Must(release.Import(t.Context(), s.client, "app", quickly))
+	secret := values("key: correct-horse")
+	secret.Render.Decrypted = []string{"correct-horse"}
+	s.deploy(secret)
+	s.wantSettled(secret)
+	r, _, err := s.prepare(t.Context(), reusing)
+	testkit.Check(t, err)
+	testkit.Equal(t, "notes", r.Notes, "The key is (hidden).")
+}

@@ -68,6 +68,7 @@ func (r *Release) IsUpgrade() bool { return r.detail.Upgrade }
 func (r *Release) Configure(o *apply.Options) {
 	o.Set, o.Namespace = r.set, r.setNamespace
 	o.Source.Chart, o.Source.Version, o.Source.Values, o.Source.Detail = r.source.Chart, r.source.Version, r.source.Values, r.source.Detail
+	o.Source.Outdates = r.source.Outdates
 	keep := o.Keep
 	o.Keep = func(id apply.ID) bool { return r.detail.inCRDs(id) || keep != nil && keep(id) }
 	if r.InHelm {
@@ -119,6 +120,10 @@ func Prepare(ctx context.Context, c *thole.Client, from *chart.Chart, opts Optio
 	}
 	r.set, r.setNamespace, r.InHelm, r.Warnings = opts.Set, opts.SetNamespace, earlier.inHelm, append(r.Warnings, earlier.warnings...)
 	r.source = apply.Source{Chart: from.Name(), Version: from.Version(), Values: opts.Render.Values}
+	// Also with the same objects, an export or a reuse of the values must not find an earlier chart's detail.
+	if newest := earlier.known[earlier.next-1]; newest != nil && newest.detail.isOutdatedBy(r) {
+		r.source.Outdates = newest.Number
+	}
 	r.source.Detail, err = json.Marshal(r.detail)
 	return r, err
 }

@@ -104,7 +104,8 @@ func (c *Content) Restore(s *input.Settings) {
 	}
 	s.Carried = carried
 	s.Keep = func(id object.ID) bool { return kept[id] }
-	s.Source.Values, s.Source.Detail, s.PlainHooks, s.WaitForWaves = c.Values, c.Detail, c.PlainHooks, c.WaitForWaves
+	s.Source.Values, s.Source.Detail, s.Source.Outdates = c.Values, c.Detail, 0
+	s.PlainHooks, s.WaitForWaves = c.PlainHooks, c.WaitForWaves
 	s.Spared, s.SpareAll = c.Others, c.OthersUnknown
 }
 

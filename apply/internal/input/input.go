@@ -98,8 +98,9 @@ type Settings struct {
 // Source is where an input has come from.
 type Source struct {
 	set.Origin
-	Values map[string]any
-	Detail []byte
+	Values   map[string]any
+	Detail   []byte
+	Outdates int
 }
 
 // Input is what a run is to bring about. Nothing changes it once it is read.

@@ -55,6 +55,9 @@ func (p *Plan) chooseInSet(deletions []*Step) {
 		if p.Event = input.Upgrade; history.Applying.ID == in.RunID || history.Applying.ID != "" && !history.Applying.Finished {
 			p.Progress = history.Applying
 		}
+	case in.Source.Outdates == newest.Number && in.HistoryLimit > 0:
+		p.beginRevision(newest, deletions)
+		known, p.Event, p.Revision.Event = false, "", ""
 	}
 	p.GoesBack = in.RollbackTo != 0 || known && newest.RollbackTo != 0
 	p.newLimit = known && in.LimitGiven && in.HistoryLimit != newest.Limit && !p.GoesBack
