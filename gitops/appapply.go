@@ -51,7 +51,15 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 	start := time.Now()
 	patient := sync.OnceValue(func() time.Time { return time.Now().Add(surveyPatience) })
 	ignore, drifts := opts.Ignore, x.letsDriftBe(ctx, deployed)
+	var generated sync.Map
 	opts.Ignore = func(id apply.ID, object metav1.Object) bool {
+		// The reading has no claim on a hook whose name the run makes. That is asked about as the input has it, before it is as the server has it.
+		if _, claimed := x.reading.claim(id); !claimed && object.GetUID() == "" {
+			generated.Store(id, true)
+		}
+		if _, own := generated.Load(id); own {
+			return ignore(id, object)
+		}
 		// What an earlier round has left to another application is not in place yet.
 		if _, inInput := x.reading.claim(id); drifts && inInput && !slices.ContainsFunc(x.leftBefore, func(o stranger) bool { return o.ID == id }) {
 			return true
