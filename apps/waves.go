@@ -25,11 +25,17 @@ func waveOf(o manifest.Object) (int, error) {
 }
 
 // orderByWaves makes each of Argo CD's applications depend on those of the wave before, and those wait for their objects.
-// One that is synced by hand holds up no other.
+// So do all beneath them. One that is synced by hand holds up no other.
 func orderByWaves(children []*Application, waves map[*Application]int) {
 	byWave := map[int][]*Application{}
 	for _, child := range children {
-		if declaredKinds[child.Kind].group == argoGroup && child.Parent.Kind != KindApplicationSet {
+		if declaredKinds[child.Kind].group != argoGroup {
+			continue
+		}
+		if child.Parent.Wait && declaredKinds[child.Parent.Kind].group == argoGroup && !child.Manual && !child.Suspend {
+			child.Wait, child.Digest = true, digest([]byte(child.Digest), []byte("awaited"))
+		}
+		if child.Parent.Kind != KindApplicationSet {
 			byWave[waves[child]] = append(byWave[waves[child]], child)
 		}
 	}
@@ -41,7 +47,7 @@ func orderByWaves(children []*Application, waves map[*Application]int) {
 		for _, child := range byWave[wave] {
 			child.DependsOn, child.Digest = before, digest([]byte(child.Digest), ofBefore, fmt.Append(nil, i < len(order)-1))
 			if !child.Manual && !child.Suspend {
-				child.Wait, automated = i < len(order)-1, append(automated, child.ID)
+				child.Wait, automated = child.Wait || i < len(order)-1, append(automated, child.ID)
 			}
 		}
 		if len(automated) > 0 {

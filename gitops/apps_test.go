@@ -444,3 +444,27 @@ func TestDriftIsRepairedWhileTheRepositoryIsAway(t *testing.T) {
 	testkit.Check(t, os.Rename(s.repository.Bare+".away", s.repository.Bare))
 	s.eventually("the error is gone", func() bool { return s.status().Error == "" })
 }
+
+func TestAHookWithAGeneratedNameIsNotLeftToAnotherApplication(t *testing.T) {
+	hook := "{apiVersion: v1, kind: ConfigMap, metadata: {generateName: migrate-, " + strings.Replace(failing, "{", "{argocd.argoproj.io/hook: PreSync, ", 1) + "}}"
+	s := newAppScene(t, files{"web/all.yaml": configMap("web", "1"), "web/hook.yaml": hook})
+	s.push(files{entry: s.argo("web", "syncPolicy: {automated: {prune: true}}") + flux("unreadable")})
+	for range 2 {
+		s.fails(s.try(), "PreSync hook")
+		s.expect("web", absent)
+	}
+}
+
+func TestALaterWaveWaitsForTheApplicationsBeneathAnEarlierOne(t *testing.T) {
+	const automated = "syncPolicy: {automated: {}}"
+	s := newAppScene(t, files{"web/all.yaml": configMap("web", "1"), "database/all.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: database, " + failing + "}}"})
+	s.push(files{
+		entry:               s.argo("platform", automated) + strings.Replace(s.argo("web", automated), "metadata: {", "metadata: {annotations: {argocd.argoproj.io/sync-wave: '1'}, ", 1),
+		"platform/all.yaml": s.argo("database", automated),
+	})
+	s.fails(s.try(), "it depends on Application $NS/platform: it waits for Application $NS/database")
+	s.expect("web", absent)
+	s.push(files{"database/all.yaml": configMap("database", "1")})
+	s.sync()
+	s.expect("web", "1")
+}
