@@ -45,6 +45,9 @@ type Options struct {
 	// Delete lists objects to delete after a run without failures. One that is
 	// also in the input is replaced. An absent one is no error.
 	Delete []ID
+	// Joining lists objects that [Adopt] is to make members before the run. A plan or a dry
+	// run with Prune shows what would become of those that are not in the input.
+	Joining []ID
 	// Owner becomes the controller of every object and of the set's record, so
 	// that they are collected when it is deleted. It must have been read from the
 	// server, and be of a built-in type or carry its apiVersion and kind.

@@ -80,6 +80,11 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 	for _, id := range opts.Delete {
 		r.settings.Delete = append(r.settings.Delete, input.Deletion{Address: object.Address{ID: object.ID(id)}})
 	}
+	for _, id := range opts.Joining {
+		if opts.Prune && opts.DryRun != DryRunNone {
+			r.settings.Delete = append(r.settings.Delete, input.Deletion{Address: object.Address{ID: object.ID(id)}, Member: true})
+		}
+	}
 	if opts.Set == "" {
 		return r, nil
 	}

@@ -78,11 +78,7 @@ func Import(ctx context.Context, c *thole.Client, name string, opts MoveOptions)
 		From: apply.Tool{
 			Managers: helmManagers, Labels: append([]string{managedByLabel}, fluxLabels...), Annotations: []string{nameAnnotation, namespaceAnnotation},
 		},
-		// Before version 3.2, Helm did not mark its objects.
-		Only: func(live metav1.Object) bool {
-			marks := live.GetAnnotations()
-			return marks[nameAnnotation] == "" || marks[nameAnnotation] == name && marks[namespaceAnnotation] == newest.Namespace
-		},
+		Only: func(live metav1.Object) bool { return mayBeOf(live, name, newest.Namespace) },
 	})
 	if err != nil {
 		return Moved{}, err
@@ -94,6 +90,12 @@ func Import(ctx context.Context, c *thole.Client, name string, opts MoveOptions)
 		}
 	}
 	return Moved{Revisions: len(revisions), Objects: taken}, nil
+}
+
+// mayBeOf reports whether the object is marked as no other release's. Before version 3.2, Helm did not mark its objects.
+func mayBeOf(live metav1.Object, name, namespace string) bool {
+	marks := live.GetAnnotations()
+	return marks[nameAnnotation] == "" || marks[nameAnnotation] == name && marks[namespaceAnnotation] == namespace
 }
 
 // changed returns when Helm began the last thing that it has done with the revision.

@@ -507,3 +507,35 @@ func TestValuesThatTurnOutToBeEncryptedAfterAnImportStayHidden(t *testing.T) {
 	testkit.Check(t, err)
 	testkit.Equal(t, "notes", r.Notes, "The key is (hidden).")
 }
+
+func TestAPlanForAReleaseThatIsStillHelmsShowsWhatWouldBePruned(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, map[string]string{
+		"templates/a.yaml": configMap("stays", "1"), "templates/old.yaml": configMap("old", "1"), "templates/stolen.yaml": configMap("stolen", "1"),
+		"templates/marked.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: marked, annotations: {helm.sh/resource-policy: keep}}}",
+		"templates/data.yaml":   "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}",
+		"templates/role.yaml":   "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS}}",
+	})
+	s.helm(testkit.Peer(t, "helm"), "install", "app", s.dir)
+	s.edit("configmap", "stolen", `{"metadata": {"annotations": {"meta.helm.sh/release-name": "other"}}}`)
+	s.write(map[string]string{"templates/old.yaml": "", "templates/stolen.yaml": "", "templates/marked.yaml": "", "templates/data.yaml": "", "templates/role.yaml": ""})
+	leaving := func(changes []apply.Change) (lines []string) {
+		for _, c := range changes {
+			if c.ID.Name != "stays" {
+				lines = append(lines, fmt.Sprint(c.ID.Kind, " ", c.ID.Name, " ", c.Action))
+			}
+		}
+		return slices.Sorted(slices.Values(lines))
+	}
+	r, run, err := s.prepare(t.Context(), release.Options{FromHelm: true})
+	testkit.Check(t, err)
+	want := fmt.Sprint([]string{"ClusterRole " + s.ns + " pruned", "ConfigMap marked kept", "ConfigMap old pruned", "PersistentVolumeClaim data kept"})
+	testkit.Equal(t, "the plan", fmt.Sprint(leaving(testkit.Must(apply.NewPlan(t.Context(), s.client, r.Objects, run)).Changes)), want)
+	testkit.Equal(t, "after the plan", s.value("old"), "1")
+	run.Prune = false
+	testkit.Equal(t, "without pruning", len(leaving(testkit.Must(apply.NewPlan(t.Context(), s.client, r.Objects, run)).Changes)), 0)
+
+	run.Prune = true
+	testkit.Must(release.Import(t.Context(), s.client, "app", quickly))
+	testkit.Equal(t, "the run", fmt.Sprint(leaving(testkit.Must(apply.Run(t.Context(), s.client, r.Objects, run)).Changes)), want)
+}

@@ -59,6 +59,8 @@ type Release struct {
 	set, setNamespace string
 	source            apply.Source
 	detail            detail
+	// dropped has the objects of Helm's release that are not among the Objects.
+	dropped []apply.ID
 }
 
 // IsUpgrade reports whether the chart was rendered for an upgrade, and not for an install.
@@ -72,7 +74,7 @@ func (r *Release) Configure(o *apply.Options) {
 	keep := o.Keep
 	o.Keep = func(id apply.ID) bool { return r.detail.inCRDs(id) || keep != nil && keep(id) }
 	if r.InHelm {
-		o.TakeOver = slices.Concat(o.TakeOver, helmManagers)
+		o.TakeOver, o.Joining = slices.Concat(o.TakeOver, helmManagers), slices.Concat(o.Joining, r.dropped)
 	}
 }
 
@@ -117,6 +119,11 @@ func Prepare(ctx context.Context, c *thole.Client, from *chart.Chart, opts Optio
 	}
 	if err != nil {
 		return nil, err
+	}
+	if earlier.inHelm {
+		if r.dropped, err = earlier.dropped(ctx, c, r); err != nil {
+			return nil, err
+		}
 	}
 	r.set, r.setNamespace, r.InHelm, r.Warnings = opts.Set, opts.SetNamespace, earlier.inHelm, append(r.Warnings, earlier.warnings...)
 	r.source = apply.Source{Chart: from.Name(), Version: from.Version(), Values: opts.Render.Values}

@@ -161,6 +161,8 @@ func (s *Settings) SetOf(o *Object) *set.Ref {
 type Deletion struct {
 	object.Address
 	Source manifest.Source
+	// Member is set for one that is only to be pruned, as if it were a member.
+	Member bool
 }
 
 // Metadata gives the manifest's labels and annotations.

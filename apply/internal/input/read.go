@@ -211,7 +211,7 @@ func (r *reader) addDeletion(d *Deletion, named map[object.ID]bool) (err error) 
 		err = nil
 	}
 	if o := r.ByID[d.ID]; o != nil {
-		o.RecreateAlways = true
+		o.RecreateAlways = o.RecreateAlways || !d.Member
 	} else if !named[d.ID] {
 		named[d.ID], r.Deletions = true, append(r.Deletions, *d)
 	}

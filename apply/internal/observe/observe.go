@@ -152,7 +152,9 @@ func (r *Observer) findLeaving(c *Cluster, members map[object.ID]*Object) {
 		return
 	}
 	for _, d := range r.Input.Deletions {
-		if seen := c.Objects[d.ID]; seen.Live != nil {
+		if seen := c.Objects[d.ID]; d.Member {
+			seen.Applier = r.Input.Manager
+		} else if seen.Live != nil {
 			seen.Applier = c.Record.Applier(d.ID, seen.Live.Meta, r.Input.Manager)
 		}
 	}

@@ -18,7 +18,10 @@ import (
 func (p *Plan) deletions() (steps []*Step) {
 	in := p.Input
 	for _, d := range in.Deletions {
-		steps = append(steps, &Step{Do: DoDelete, Address: d.Address, Source: d.Source, Seen: p.Cluster.Objects[d.ID], Outcome: Outcome{Action: Deleted}})
+		s := &Step{Do: DoDelete, Address: d.Address, Source: d.Source, Seen: p.Cluster.Objects[d.ID], Pruning: d.Member, Outcome: Outcome{Action: Deleted}}
+		if steps = append(steps, s); d.Member {
+			s.Action = Pruned
+		}
 	}
 	for _, member := range p.Cluster.Leaving {
 		s := &Step{Do: DoDelete, Address: member.Address, Seen: member, Pruning: true, Outcome: Outcome{Action: Pruned}}
