@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"text/template/parse"
 
 	"github.com/thole-dev/thole/internal/wire/decrypted"
 )
@@ -21,13 +22,15 @@ var (
 	// tplText matches the text that was given to tpl, which Helm quotes whole.
 	tplText = regexp.MustCompile(`(error during tpl function execution for|cannot parse template) "(\\.|[^"\\])*"`)
 	spaces  = regexp.MustCompile(`\s+`)
+	// syntaxMessage matches Helm's for a template that does not parse.
+	syntaxMessage = regexp.MustCompile(`^parse error at \((.+?):(\d+)\): (.*)$`)
 	// position is what follows the name of a template.
 	position = regexp.MustCompile(`^(?::(\d+))?(?::\d+)?\)?:? ?`)
 )
 
 // explain turns an error of Helm's engine into one line, which is placed in the template and quotes no value.
 func (r *rendering) explain(err error) error {
-	text := tplText.ReplaceAllString(err.Error(), "in the text given to tpl")
+	text := tplText.ReplaceAllString(r.withWholeCause(err.Error()), "in the text given to tpl")
 	text = r.secrets.hide(text, r.isPublic)
 	text = strings.TrimSpace(spaces.ReplaceAllString(framing.ReplaceAllString(text, ""), " "))
 	// A longer name goes first, since it may end in a shorter one.
@@ -45,6 +48,21 @@ func (r *rendering) explain(err error) error {
 		}
 	}
 	return errors.New(toShown.Replace(text))
+}
+
+// withWholeCause parses a template again for the cause of a syntax error, of which Helm keeps only what follows the last colon.
+func (r *rendering) withWholeCause(message string) string {
+	found := syntaxMessage.FindStringSubmatch(message)
+	if found == nil {
+		return message
+	}
+	name, line, end := found[1], found[2], found[3]
+	tree := &parse.Tree{Name: name, Mode: parse.SkipFuncCheck}
+	_, err := tree.Parse(string(r.templates[name].text), "", "", map[string]*parse.Tree{})
+	if err != nil && strings.HasPrefix(err.Error(), "template: "+name+":"+line+": ") && strings.HasSuffix(err.Error(), end) {
+		return err.Error()
+	}
+	return message
 }
 
 // ownWords are those of the messages of Helm and Go. A value such as the log level "error" must not take them out.
