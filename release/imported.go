@@ -52,9 +52,6 @@ func (r *record) revision(ctx context.Context, c *thole.Client) (_ *revision, er
 		Decrypted: r.memo.Decrypted, Notes: decrypted.NewSearch(r.memo.Decrypted).Hide(r.Info.Notes), Imported: map[string]string{},
 	}}
 	d := &stored.detail
-	if d.Values, err = chart.EncodeValues(r.Config); err != nil {
-		return nil, err
-	}
 	metadata, _ := json.Marshal(r.Chart.Metadata) // Both were decoded from JSON.
 	defaults, _ := json.Marshal(r.Chart.Values)
 	d.Metadata, d.Defaults = string(metadata), string(defaults)
@@ -71,6 +68,9 @@ func (r *record) revision(ctx context.Context, c *thole.Client) (_ *revision, er
 	}
 	objects, err := chart.ReadRendered(ctx, r.secret.Name, r.text(), r.Namespace)
 	if err != nil {
+		return nil, err
+	}
+	if d.Values, err = chart.EncodeValues(withIntegers(r.Config, objects)); err != nil {
 		return nil, err
 	}
 	place(objects, r.Namespace)

@@ -539,3 +539,18 @@ func TestAPlanForAReleaseThatIsStillHelmsShowsWhatWouldBePruned(t *testing.T) {
 	testkit.Must(release.Import(t.Context(), s.client, "app", quickly))
 	testkit.Equal(t, "the run", fmt.Sprint(leaving(testkit.Must(apply.Run(t.Context(), s.client, r.Objects, run)).Changes)), want)
 }
+
+func TestAnImportKeepsLargeNumbersAsHelmPrintedThem(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, map[string]string{
+		"given.yaml":        "float: 2000000",
+		"templates/a.yaml":  configMap("a", `printf "%v %v %v" .Values.aws.account (first .Values.sizes) .Values.float`),
+		"templates/db.yaml": "{apiVersion: v1, kind: Secret, metadata: {name: db}, data: {pin: {{ .Values.pin | toString | b64enc }} }}",
+	})
+	s.helm(testkit.Peer(t, "helm"), "install", "app", s.dir, "--values", s.dir+"/given.yaml", "--set", "aws.account=123456789012,sizes={1000000},pin=87654321")
+	testkit.Must(release.Import(t.Context(), s.client, "app", quickly))
+	s.wantNoDifference(reusing)
+	s.write(map[string]string{"templates/b.yaml": configMap("b", "1")})
+	s.deploy(reusing)
+	testkit.Equal(t, "after an upgrade", s.value("a"), "123456789012 1000000 2e+06")
+}
