@@ -93,8 +93,9 @@ func (w *walk) add(a *Application) {
 	w.unmatched = slices.DeleteFunc(w.unmatched, a.named)
 	set := ID{Namespace: a.Namespace, Name: a.Set}
 	switch other := w.bySet[set]; {
+	case other != nil && other.Digest == a.Digest: // Two parents may declare it alike.
 	case other != nil && other.ID == a.ID:
-		w.report(&Expansion{Application: a}, placed(a.Source, fmt.Errorf("it is declared twice; the first is at %s", other.Source)))
+		w.report(&Expansion{Application: a}, placed(a.Source, fmt.Errorf("it is declared twice, and not alike: by %s, and by %s at %s", a.Parent.ID, other.Parent.ID, other.Source)))
 	case other != nil:
 		w.finish(&Expansion{Application: a}, placed(a.Source, fmt.Errorf("its set would be that of %s, at %s; rename one of them", other.ID, other.Source)))
 	case len(w.bySet) == maxApplications:

@@ -146,3 +146,19 @@ func TestDeclarationsSayWhichHaveChanged(t *testing.T) {
 		testkit.Equal(t, fmt.Sprint("changes in step ", i), len(declared.Set(root, step.expansion)), step.changed)
 	}
 }
+
+func TestTwoParentsMayDeclareAnApplicationOnlyAlike(t *testing.T) {
+	t.Parallel()
+	r := repo{
+		"cluster/apps.yaml": kustomization("one", "path: ./shared, postBuild: {substitute: {COLOUR: teal}}") + kustomization("two", "path: ./shared, postBuild: {substitute: {COLOUR: red}}"),
+		"shared/all.yaml":   helmRelease("alike", "") + helmRelease("unlike", "values: {colour: '${COLOUR}'}"),
+	}.withChart()
+	var got []string
+	for e, err := range apps.Walk(t.Context(), apps.Entry("cluster", "ops", "root"), r.env()) {
+		if e.Application.Kind == apps.KindHelmRelease {
+			got = append(got, fmt.Sprint(e.Application.Name, ": ", err))
+		}
+	}
+	testkit.Equal(t, "releases", strings.Join(got, "\n"),
+		"unlike: shared/all.yaml:4: it is declared twice, and not alike: by Kustomization ops/two, and by Kustomization ops/one at shared/all.yaml:4\nalike: <nil>\nunlike: <nil>")
+}

@@ -324,3 +324,19 @@ func TestRandomCommitsLoseNoObjectAndLeaveNone(t *testing.T) {
 		}
 	}
 }
+
+func TestAnApplicationThatTwoDeclareAlikeStaysUntilBothDropIt(t *testing.T) {
+	s := newAppScene(t, files{entry: flux("one") + flux("two"), "one/all.yaml": flux("shared"), "two/all.yaml": flux("shared"), "shared/all.yaml": configMap("shared", "1")})
+	s.sync()
+	uid := s.object("shared").UID
+	s.sync()
+	s.expectNoWrites()
+	s.push(files{"two/all.yaml": flux("shared", "force: true")})
+	s.fails(s.try(), "declared twice, and not alike: by Kustomization $NS/two", "by Kustomization $NS/one")
+	s.push(files{entry: flux("two")})
+	s.sync()
+	s.expectMember("shared", uid, "shared")
+	s.push(files{"two/all.yaml": configMap("two", "1")})
+	s.sync()
+	s.expect("shared", absent)
+}

@@ -68,7 +68,7 @@ func TestAFailureHoldsUpOnlyTheDependants(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newAppScene(t, files{
 				entry: flux("web", dependsOn("db")) + c.declared + flux("free"), "db/all.yaml": c.content,
-				"web/all.yaml": configMap("web", "1"), "free/all.yaml": configMap("free", "1"), "twin/all.yaml": flux("db"),
+				"web/all.yaml": configMap("web", "1"), "free/all.yaml": configMap("free", "1"), "twin/all.yaml": flux("db", "force: true"),
 			})
 			if name == "declared twice" {
 				// Which of the two is read first decides whether the other is known in time, so only the verdict is certain.

@@ -147,7 +147,10 @@ func (s *appSync) regrow() {
 		}
 		for _, spec := range parent.good.expansion.Children {
 			a := s.application(spec)
-			if a.attached {
+			if a.attached && a.spec.Digest == spec.Digest {
+				parent.children = append(parent.children, a) // It is the first parent's, and this one may wait for it too.
+				continue
+			} else if a.attached {
 				s.noteClash(a, spec)
 				continue
 			}
@@ -163,10 +166,10 @@ func (s *appSync) regrow() {
 	}
 }
 
-// noteClash stops an application whose set has a second declaration, since which of them is read first must not matter.
+// noteClash stops an application whose set has a second, different declaration, since which of them is read first must not matter.
 func (s *appSync) noteClash(a *application, second *apps.Application) {
 	if s.byID[second.ID] = a; a.spec.ID == second.ID {
-		a.clash = fmt.Errorf("it is declared twice, at %s and at %s", a.spec.Source, second.Source)
+		a.clash = fmt.Errorf("it is declared twice, and not alike: by %s at %s, and by %s at %s", second.Parent.ID, second.Source, a.spec.Parent.ID, a.spec.Source)
 	} else {
 		a.clash = fmt.Errorf("its set would also be that of %s, at %s; rename one of them", second.ID, second.Source)
 	}
