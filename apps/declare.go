@@ -59,6 +59,16 @@ func declaredKindOf(kind schema.GroupVersionKind) (declaredKind, bool) {
 	return known, ok && known.group == kind.Group
 }
 
+// checkSpelling takes a kind that is not a declaration's, and refuses one that is meant to be. Two of Flux's groups have no other kind.
+func checkSpelling(given schema.GroupVersionKind) error {
+	for kind, known := range declaredKinds {
+		if strings.EqualFold(given.Group, known.group) && (strings.EqualFold(given.Kind, kind) || kind == KindKustomization || kind == KindHelmRelease) {
+			return fmt.Errorf("there is no kind %s in %s; did you mean %s in %s?", given.Kind, given.Group, kind, known.group)
+		}
+	}
+	return nil
+}
+
 func isDeclaration(o manifest.Object) bool {
 	_, is := declaredKindOf(o.GroupVersionKind())
 	return is
@@ -79,6 +89,9 @@ func (x *expanding) divide(ctx context.Context, objects []manifest.Object) error
 	for _, o := range objects {
 		kind, declared := declaredKindOf(o.GroupVersionKind())
 		if !declared {
+			if err := checkSpelling(o.GroupVersionKind()); err != nil {
+				return placed(o.Source, err)
+			}
 			x.Objects = append(x.Objects, o)
 			continue
 		}

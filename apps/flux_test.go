@@ -291,3 +291,15 @@ func TestPostRenderersAndCRDPolicies(t *testing.T) {
 	o.has("nohooks", "ops/hook", "ops/nohooks", "ops/web")
 	o.field("nohooks", "hook", "metadata.labels", "null")
 }
+
+func TestAMisspeltDeclarationIsNoOrdinaryObject(t *testing.T) {
+	t.Parallel()
+	for text, meant := range map[string]string{
+		strings.Replace(helmRelease("a", ""), "HelmRelease", "HelmRelase", 1):           "HelmRelease in helm.toolkit.fluxcd.io",
+		strings.Replace(kustomization("a", ""), "kustomize.", "Kustomize.", 1):          "Kustomization in kustomize.toolkit.fluxcd.io",
+		strings.Replace(applicationSet("a", ""), "ApplicationSet", "Applicationset", 1): "ApplicationSet in argoproj.io",
+	} {
+		walk(t, repo{"cluster/apps.yaml": text}).fails("root", "cluster/apps.yaml:2", "did you mean "+meant)
+	}
+	walk(t, repo{"cluster/apps.yaml": object("argoproj.io/v1alpha1", "Rollout", "a", "")}).has("root", "a")
+}

@@ -142,7 +142,7 @@ func (s *appSync) whyNotPruned(a *application, o stranger) string {
 	container := o.Kind == "Namespace" || o.Kind == "CustomResourceDefinition"
 	for _, d := range s.departures {
 		// Neither a failure nor a long wait lets a tenant keep its rights.
-		if !d.tried && !d.stuck && (d.parent == a || container || grantsRights) {
+		if !d.tried && (d.parent == a && d.awaitsParent() || !d.stuck && (d.parent == a || container || grantsRights)) {
 			return d.ID().String() + " is to be removed first"
 		}
 	}

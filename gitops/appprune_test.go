@@ -340,3 +340,19 @@ func TestAnApplicationThatTwoDeclareAlikeStaysUntilBothDropIt(t *testing.T) {
 	s.sync()
 	s.expect("shared", absent)
 }
+
+func TestAParentWhoseObjectsAreRefusedPrunesNoChild(t *testing.T) {
+	s := newAppScene(t, files{entry: flux("parent"), "parent/all.yaml": flux("child") + configMap("parent", "1"), "child/all.yaml": configMap("child", "1")})
+	s.sync()
+	for cause, text := range map[string]string{
+		"no kind":       strings.Replace(flux("child"), "fluxcd.io", "fluxd.io", 1) + configMap("parent", "1"),
+		"Invalid value": configMap("parent", "1") + configMap("Not_A_Name", "1"),
+	} {
+		s.push(files{"parent/all.yaml": text})
+		s.fails(s.try(), cause, "Kustomization $NS/child: it has left Kustomization $NS/parent, whose objects have not all been applied")
+		s.expect("child", "1")
+	}
+	s.push(files{"parent/all.yaml": configMap("other", "1")})
+	s.sync()
+	s.expect("child", absent, "parent", absent)
+}

@@ -36,6 +36,11 @@ type departure struct {
 
 func (d *departure) underWay() bool { return !d.tried && !d.blocked }
 
+// awaitsParent reports whether the parent may not prune yet. What has left one that the server refuses may only be misspelt.
+func (d *departure) awaitsParent() bool {
+	return d.parent.selected && d.parent.accepted != d.parent.read
+}
+
 // compare puts dependants and children first.
 func (d *departure) compare(other *departure) int {
 	return slices.CompareFunc(other.Path, d.Path, func(a, b inventory.Link) int { return cmp.Compare(a.Depth, b.Depth) })
@@ -164,6 +169,9 @@ func (s *appSync) removeDeparted(ctx context.Context, quiet bool) {
 func (s *appSync) whyNotRemoved(d *departure) string {
 	if v := s.letsChildrenGo(d.parent); v.kind != ready {
 		return v.reason
+	}
+	if d.awaitsParent() {
+		return fmt.Sprintf("it has left %s, whose objects have not all been applied", d.parent.spec.ID)
 	}
 	for _, o := range d.staying {
 		others := s.claims.others(o.ID, nil)

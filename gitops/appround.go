@@ -205,7 +205,13 @@ func (x *appRound) conclude(round Round, interrupted bool) {
 	if round.Result == nil {
 		return
 	}
-	a.held = x.term.hold != nil
+	refused := func(c apply.Change) bool {
+		_, inInput := r.claim(c.ID)
+		return c.Action == apply.Failed && (inInput || c.Hook != "")
+	}
+	if a.held = x.term.hold != nil; !x.repair && !a.held && round.Result.RolledBack == nil && !slices.ContainsFunc(round.Result.Changes, refused) {
+		a.accepted = r
+	}
 	if !x.repair && (first || round.Err == nil && failedBefore != nil) {
 		x.progress++
 	}

@@ -48,6 +48,8 @@ type application struct {
 	read, good *reading
 	// written is the last reading whose objects have been sent, tried the last whose round has ended, and deployed the one that repairs go back to.
 	written, tried, deployed *reading
+	// accepted is the last reading of which the server has refused nothing, and that was not rolled back.
+	accepted *reading
 
 	term  *term
 	round attempt
