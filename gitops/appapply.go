@@ -123,7 +123,7 @@ func (x *appRound) forget(ctx context.Context, deadline time.Time) error {
 	} else if err != nil {
 		return err
 	}
-	left, err := x.membersOf(ctx, set)
+	left, err := x.membersOf(ctx, x.client, set)
 	left = slices.DeleteFunc(left, func(id apply.ID) bool {
 		_, inInput := x.reading.claim(id)
 		return inInput

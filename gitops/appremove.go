@@ -9,9 +9,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps"
 	"github.com/thole-dev/thole/gitops/internal/inventory"
+	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/status/cel"
 )
 
@@ -229,7 +231,7 @@ func (s *appSync) remove(ctx context.Context, d *departure, deletes bool, stepAs
 	set, err := apply.ReadSet(ctx, s.client, key.Namespace, key.Set)
 	var members []apply.ID
 	if err == nil && deletes {
-		members, err = s.membersOf(ctx, set)
+		members, err = s.membersOf(ctx, c, set)
 	}
 	moved := false
 	if err == nil && deletes {
@@ -260,8 +262,12 @@ func (s *appSync) remove(ctx context.Context, d *departure, deletes bool, stepAs
 	return result, staying, err
 }
 
-func (s *appSync) membersOf(ctx context.Context, set *apply.Set) (ids []apply.ID, err error) {
+// membersOf takes the application's client, since the sync itself need not have rights over a tenant's objects.
+func (s *appSync) membersOf(ctx context.Context, c *thole.Client, set *apply.Set) (ids []apply.ID, err error) {
 	members, err := set.Members(ctx, s.client)
+	if conn.Denied(err) && c != s.client {
+		members, err = set.Members(ctx, c)
+	}
 	for _, m := range members {
 		ids = append(ids, apply.ID{Group: m.GroupVersionKind().Group, Kind: m.Kind, Namespace: m.Namespace, Name: m.Name})
 	}

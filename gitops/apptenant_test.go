@@ -1,6 +1,7 @@
 package gitops_test
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -213,4 +214,22 @@ func TestTakingOverChangesNoPodTemplate(t *testing.T) {
 	testkit.Equal(t, "the first revision", testkit.Must(apply.History(t.Context(), s.admin, "", "helm"))[0].Source.Chart, "chart")
 	s.sync()
 	s.expectNoWrites()
+}
+
+func TestTheSyncNeedsNoRightToListATenantsObjects(t *testing.T) {
+	account := func(name string) string {
+		return "---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: " + name + "}}\n"
+	}
+	rights := tenantMay("$NS", "serviceaccounts, configmaps")
+	s := newAppScene(t, files{entry: rights + flux("team", asTenant, "prune: false", "deletionPolicy: Delete"), "team/all.yaml": account("left") + account("deleted")})
+	s.proxy.Inject(faultproxy.Refuse(http.StatusForbidden, 0), faultproxy.Resource("serviceaccounts"), func(r faultproxy.Request) bool { return r.Header.Get("Impersonate-User") == "" })
+	s.sync()
+	for _, change := range []files{{"team/all.yaml": account("deleted")}, {entry: rights}} {
+		s.push(change)
+		s.sync()
+	}
+	accounts := thole.For[corev1.ServiceAccount](s.admin)
+	testkit.Must(accounts.Get(t.Context(), "left"))
+	_, err := accounts.Get(t.Context(), "deleted")
+	testkit.Equal(t, "the other is deleted", apierrors.IsNotFound(err), true)
 }
