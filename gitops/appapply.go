@@ -85,7 +85,8 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 			return nil, err
 		}
 	}
-	if x.reading.expansion.Forgets && len(x.reading.expansion.Empty) == 0 && !x.repair && !deployed {
+	held := x.term.hold != nil && x.term.heldFrom == x.term.revisionOf(x.reading)
+	if e := x.reading.expansion; e.Forgets && len(e.Empty) == 0 && !x.repair && !deployed && !held {
 		if err := x.forget(ctx, start.Add(opts.Timeout)); err != nil {
 			return nil, err
 		}

@@ -133,6 +133,18 @@ func TestWhatLeftAKustomizationWhilePruningWasOffIsNeverDeleted(t *testing.T) {
 	s.expectMember("moved", uid, "to")
 }
 
+func TestAKustomizationWithoutPruningKeepsTheMembersOfTheRevisionThatItIsHeldAt(t *testing.T) {
+	s := newAppScene(t, files{entry: flux("one", "prune: false"), "one/all.yaml": configMap("one", "1") + configMap("old", "1")})
+	s.sync()
+	s.push(files{"one/all.yaml": configMap("one", "2")})
+	s.sync()
+	testkit.Must(apply.Rollback(t.Context(), s.admin, "one", 1, apply.Options{}))
+	s.sync()
+	s.sync()
+	s.expectNoWrites()
+	s.expectMember("old", s.object("old").UID, "one")
+}
+
 func TestADeclarationThatCannotBeReadGivesNoLeaveToDelete(t *testing.T) {
 	s := newAppScene(t, files{entry: flux("one", "deletionPolicy: Orphan") + flux("two", "prune: false") + flux("three"),
 		"one/all.yaml": configMap("one", "1"), "two/all.yaml": configMap("two", "1"), "three/all.yaml": configMap("three", "1")})
