@@ -62,8 +62,8 @@ func rows() []row {
 		{name: "unchanged-far", title: "Nothing changed, far", step: unchanged, far: true, contenders: all, targets: idle},
 		{
 			name: "changed", title: "Ten Deployments changed, apply", step: changed, contenders: of(thole, kubectl, flux, helm),
-			// The set's record is written to take its lease, and to give it back.
-			targets: []target{timesFaster(8, peers...), writesAtMost(changedApps + 2)},
+			// The set's record is written to take its lease and to give it back. The new revision is stored, and the oldest may go.
+			targets: []target{timesFaster(8, peers...), writesAtMost(changedApps + 4)},
 		},
 		{
 			name: "diff", title: "Ten Deployments changed, diff", step: diff, contenders: of(thole, kubectl, flux),
