@@ -167,7 +167,7 @@ func notUndone(result *Result) string {
 	}
 	for _, c := range result.Changes {
 		if kept[c.ID] && (c.Action == Updated || c.Action == Recreated) {
-			names = append(names, c.ID.String())
+			names = append(names, c.String())
 		}
 	}
 	if len(names) == 0 {

@@ -128,7 +128,7 @@ func statusBytes(pid, field string) (kibibytes int) {
 // stop may be called again.
 func (p *process) stop() {
 	_ = p.cmd.Process.Signal(os.Interrupt) // It may have ended.
-	for range p.lines {                    //nolint:revive // The log is read to its end.
+	for range p.lines {                    // The log is read to its end.
 	}
 	p.reading.Wait()
 	_ = p.cmd.Wait()
