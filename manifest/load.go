@@ -231,30 +231,46 @@ func (l *loading) addText(ctx context.Context, f *file, open func() (io.ReadClos
 	return nil
 }
 
-func (l *loading) parse(ctx context.Context) error {
-	type job struct {
-		file  string
-		piece *piece
-	}
-	var jobs []job
+// job is a run of pieces that one goroutine parses.
+type job struct {
+	files  []string
+	pieces []*piece
+	parts  []document.Part
+	size   int
+}
+
+func (l *loading) jobs() (jobs []job) {
 	for _, f := range l.files {
 		for i := range f.pieces {
-			if f.pieces[i].part.Text != "" {
-				jobs = append(jobs, job{f.name, &f.pieces[i]})
+			p := &f.pieces[i]
+			if p.part.Text == "" {
+				continue
 			}
+			if len(jobs) == 0 || jobs[len(jobs)-1].size+len(p.part.Text) > document.BatchSize {
+				jobs = append(jobs, job{})
+			}
+			j := &jobs[len(jobs)-1]
+			j.files, j.pieces, j.parts, j.size = append(j.files, f.name), append(j.pieces, p), append(j.parts, p.part), j.size+len(p.part.Text)
 		}
 	}
+	return jobs
+}
+
+func (l *loading) parse(ctx context.Context) error {
+	jobs := l.jobs()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var next atomic.Int64
 	var workers sync.WaitGroup
 	for range min(runtime.GOMAXPROCS(0), len(jobs)) {
 		workers.Go(func() {
-			for i := next.Add(1) - 1; i < int64(len(jobs)) && ctx.Err() == nil; i = next.Add(1) - 1 {
-				p := jobs[i].piece
-				l.parsePiece(ctx, p, jobs[i].file)
-				if len(p.errs) > 0 && errors.Is(p.errs[0], ErrLimit) {
-					stop(p.errs[0])
+			for n := next.Add(1) - 1; n < int64(len(jobs)) && ctx.Err() == nil; n = next.Add(1) - 1 {
+				for i, part := range document.Batch(jobs[n].parts) {
+					p := jobs[n].pieces[i]
+					if l.parsePiece(ctx, p, part, jobs[n].files[i]); len(p.errs) > 0 && errors.Is(p.errs[0], ErrLimit) {
+						stop(p.errs[0])
+						break
+					}
 				}
 			}
 		})
@@ -263,8 +279,8 @@ func (l *loading) parse(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-func (l *loading) parsePiece(ctx context.Context, p *piece, file string) {
-	docs, err := p.part.Parse(&l.budget)
+func (l *loading) parsePiece(ctx context.Context, p *piece, part document.Part, file string) {
+	docs, err := part.Parse(&l.budget)
 	if err != nil {
 		fault := fileError(file, err)
 		if p.origin != nil {

@@ -4,7 +4,6 @@ package main
 import (
 	"os"
 
-	_ "github.com/thole-dev/thole/cmd/thole/internal/latecollect"
 	"github.com/thole-dev/thole/internal/cli"
 )
 

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"runtime"
-
 	"github.com/spf13/cobra"
 
 	"github.com/thole-dev/thole/apply"
@@ -29,7 +27,7 @@ of a set is a revision, which 'thole history' lists and 'thole rollback' undoes.
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{changesCluster: "yes"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			defer runtime.KeepAlive(collectLess())
+			collectLess()
 			if cmd.Flags().Changed("plan") {
 				return a.applyPlan(cmd, &f)
 			}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/cli/internal/latecollect"
 	"github.com/thole-dev/thole/internal/cli/internal/screen"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/status/cel"
@@ -173,6 +174,5 @@ func (f *applyFlags) prepare(ctx context.Context, a *app) (*thole.Client, []mani
 	return c, objects, err
 }
 
-// collectLess returns memory that is never used. While it is kept, the garbage collector counts it and so does not
-// run over and over on a small heap. That saves about a sixth of a run with nothing to do, and lets the heap grow by up to this size.
-func collectLess() []byte { return make([]byte, 24<<20) }
+// collectLess lets a run of a thousand objects or so end before the first garbage collection, which saves a tenth of one with nothing to do.
+func collectLess() { latecollect.Until(48) }

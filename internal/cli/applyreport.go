@@ -22,6 +22,8 @@ type runReport struct {
 	namespace string
 	flags     *runFlags
 	dry       bool
+	// pending holds the lines of unchanged objects until another event. They come in runs, and one write is much quicker than many.
+	pending []byte
 }
 
 func (a *app) startReport(title string, total int, namespace string, f *runFlags) *runReport {
@@ -49,10 +51,20 @@ func (r *runReport) event(e apply.Event) {
 			shown.Phase, shown.Reason = progress.Failed, causeOf(e.Change)
 		}
 		if r.a.output == "" {
-			_, _ = io.WriteString(r.lines, r.line(e.Change)) // A closed stdout is reported when the command ends.
+			r.pending = append(r.pending, r.line(e.Change)...)
 		}
 	}
+	if e.Phase != apply.PhaseDone || e.Change.Action != apply.Unchanged {
+		r.flush()
+	}
 	r.display.Update(shown)
+}
+
+func (r *runReport) flush() {
+	if len(r.pending) > 0 {
+		_, _ = r.lines.Write(r.pending) // A closed stdout is reported when the command ends.
+		r.pending = r.pending[:0]
+	}
 }
 
 func (r *runReport) line(c *apply.Change) string {
@@ -70,6 +82,7 @@ func (r *runReport) line(c *apply.Change) string {
 }
 
 func (r *runReport) end(result *apply.Result, err error) error {
+	r.flush()
 	r.display.Stop()
 	if result == nil {
 		return r.flags.advise(err)

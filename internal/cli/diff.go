@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -47,7 +46,7 @@ The exit code is 0 without differences, 1 with them, and 2 for any error.`,
   thole diff --apps -f . --path clusters/prod --against origin/main -o markdown`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			defer runtime.KeepAlive(collectLess())
+			collectLess()
 			if given, err := applications.given(); err != nil {
 				return err
 			} else if given {

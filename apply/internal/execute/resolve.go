@@ -29,7 +29,7 @@ func Resolve(ctx context.Context, env Env, p *plan.Plan) {
 			}
 		})
 	}
-	if slices.ContainsFunc(p.Steps, func(s *plan.Step) bool { return s.Writes() && (!s.Pruning || !s.Is(builtin.Namespace, builtin.CRD)) }) {
+	if len(deletions) == 0 || slices.ContainsFunc(p.Steps, func(s *plan.Step) bool { return s.Writes() && (!s.Pruning || !s.Is(builtin.Namespace, builtin.CRD)) }) {
 		return
 	}
 	x := New(env, p)

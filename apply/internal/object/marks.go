@@ -50,6 +50,9 @@ var marks = [...][][2]string{
 func Marked(o metav1.Object, protection Protection) string {
 	annotations, labels := o.GetAnnotations(), o.GetLabels()
 	for _, mark := range marks[protection] {
+		if annotations[mark[0]] == "" && labels[mark[0]] == "" {
+			continue
+		}
 		for value := range strings.SplitSeq(annotations[mark[0]]+","+labels[mark[0]], ",") {
 			if strings.EqualFold(strings.TrimSpace(value), mark[1]) {
 				return "it is marked " + mark[0] + ": " + mark[1]

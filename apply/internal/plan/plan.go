@@ -77,7 +77,10 @@ func (s *Step) decideExisting(in *input.Input) {
 		s.Settle(Outcome{Action: Ignored, Note: why})
 		return
 	}
-	w, err := NewWrite(in, s.Object, s.Seen)
+	w, err := begin(in, s.Object, s.Seen)
+	if err == nil && !w.vouchedFor() {
+		err = w.compose()
+	}
 	switch _, foreign := errors.AsType[*OwnerError](err); {
 	case foreign:
 		s.Settle(Failure(err))

@@ -35,6 +35,11 @@ func (w *Write) compare() (Operation, Outcome) {
 	return DoVerify, Outcome{Action: Updated}
 }
 
+// vouchedFor reports whether the set's record alone shows the object to be unchanged, so that compare needs no body.
+func (w *Write) vouchedFor() bool {
+	return w.Seen.Verified && w.Seen.Live.JSON == nil && !w.Object.Custom() && !w.Object.RecreateAlways && w.current()
+}
+
 // current reports whether this very manifest was the last that we applied to the object, in this set, and nothing is to be taken over.
 func (w *Write) current() bool {
 	in, meta := w.Input, w.Seen.Live.Meta

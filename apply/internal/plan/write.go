@@ -56,13 +56,28 @@ type Write struct {
 
 // NewWrite plans the first try at a write.
 func NewWrite(in *input.Input, o *input.Object, seen *observe.Object) (*Write, error) {
+	w, err := begin(in, o, seen)
+	if err != nil {
+		return w, err
+	}
+	return w, w.compose()
+}
+
+// begin returns a write that has no body yet, unless the object is somebody else's.
+func begin(in *input.Input, o *input.Object, seen *observe.Object) (*Write, error) {
 	w := &Write{Input: in, Object: o, Seen: seen, Before: seen.Live}
-	w.Manifest = w.marked()
-	if w.Body = w.Manifest; seen.Live == nil {
+	if seen.Live == nil {
 		return w, nil
 	}
-	if err := w.checkOwner(); err != nil {
-		return w, err
+	return w, w.checkOwner()
+}
+
+// compose decides what to send, and how.
+func (w *Write) compose() error {
+	in, o, seen := w.Input, w.Object, w.Seen
+	w.Manifest = w.marked()
+	if w.Body = w.Manifest; seen.Live == nil {
+		return nil
 	}
 	if seen.Live.Meta.DeletionTimestamp != nil {
 		w.Note("it is being deleted, and must be applied again when it is gone")
@@ -73,17 +88,17 @@ func NewWrite(in *input.Input, o *input.Object, seen *observe.Object) (*Write, e
 	switch createOnly := object.Marked(o.Metadata(), object.CreateOnly); {
 	case createOnly != "":
 		w.onlyMarks(createOnly)
-		return w, nil
+		return nil
 	// A saved plan that is run again finds the object that it has recreated.
 	case o.RecreateAlways && (!in.Saved || in.Approves(seen.Live.UID()) || !w.current()):
-		return w, w.Recreate("as asked")
+		return w.Recreate("as asked")
 	case seen.Live.JSON == nil: // The metadata is enough to tell whether to write, and a write reads the rest.
-		return w, nil
+		return nil
 	case in.RerunFailed && hasFailed(o, seen.Live):
-		return w, w.Recreate("it has failed")
+		return w.Recreate("it has failed")
 	}
 	w.yield()
-	return w, w.resetKeptFields()
+	return w.resetKeptFields()
 }
 
 // Note adds to what the outcome says.

@@ -42,6 +42,7 @@ type Part struct {
 	Line int // of the start of Text
 
 	mustBeJSON bool
+	root       *yaml.Node // set by [Batch]
 }
 
 // Split cuts text from [Decode] at its document markers, and leaves out the parts
@@ -148,6 +149,9 @@ func (p Part) documents(budget *Budget, adjust func(root *yaml.Node)) ([]Documen
 
 // trees parses the part into syntax trees, whose lines count from the part's start.
 func (p Part) trees() ([]*yaml.Node, *Error) {
+	if p.root != nil {
+		return []*yaml.Node{p.root}, nil
+	}
 	text := strings.TrimLeft(p.Text, " \t\n")
 	if text == "" || text[0] != '{' && text[0] != '[' {
 		return parseYAML(p.Text)
