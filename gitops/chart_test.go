@@ -75,7 +75,7 @@ func TestAChartIsRenderedOnlyWhenItsInputChanges(t *testing.T) {
 	s.awaitError("all.yaml:5: the colour is missing")
 	s.expect("random", random, "colour", "red")
 	writeFiles(t, dir, map[string]string{"values.yaml": ""})
-	s.awaitError("values.yaml: " + apply.ErrEmpty.Error())
+	s.awaitError("values.yaml: there is nothing in it")
 	s.expect("colour", "red")
 	writeFiles(t, dir, map[string]string{"values.yaml": "# The defaults are meant."})
 	s.await("colour", "grey")

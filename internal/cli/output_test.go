@@ -41,6 +41,7 @@ func TestEveryCommandPrintsADocumentForWrongUsageAndWithoutACluster(t *testing.T
 	needs := map[string]string{
 		"apply": "-f -", "diff": "-f -", "delete": "-f -", "validate": "-f -", "sync": "--once --applyset s -f .",
 		"get": "cm", "wait": "cm/a", "tree": "cm/a", "logs": "a", "url": "a",
+		"history": "--applyset s", "rollback": "--applyset s", "test": "--applyset s", "import": "r", "export": "r", "render": "-f -",
 	}
 	walkCommands(rootCommand(&app{}), func(cmd *cobra.Command) {
 		if cmd.Flags().Lookup("output") == nil {
@@ -51,7 +52,7 @@ func TestEveryCommandPrintsADocumentForWrongUsageAndWithoutACluster(t *testing.T
 			return newProcess(t, os.DevNull, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}", argv...)
 		}
 		failsWithDocument(t, run("--no-such-flag -ojson"), "unknown flag")
-		if cmd.Name() != "version" {
+		if cmd.Name() != "version" && cmd.Name() != "render" {
 			failsWithDocument(t, run("-o json"), "--kubeconfig")
 		}
 	})
