@@ -168,7 +168,12 @@ func (c checker) object(at Path, v map[string]any, n *Node) {
 		}
 	}
 	for _, key := range n.Required {
-		if _, given := v[key]; !given && !c.hasDefault(n.Properties[key]) && (len(at) > 0 || key != "status") {
+		// In a built-in kind, null is as good as absent. Text is then empty, which the server often takes.
+		value, given := v[key]
+		if field := n.Properties[key]; value == nil && c.builtIn && field != nil && field.Type != "string" {
+			given = false
+		}
+		if !given && !c.hasDefault(n.Properties[key]) && (len(at) > 0 || key != "status") {
 			c.report(at.Key(key), "required field is missing")
 		}
 	}

@@ -142,3 +142,12 @@ spec:
         type: object
         properties:
           spec: {description: It has no type.} #! spec.versions[0].schema.openAPIV3Schema.properties.spec.type: Required value: must not be empty for specified object fields
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: blank}
+spec:
+  selector: #! spec.selector: required field is missing
+  template:
+    spec:
+      containers: [{name: app, image: app}]
