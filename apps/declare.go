@@ -115,6 +115,7 @@ func (x *expanding) divide(ctx context.Context, objects []manifest.Object) error
 		}
 	}
 	orderByWaves(x.Children, waves)
+	x.noteWaves(waves)
 	return x.checkRights(ctx)
 }
 

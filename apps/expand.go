@@ -90,6 +90,9 @@ type Expansion struct {
 	charts []string
 	// crds has the objects of a previewed HelmRelease's crds folders, each with the policy for an upgrade.
 	crds map[apply.ID]string
+	// objectWaves and childWaves are set only if a child is in a later wave than one of the objects.
+	objectWaves map[apply.ID]int
+	childWaves  map[ID]int
 	// reused says that a release has the objects of an earlier revision.
 	reused bool
 	// hasChart says that a chart was rendered, also if by a kustomization.

@@ -50,7 +50,8 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 	spec, deployed := x.reading.spec, x.term.complete == x.term.revisionOf(x.reading)
 	start := time.Now()
 	patient := sync.OnceValue(func() time.Time { return time.Now().Add(surveyPatience) })
-	ignore, drifts := opts.Ignore, x.letsDriftBe(ctx, deployed)
+	ignore := opts.Ignore
+	x.drifts = x.letsDriftBe(ctx, deployed)
 	var generated sync.Map
 	opts.Ignore = func(id apply.ID, object metav1.Object) bool {
 		// The reading has no claim on a hook whose name the run makes. That is asked about as the input has it, before it is as the server has it.
@@ -61,7 +62,7 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 			return ignore(id, object)
 		}
 		// What an earlier round has left to another application is not in place yet.
-		if _, inInput := x.reading.claim(id); drifts && inInput && !slices.ContainsFunc(x.leftBefore, func(o stranger) bool { return o.ID == id }) {
+		if _, inInput := x.reading.claim(id); x.drifts && inInput && !slices.ContainsFunc(x.leftBefore, func(o stranger) bool { return o.ID == id }) {
 			return true
 		}
 		return ignore(id, object) || x.leaves(ctx, patient, id, object)
@@ -177,6 +178,8 @@ func (x *appRound) explain(c *apply.Change) {
 	defer x.mu.Unlock()
 	if left, ok := x.left[c.ID]; ok {
 		c.Action, c.Note = apply.Kept, left.why
+	} else if x.drifts && c.Note == "" {
+		c.Note = "nothing is new, and its application does not repair drift"
 	}
 }
 
@@ -189,6 +192,7 @@ func (x *appRound) follow(e apply.Event) {
 		if e.Change = new(*e.Change); e.Phase == apply.PhaseWaiting && e.Change.Hook == "" {
 			x.onlyWaits()
 		}
+		x.noteWritten(e.Change)
 		x.explain(e.Change)
 	}
 	x.tell(e)

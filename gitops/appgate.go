@@ -66,6 +66,9 @@ func (s *appSync) unblocked(a *application) verdict {
 	if v := s.letsChildrenGo(a.parent); v.kind != ready {
 		return v
 	}
+	if v := a.waveIsDue(); v.kind != ready {
+		return v
+	}
 	return s.allReady(a.spec.DependsOn, "depends on")
 }
 

@@ -68,6 +68,8 @@ type appRound struct {
 	left      map[apply.ID]leftAlone
 	takenFrom []inventory.Key
 	imported  bool
+	// drifts says that the run leaves its objects as they are.
+	drifts bool
 }
 
 type leftAlone struct {
@@ -200,7 +202,7 @@ func (x *appRound) conclude(round Round, interrupted bool) {
 		// A repair does not wait, so its success says nothing of a revision that was never ready.
 		a.round.err = cmp.Or(round.Err, failedBefore)
 	} else {
-		a.written, a.tried, a.shown, a.unready = r, r, "", false
+		a.written, a.tried, a.shown, a.unready, a.reached = r, r, "", false, progressOf(r, round.Result)
 	}
 	if round.Result == nil {
 		return

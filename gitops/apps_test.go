@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -281,7 +282,10 @@ func TestArgoCDsPolicySaysWhichDriftIsRepaired(t *testing.T) {
 	}
 	s.await("heals", "1")
 	r.stop()
-	s.sync()
+	round, err := s.once(s.source(), s.options(nil))
+	testkit.Check(t, err)
+	lets := round.Result.Changes[slices.IndexFunc(round.Result.Changes, func(c apply.Change) bool { return c.Name == "lets" })]
+	testkit.Equal(t, "outcome", fmt.Sprint(lets.Action, ": ", lets.Note), "ignored: nothing is new, and its application does not repair drift")
 	s.expect("lets", "drift", "shared", "drift")
 	s.push(files{"lets/all.yaml": configMap("lets", "2")})
 	s.sync()
@@ -467,4 +471,38 @@ func TestALaterWaveWaitsForTheApplicationsBeneathAnEarlierOne(t *testing.T) {
 	s.push(files{"database/all.yaml": configMap("database", "1")})
 	s.sync()
 	s.expect("web", "1")
+}
+
+func TestAnApplicationWaitsForTheObjectsOfItsParentsEarlierWaves(t *testing.T) {
+	const automated = "syncPolicy: {automated: {}}"
+	s := newAppScene(t, files{"first/all.yaml": configMap("first", "1"), "middle/all.yaml": configMap("middle", "1"), "last/all.yaml": configMap("last", "1")})
+	inWave := func(wave, text string) string {
+		return strings.Replace(text, "metadata: {", "metadata: {annotations: {argocd.argoproj.io/sync-wave: '"+wave+"'}, ", 1)
+	}
+	parent := func(database, gateway string) files {
+		return files{entry: s.argo("parent", automated), "parent/all.yaml": s.argo("first", automated) + inWave("1", s.argo("middle", automated)) + inWave("3", s.argo("last", automated)) +
+			"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: database, " + database + "}}\n" +
+			"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: gateway, annotations: {argocd.argoproj.io/sync-wave: '2', " + gateway + "}}}\n"}
+	}
+	s.push(parent(failing, ""))
+	s.fails(s.try(), "Application $NS/middle: it is in a later wave than objects of Application $NS/parent that are not ready")
+	s.expect("first", "1")
+	s.expect("middle", absent)
+	s.push(parent("", `thole.dev/ready-when: "false", thole.dev/failed-when: "true"`))
+	s.fails(s.try(), "Application $NS/last: it is in a later wave")
+	s.expect("middle", "1")
+	s.expect("last", absent)
+	s.push(parent("", ""))
+	s.sync()
+	s.expect("last", "1")
+}
+
+func TestAnObjectOfALaterWaveMayNeedAnApplicationOfAnEarlierOne(t *testing.T) {
+	const automated = "syncPolicy: {automated: {}}"
+	s := newAppScene(t, files{"operator/all.yaml": configMap("operator", "1")})
+	s.push(files{entry: s.argo("operator", automated) +
+		"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, annotations: {argocd.argoproj.io/sync-wave: '-1'}}}\n" +
+		`---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: late, annotations: {argocd.argoproj.io/sync-wave: '1', thole.dev/ready-when: "false"}}}`})
+	s.awaitStates(s.start(), "operator", "synced")
 }

@@ -50,6 +50,8 @@ type application struct {
 	written, tried, deployed *reading
 	// accepted is the last reading of which the server has refused nothing, and that was not rolled back.
 	accepted *reading
+	// reached is how far its rounds have come through the sync waves.
+	reached waveProgress
 
 	term  *term
 	round attempt
