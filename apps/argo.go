@@ -144,8 +144,7 @@ func (s *argoSource) read(ctx context.Context) (objects []manifest.Object, err e
 	}
 	file, err := kustomizationIn(s.got.Files, s.dir)
 	_, noChart := fs.Stat(s.got.Files, path.Join(s.dir, "Chart.yaml"))
-	// Argo CD drops a directory section that says nothing.
-	asDirectory := s.Directory != nil && (s.Directory.Recurse || s.Directory.Include+s.Directory.Exclude != "")
+	asDirectory := s.Directory != nil
 	switch {
 	case err != nil:
 		return nil, err

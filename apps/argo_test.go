@@ -264,3 +264,17 @@ func TestTheCorpusOfApplicationSets(t *testing.T) {
 		}
 	}
 }
+
+func TestASectionOfASourceThatSaysNothingIsLeftOut(t *testing.T) {
+	t.Parallel()
+	o := walk(t, repo{
+		"cluster/apps.yaml": application("chart", "source: "+folder("chart", "helm: {releaseName: named}, kustomize: {}, directory: {recurse: false, jsonnet: {extVars: []}}")) +
+			application("plain", "source: "+folder("web", `helm: {valueFiles: [], values: "", valuesObject: null}`)) + application("built", "source: "+folder("web", "kustomize: {images: []}")) +
+			application("both", "source: "+folder("chart", "helm: {releaseName: named}, directory: {recurse: true}")),
+		"web/a.yaml": configMap("a", ""),
+	}.withChart())
+	o.has("chart", "shop/named")
+	o.has("plain", "shop/a")
+	o.has("built", "shop/a")
+	o.fails("both", "may have only one of")
+}

@@ -11,7 +11,9 @@ import (
 
 	"sigs.k8s.io/kustomize/api/types"
 
+	"github.com/thole-dev/thole/apps/internal/spec"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/chart"
 )
 
 func (s *argoSource) kustomize(ctx context.Context, file string) ([]manifest.Object, error) {
@@ -22,7 +24,23 @@ func (s *argoSource) kustomize(ctx context.Context, file string) ([]manifest.Obj
 			return cmp.Or(s.editKustomization(k), b.addComponents(k, s.Kustomize.Components, s.Kustomize.IgnoreMissingComponents))
 		}
 	}
-	objects, err := manifest.Loader{Decrypter: keys}.Load(ctx, b)
+	options, hadChart := cmp.Or(s.Kustomize, &spec.ArgoKustomize{}), s.hasChart
+	load := func(cluster chart.Cluster) ([]manifest.Object, error) {
+		if b.charts.KubeVersion, b.charts.APIVersions = cmp.Or(options.KubeVersion, cluster.KubeVersion), options.APIVersions; len(options.APIVersions) == 0 {
+			b.charts.APIVersions = cluster.APIVersions
+		}
+		return manifest.Loader{Decrypter: keys}.Load(ctx, b)
+	}
+	s.hasChart = false
+	objects, err := load(chart.Cluster{KubeVersion: s.env.KubeVersion, APIVersions: s.env.APIVersions})
+	// Argo CD tells charts of the cluster. Few kustomizations have any, so the cluster is asked only once one has shown up.
+	if s.hasChart && !s.preview() {
+		var cluster chart.Cluster
+		if cluster, err = s.cluster(ctx); err == nil {
+			objects, err = load(cluster)
+		}
+	}
+	s.hasChart = s.hasChart || hadChart
 	return objects, s.settle(keys, err)
 }
 

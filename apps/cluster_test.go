@@ -327,3 +327,18 @@ func TestArgoCDsRepositorySecretsGiveTheLogin(t *testing.T) {
 		walkFrom(t, s.entry, env).has("web", "shop/is-"+want)
 	}
 }
+
+func TestTheChartsOfAnArgoCDKustomizationSeeTheCluster(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	o := walkFrom(t, s.entry, s.env(repo{
+		"cluster/apps.yaml": application("live", "source: "+folder("web", "")) +
+			application("given", "source: "+folder("web", "kustomize: {kubeVersion: 1.20.0, apiVersions: [example.com/v1]}")),
+		"web/kustomization.yaml":     "helmCharts: [{name: shop, releaseName: shop}]",
+		"web/charts/shop/Chart.yaml": "{apiVersion: v2, name: shop, version: 1.0.0}",
+		"web/charts/shop/templates/a.yaml": configMap("seen",
+			`is: "{{ .Capabilities.APIVersions.Has "apps/v1/Deployment" }} {{ .Capabilities.APIVersions.Has "example.com/v1" }} {{ eq .Capabilities.KubeVersion.Minor "20" }}"`),
+	}))
+	o.field("live", "seen", "data.is", "true false false")
+	o.field("given", "seen", "data.is", "false true true")
+}

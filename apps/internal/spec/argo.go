@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -70,6 +72,9 @@ func (a *Application) AllSources() (sources []ArgoSource, paths []string) {
 
 // Check refuses the values that are not supported.
 func (a *Application) Check() error {
+	if a.Source != nil {
+		a.Source.dropEmptySections()
+	}
 	sources, paths := a.AllSources()
 	if len(sources) == 0 {
 		return errors.New("spec.source is missing")
@@ -110,8 +115,39 @@ type ArgoSource struct {
 	Name           Ignored        `json:"name"`
 }
 
-// Check refuses the values that are not supported. The source stands at the given path.
+// dropEmptySections leaves out those that say nothing, as Argo CD does before it asks which kind of source this is.
+func (s *ArgoSource) dropEmptySections() {
+	if saysNothing(s.Helm) {
+		s.Helm = nil
+	}
+	if saysNothing(s.Kustomize) {
+		s.Kustomize = nil
+	}
+	if saysNothing(s.Directory) {
+		s.Directory = nil
+	}
+}
+
+// saysNothing reports whether all the fields of a section are empty or false.
+func saysNothing(section any) bool {
+	var empty func(value any) bool
+	empty = func(value any) bool {
+		switch value := value.(type) {
+		case map[string]any:
+			return !slices.ContainsFunc(slices.Collect(maps.Values(value)), func(item any) bool { return !empty(item) })
+		case []any:
+			return len(value) == 0
+		}
+		return value == nil || value == "" || value == false
+	}
+	var fields map[string]any
+	text, _ := json.Marshal(section) // It was read from JSON.
+	return json.Unmarshal(text, &fields) == nil && fields["valuesObject"] == nil && empty(fields)
+}
+
+// Check drops the sections that say nothing, and refuses the values that are not supported. The source stands at the given path.
 func (s *ArgoSource) Check(at string) error {
+	s.dropEmptySections()
 	if s.Helm != nil && s.Kustomize != nil || s.Directory != nil && (s.Helm != nil || s.Kustomize != nil) {
 		return fmt.Errorf("%s may have only one of helm, kustomize and directory", at)
 	}
@@ -123,7 +159,7 @@ func (s *ArgoSource) Check(at string) error {
 		err = cmp.Or(err, Refuse(at+".kustomize.version", s.Kustomize.Version != ""))
 	}
 	if s.Directory != nil {
-		err = cmp.Or(err, Refuse(at+".directory.jsonnet", len(s.Directory.Jsonnet) > 0))
+		err = cmp.Or(err, Refuse(at+".directory.jsonnet", !saysNothing(s.Directory.Jsonnet)))
 	}
 	return err
 }
@@ -174,15 +210,17 @@ type ArgoKustomize struct {
 	Patches                 []types.Patch `json:"patches"`
 	Components              []string      `json:"components"`
 	IgnoreMissingComponents bool          `json:"ignoreMissingComponents"`
+	KubeVersion             string        `json:"kubeVersion"`
+	APIVersions             []string      `json:"apiVersions"`
 	Version                 string        `json:"version"`
 }
 
 // ArgoDirectory says which files of a folder are manifests.
 type ArgoDirectory struct {
-	Recurse bool               `json:"recurse"`
-	Include string             `json:"include"`
-	Exclude string             `json:"exclude"`
-	Jsonnet map[string]Ignored `json:"jsonnet"`
+	Recurse bool           `json:"recurse"`
+	Include string         `json:"include"`
+	Exclude string         `json:"exclude"`
+	Jsonnet map[string]any `json:"jsonnet"`
 }
 
 // AppProject is the spec of an Argo CD AppProject.
