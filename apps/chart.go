@@ -2,12 +2,15 @@ package apps
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"path"
 	"strings"
+
+	"github.com/Masterminds/semver/v3"
 
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/wire/conn"
@@ -53,12 +56,30 @@ func (x *expanding) chartOf(ctx context.Context, artifact Artifact, r Remote) (*
 	if artifact.Chart != nil {
 		return artifact.Chart, nil
 	}
-	for _, name := range []string{r.Chart + "-" + r.Semver + ".tgz", r.Chart + "/Chart.yaml", "./Chart.yaml"} {
-		if _, err := fs.Stat(artifact.Files, path.Clean(name)); err == nil {
+	for _, name := range []string{r.Chart + "-" + r.Semver + ".tgz", r.Chart + "/Chart.yaml", "./Chart.yaml", newestPacked(artifact.Files, r)} {
+		if _, err := fs.Stat(artifact.Files, path.Clean(name)); err == nil && name != "" {
 			return x.localChart(ctx, artifact.Files, strings.TrimSuffix(name, "/Chart.yaml"))
 		}
 	}
 	return nil, fmt.Errorf("the folder that stands for %s has no such chart", r)
+}
+
+// newestPacked returns the file NAME-VERSION.tgz with the highest version in the remote's range, or "".
+func newestPacked(fsys fs.FS, r Remote) (file string) {
+	wanted, err := semver.NewConstraint(cmp.Or(r.Semver, "*"))
+	if err != nil {
+		return ""
+	}
+	entries, _ := fs.ReadDir(fsys, ".") // The caller reports that there is no chart.
+	var newest *semver.Version
+	for _, entry := range entries {
+		rest, named := strings.CutPrefix(entry.Name(), r.Chart+"-")
+		rest, packed := strings.CutSuffix(rest, ".tgz")
+		if version, err := semver.NewVersion(rest); named && packed && err == nil && wanted.Check(version) && (newest == nil || version.GreaterThan(newest)) {
+			newest, file = version, entry.Name()
+		}
+	}
+	return file
 }
 
 // render renders a chart with no regard to what has been deployed. The key changes whenever what is then done to its objects does.

@@ -328,6 +328,30 @@ func TestArgoCDsRepositorySecretsGiveTheLogin(t *testing.T) {
 	}
 }
 
+func TestAReleaseKeepsWhatFluxHasAddedToItsChartsVersion(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	with := func(version string) repo {
+		const options = "install: {disableWait: true}, upgrade: {disableWait: true}, chart: {spec: {chart: ./chart, " + fromItself
+		return repo{
+			"cluster/apps.yaml": helmRelease("commit", options+", reconcileStrategy: Revision}}") + helmRelease("files", options+", valuesFiles: [chart/values.yaml]}}"),
+			"chart/Chart.yaml":  "{apiVersion: v2, name: shop, version: " + version + "}", "chart/values.yaml": "{colour: grey}",
+			"chart/templates/a.yaml": `{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ .Release.Name }} }, data: {is: "{{ .Chart.Version }}"}}`,
+		}
+	}
+	for name, version := range map[string]string{"commit": "1.0.0+0123456789ab", "files": "1.0.0+3"} {
+		testkit.Helm(t, "install", name, filepath.Join(with(version).write(t), "chart"), "--kubeconfig", sandboxtest.Kubeconfig(t), "-n", s.admin.Namespace())
+	}
+	plan, hunks := s.plan(with("1.0.0"))
+	testkit.Equal(t, "plan", plan+hunks, "")
+	for _, name := range []string{"commit", "files"} {
+		testkit.Must(release.Import(t.Context(), s.admin, name, release.MoveOptions{}))
+	}
+	testkit.Equal(t, "changes after the import", s.deploy(with("1.0.0")), "")
+	testkit.Equal(t, "changes of a new version", s.deploy(with("1.1.0")), "updated commit updated files")
+	testkit.Equal(t, "version", s.get("configmap", "commit", "data.is"), `"1.1.0"`)
+}
+
 func TestTheChartsOfAnArgoCDKustomizationSeeTheCluster(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)

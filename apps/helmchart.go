@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"helm.sh/helm/v4/pkg/strvals"
-	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole/apps/internal/files"
 	"github.com/thole-dev/thole/apps/internal/spec"
@@ -48,27 +47,14 @@ func (x *expanding) releaseChart(ctx context.Context, r *spec.HelmRelease) (*cha
 	if err != nil {
 		return nil, err
 	}
-	c, err := x.chartOf(ctx, artifact, Remote{URL: oci.URL, Chart: path.Base(oci.URL), Semver: oci.Ref.Tag})
-	if err != nil || artifact.Chart == nil || x.preview() {
+	c, err := x.chartOf(ctx, artifact, Remote{URL: oci.URL, Chart: path.Base(oci.URL), Semver: cmp.Or(oci.Ref.Semver, oci.Ref.Tag)})
+	switch {
+	case err != nil || x.preview():
 		return c, err
+	case artifact.Chart == nil: // A folder has no digest.
+		return x.withDeployedSuffix(ctx, c)
 	}
 	return withDigest(c, artifact.Revision)
-}
-
-// withDigest adds the digest of a chart's artifact to its version, as Flux does. Charts put their version into
-// the labels of their pods, which would all restart if a release that Flux has deployed were to lose it.
-func withDigest(c *chart.Chart, revision string) (*chart.Chart, error) {
-	var fields map[string]any
-	text, err := c.File("Chart.yaml")
-	if err := cmp.Or(err, yaml.Unmarshal(text, &fields)); err != nil {
-		return nil, err
-	}
-	version, _, _ := strings.Cut(c.Version(), "+")
-	fields["version"], fields["appVersion"] = fmt.Sprintf("%s+%.12s", version, revision[strings.LastIndex(revision, ":")+1:]), c.AppVersion()
-	if text, err = yamltext.Marshal(fields); err != nil {
-		return nil, err
-	}
-	return c.WithFile("Chart.yaml", text)
 }
 
 func (x *expanding) helmChart(ctx context.Context, template *spec.HelmChart, namespace string) (c *chart.Chart, err error) {
@@ -87,6 +73,9 @@ func (x *expanding) helmChart(ctx context.Context, template *spec.HelmChart, nam
 			c, err = x.localChart(ctx, fsys, dir)
 		}
 		read = func(name string) ([]byte, error) { return files.Read(fsys, name) }
+	}
+	if err == nil && (len(template.ValuesFiles) > 0 || template.ReconcileStrategy == "Revision" && source.Kind != kindHelmRepo) {
+		c, err = x.withDeployedSuffix(ctx, c)
 	}
 	if err != nil {
 		return nil, err

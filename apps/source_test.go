@@ -273,3 +273,23 @@ func TestAGitSourceIsReachedOverSSHWithItsSecret(t *testing.T) {
 	o.has("keyed", "one")
 	testkit.Equal(t, "not expanded", errors.Is(o.failure("keyless", "needs an SSH key"), apps.ErrNotExpanded), true)
 }
+
+func TestAFolderOfPackedChartsGivesTheNewestInARange(t *testing.T) {
+	t.Parallel()
+	packed := t.TempDir()
+	chart := filepath.Join(repo{"chart/templates/version.yaml": configMap("version", `is: "{{ .Chart.Version }}"`)}.withChart().write(t), "chart")
+	for _, version := range []string{"1.9.0", "1.10.0", "v2.0.0", "3.0.0-rc.1"} {
+		testkit.Helm(t, "package", chart, "--version", version, "--destination", packed)
+	}
+	with := func(name, version string) string {
+		return helmRelease(name, "chart: {spec: {chart: shop, version: '"+version+"', sourceRef: {kind: HelmRepository, name: charts}}}")
+	}
+	env := repo{"cluster/apps.yaml": source("HelmRepository", "charts", `url: "https://charts.invalid"`) + source("OCIRepository", "shop", `url: "oci://charts.invalid/shop", ref: {semver: "<1.10"}`) +
+		with("range", "1.x") + with("any", "") + with("early", ">=1.0.0-0") + with("none", "4.x") + helmRelease("oci", "chartRef: {kind: OCIRepository, name: shop}")}.env()
+	env.Sources = map[string]fs.FS{"https://charts.invalid": os.DirFS(packed), "oci://charts.invalid/shop": os.DirFS(packed)}
+	o := walkFrom(t, entry, env)
+	for set, want := range map[string]string{"range": "1.10.0", "any": "v2.0.0", "early": "3.0.0-rc.1", "oci": "1.9.0"} {
+		o.field(set, "version", "data.is", want)
+	}
+	o.fails("none", "has no such chart")
+}

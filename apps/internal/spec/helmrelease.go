@@ -144,8 +144,8 @@ type HelmChart struct {
 	ValuesFiles              []string  `json:"valuesFiles"`
 	IgnoreMissingValuesFiles bool      `json:"ignoreMissingValuesFiles"`
 	Suspend                  bool      `json:"suspend"`
+	ReconcileStrategy        string    `json:"reconcileStrategy"`
 	Interval                 Ignored   `json:"interval"`
-	ReconcileStrategy        Ignored   `json:"reconcileStrategy"`
 }
 
 // Check refuses the values that are not supported.
