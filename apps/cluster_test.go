@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -365,4 +366,27 @@ func TestTheChartsOfAnArgoCDKustomizationSeeTheCluster(t *testing.T) {
 	}))
 	o.field("live", "seen", "data.is", "true false false")
 	o.field("given", "seen", "data.is", "false true true")
+}
+
+func TestReadingAloneFindsNoDifferenceInWhatFluxSpellsOtherwise(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	// Flux sends a built-in object as its Go type writes it, and with the protocols of its ports.
+	objects := func(service, deployment, container string) string {
+		return object("v1", "Service", "web", "spec: {ports: [{port: 80, "+service+"}]}") + object("apps/v1", "Deployment", "web",
+			"spec: {selector: {matchLabels: {a: b}}, "+deployment+"template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: b, "+container+"}]}}}")
+	}
+	s.put("kustomize-controller", objects("protocol: TCP, targetPort: 0", "strategy: {}, minReadySeconds: 3, ",
+		"ports: [{containerPort: 80, protocol: TCP}], env: [{name: E}], resources: {limits: {cpu: 500m, memory: 1Gi}}"))
+	const container = `ports: [{containerPort: 80}], env: [{name: E, value: ""}], resources: {limits: {cpu: 0.5, memory: 1024Mi}}`
+	for text, want := range map[string]string{
+		objects("", "minReadySeconds: 3, ", container):                                 "",
+		objects("", "", container):                                                     "-  minReadySeconds: 3",
+		objects("", "minReadySeconds: 3, ", strings.Replace(container, "0.5", "2", 1)): "-            cpu: 500m +            cpu: 2",
+	} {
+		env := s.env(repo{"cluster/apps.yaml": kustomization("web", "targetNamespace: $NS"), "web/a.yaml": text})
+		_, hunks := summary(testkit.Must(apps.Plan(t.Context(), s.entry, env, apps.PlanOptions{Apply: apply.Options{DryRun: apply.DryRunClient}})))
+		changed := slices.DeleteFunc(strings.Split(hunks, "\n"), func(line string) bool { return !strings.HasPrefix(line, "- ") && !strings.HasPrefix(line, "+ ") })
+		testkit.Equal(t, "lines", strings.Join(changed, " "), want)
+	}
 }

@@ -72,26 +72,3 @@ func withoutHooks(e *Expansion, changes []apply.Change) []apply.Change {
 	}
 	return changes
 }
-
-const mayBeDefaults = "without the server's dry run, fields that only the cluster has are taken for defaults"
-
-// restore gives after the fields that only before has, and reports whether there were any.
-func restore(before, after any) (restored bool) {
-	switch after := after.(type) {
-	case map[string]any:
-		old, _ := before.(map[string]any)
-		for key, value := range old {
-			if _, has := after[key]; !has {
-				after[key], restored = value, true
-			} else if restore(value, after[key]) {
-				restored = true
-			}
-		}
-	case []any:
-		old, _ := before.([]any)
-		for i := 0; i < len(after) && len(old) == len(after); i++ {
-			restored = restore(old[i], after[i]) || restored
-		}
-	}
-	return restored
-}

@@ -140,9 +140,7 @@ func (p *planning) plan(ctx context.Context, e *Expansion) Difference {
 		if change.Action != apply.Pruned && change.Action != apply.Kept {
 			p.objects[change.ID] = true
 		}
-		// Helm and Argo CD may have written whole objects, and then own their defaults too.
-		if options.DryRun == apply.DryRunClient && app.Kind != KindKustomization && strings.Contains(change.Note, takenOver) &&
-			change.Before != nil && change.After != nil && restore(change.Before.Object["spec"], change.After.Object["spec"]) && !slices.Contains(d.Incomplete, mayBeDefaults) {
+		if options.DryRun == apply.DryRunClient && withoutDefaults(change, app) && !slices.Contains(d.Incomplete, mayBeDefaults) {
 			d.Incomplete = append(d.Incomplete, mayBeDefaults)
 		}
 		if change = withoutMarks(change, app); change.Action == apply.Unchanged {
