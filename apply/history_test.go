@@ -468,3 +468,34 @@ func storedOptions(version string) apply.Options {
 		Source: apply.Source{Chart: "shop", Version: version, Values: map[string]any{"size": 3}, Detail: []byte("detail")},
 	}
 }
+
+func TestDamagedHistoryBlocksNoDeployment(t *testing.T) {
+	s := newScene(t)
+	s.run(asSet(), settings("1"))
+	s.patch("x", "secret/"+s.secrets("")[0].Name, `{"stringData":{"content":"junk"}}`)
+	s.run(asSet(goingBack), settings("2"))
+	_, err := apply.Rollback(s.Context(), s.client, "app", 1, apply.Options{})
+	s.is(err, apply.ErrNotStored)
+	s.says(fmt.Sprint(err), "is damaged")
+}
+
+func TestFailedHookOutlivesTheRollback(t *testing.T) {
+	s := newStage(t)
+	s.run(asSet(), settings("1"))
+	result, err := s.try(asSet(goingBack), settings("2"), hookMap("account", "helm.sh/hook: pre-upgrade"), handpods.Pod("migrate", "fails", "helm.sh/hook: pre-upgrade"))
+	s.is(err, apply.ErrRolledBack)
+	s.did(result.RolledBack, "configmap/settings unchanged", "pod/migrate kept", "configmap/account pruned")
+	s.did(s.run(asSet(), settings("1")), "configmap/settings unchanged", "pod/migrate pruned")
+}
+
+func TestFailureThatIsNotRolledBackSaysSo(t *testing.T) {
+	s := newStage(t)
+	s.create("", settings("1"))
+	input := []string{settings("1"), handpods.Pod("web", "fails", "")}
+	_, err := s.try(asSet(goingBack), input...)
+	s.says(fmt.Sprint(err), "not rolled back: the set has no earlier revision that was deployed")
+	s.run(asSet(), input...)
+	s.remove("pod/web")
+	_, err = s.try(asSet(goingBack), input...)
+	s.says(fmt.Sprint(err), "not rolled back: the input is that of revision 1")
+}

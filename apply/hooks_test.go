@@ -519,3 +519,37 @@ func TestUpgradingTholeRunsNoHookAgain(t *testing.T) {
 		})
 	}
 }
+
+// A chart renders such hooks only for an install, or while lookup does not find them.
+func TestHookThatAChartMakesOnceOutlivesItsTemplate(t *testing.T) {
+	s := newScene(t)
+	chart := func(o *apply.Options) { o.Source.Chart = "web" }
+	const hook = "helm.sh/hook: pre-install"
+	web := deploymentDoc("replicas: 0,", "envFrom: [{configMapRef: {name: seed}}],")
+	input := []string{web, secretDoc("password, annotations: {"+hook+"}", "stringData: {key: a}"), hookMap("seed", hook), hookMap("scratch", hook)}
+	s.run(asSet(chart), input...)
+	s.did(s.run(asSet(chart), web), "deployment/web unchanged", "configmap/scratch pruned", "configmap/seed kept", "secret/password kept")
+	s.run(asSet(chart), web)
+	s.wroteNothing()
+	s.did(s.run(asSet(chart, losingData), web), "deployment/web unchanged", "configmap/seed kept", "secret/password pruned")
+	_, err := s.deleteSet(apply.DeleteOptions{})
+	s.must(err)
+	s.exists(false, "configmap/seed", "configmap/thole-set-app")
+}
+
+func TestSetWhoseDeletionWasCutShortIsInstalledAgain(t *testing.T) {
+	s := newStage(t)
+	input := []string{
+		settings("1"), handpods.Pod("setup", "ok", "helm.sh/hook: post-install"),
+		handpods.Pod("backup", "held", "helm.sh/hook: pre-delete"), handpods.Pod("wipe", "fails", "helm.sh/hook: post-delete"),
+	}
+	s.run(asSet(), input...)
+	for _, backup := range []string{handpods.Fails, handpods.Succeeds} { // The first deletes nothing, so there is nothing to install.
+		s.Release("backup", backup)
+		_, err := s.deleteSet(apply.DeleteOptions{})
+		s.is(err, status.ErrFailed)
+		s.run(asSet(), input...)
+	}
+	s.ran("setup backup backup wipe setup")
+	s.revisions("1 deployed", "2 deployed")
+}

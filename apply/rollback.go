@@ -140,8 +140,8 @@ func (r *run) keepHold(ctx context.Context, record *set.Record, given *input.Inp
 // goBack rolls back the revision that the run has failed to deploy, if there is one before it.
 func (r *run) goBack(ctx context.Context, result *Result, failure error) error {
 	failed := r.plan.Revision
-	if failed == nil || r.plan.GoesBack || r.plan.Cluster.Record.History.DeployedBefore(failed.Number) == nil {
-		return failure
+	if failed == nil || r.env.Lease == nil || r.plan.GoesBack || r.plan.Cluster.Record.History.DeployedBefore(failed.Number) == nil {
+		return errors.Join(failure, r.whyNotBack())
 	}
 	to := r.plan.Cluster.Record.History.DeployedBefore(failed.Number).Number
 	back, err := newRollback(r.env.Client, r.opts.Set, to, r.opts)
@@ -149,7 +149,9 @@ func (r *run) goBack(ctx context.Context, result *Result, failure error) error {
 		// A run that was not to prune loses nothing but what it has created itself.
 		back.undoes, back.onlyUndoes, back.settings.AlwaysHooks, back.settings.Undone = failed.ID, !r.opts.Prune, false, map[object.ID]bool{}
 		for _, s := range r.steps {
-			back.settings.Undone[s.ID] = s.Action == plan.Created
+			if back.settings.Undone[s.ID] = s.Action == plan.Created; s.Hook != nil && s.Action == plan.Failed && !s.Unfinished {
+				back.settings.FailedHooks = append(back.settings.FailedHooks, s.ID)
+			}
 		}
 		result.RolledBack, err = back.bounded(ctx, "apply.Rollback", nil)
 	}
@@ -157,6 +159,21 @@ func (r *run) goBack(ctx context.Context, result *Result, failure error) error {
 		return errors.Join(failure, fmt.Errorf("rolling back to revision %d failed too: %w", to, err))
 	}
 	return errors.Join(failure, fmt.Errorf("%w to revision %d%s", ErrRolledBack, to, notUndone(result)))
+}
+
+// whyNotBack returns nil where no rollback is to be expected: for an install, a revision that has not begun, and the rounds of a sync.
+func (r *run) whyNotBack() error {
+	p := r.plan
+	switch newest := p.Cluster.Record.History.Newest(); {
+	case r.opts.KeepHold || p.Revision != nil && (r.env.Lease == nil || p.Revision.Event == string(input.Install)):
+	case p.GoesBack:
+		return errors.New("not rolled back: the revision is itself a rollback")
+	case p.Revision != nil:
+		return errors.New("not rolled back: the set has no earlier revision that was deployed")
+	case newest != nil:
+		return fmt.Errorf("not rolled back: the input is that of revision %d, which an earlier run has deployed", newest.Number)
+	}
+	return nil
 }
 
 // notUndone names the objects that the run has changed and its rollback has kept as they are, as the end of a sentence.

@@ -82,7 +82,7 @@ func (r *run) apply(ctx context.Context, objects []manifest.Object) (*Result, er
 		return nil, emptyError(strings.Join(empty, ", "))
 	}
 	result, err := r.bounded(ctx, "apply.Run", objects)
-	if err != nil && r.opts.RollbackOnFailure && r.env.Lease != nil && ctx.Err() == nil && !errors.Is(err, ErrLeaseLost) {
+	if err != nil && r.opts.RollbackOnFailure && result != nil && r.env.Mode == execute.Real && ctx.Err() == nil && !errors.Is(err, ErrLeaseLost) {
 		err = r.goBack(ctx, result, err)
 	}
 	return result, err

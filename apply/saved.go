@@ -54,7 +54,9 @@ func (p *Plan) Save(ctx context.Context, w io.Writer, passphrase string) error {
 	for _, id := range r.opts.Delete {
 		saved.Options.Delete = append(saved.Options.Delete, object.ID(id))
 	}
-	if record := r.plan.Cluster.Record; record != nil && record.History.Newest() != nil {
+	if record := r.plan.Cluster.Record; record == nil {
+		saved.Event = r.plan.Event
+	} else if record.History.Newest() != nil {
 		saved.Follows = record.History.Newest().ID
 	}
 	changes := make([]planfile.Change, len(p.Changes))
@@ -150,7 +152,7 @@ func (p *SavedPlan) Run(ctx context.Context, c *thole.Client, passphrase string,
 	s := &r.settings
 	saved.Input.Restore(s)
 	s.OnlyNamespace, s.Saved, s.RunID, s.RollbackTo, s.Source.Origin = false, true, saved.ID, o.RollbackTo, o.Source
-	s.LimitGiven, s.Approved = false, map[types.UID]bool{}
+	s.SavedEvent, s.LimitGiven, s.Approved = saved.Event, false, map[types.UID]bool{}
 	for _, reviewed := range saved.Reviewed {
 		s.Approved[reviewed.UID] = reviewed.Action != plan.Updated && reviewed.Action != plan.Ran
 	}

@@ -238,3 +238,41 @@ func FuzzReadPlan(f *testing.F) {
 		}
 	})
 }
+
+func TestSavedPlanIsHeldToItsReviewAfterEachWait(t *testing.T) {
+	for name, first := range map[string]struct{ annotation, end string }{
+		"for a wave":      {`thole.dev/wave: "-1"`, handpods.Ready},
+		"for a Sync hook": {`argocd.argoproj.io/hook: Sync, argocd.argoproj.io/sync-wave: "-1"`, handpods.Succeeds},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStage(t)
+			s.run(asSet(), settings("1"))
+			file := s.save("", asSet(forcing), handpods.Pod("first", "held", first.annotation), settings("2"), configMapDoc("new", ""))
+			var meddler sync.WaitGroup
+			meddler.Go(func() {
+				s.Await("first")
+				s.patch("x", "configmap/settings", `{"data":{"key":"hotfix"}}`)
+				s.create("", configMapDoc("new", "key: theirs"))
+				s.Release("first", first.end)
+			})
+			_, err := s.runSaved(file, "")
+			meddler.Wait()
+			s.is(err, apply.ErrStalePlan)
+			s.has("configmap/settings", "data.key", "hotfix")
+			s.has("configmap/new", "data.key", "theirs")
+		})
+	}
+}
+
+func TestSavedInstallOutsideASetStaysAnInstall(t *testing.T) {
+	s := newStage(t)
+	file := s.save("", apply.Options{}, settings("1"), handpods.Pod("setup", "held", "helm.sh/hook: post-install"), handpods.Pod("migrate", "ok", "helm.sh/hook: pre-upgrade"))
+	s.Release("setup", handpods.Fails)
+	_, err := s.runSaved(file, "")
+	s.is(err, status.ErrFailed)
+	s.Release("setup", handpods.Succeeds)
+	s.mustRunSaved(file)
+	s.mustRunSaved(file)
+	s.wroteNothing()
+	s.ran("setup setup")
+}

@@ -119,3 +119,12 @@ func TestRunsShareALimiter(t *testing.T) {
 		t.Errorf("%d requests were in flight", most)
 	}
 }
+
+func TestWaveThatFailsIsNotPrunedFor(t *testing.T) {
+	s := newStage(t)
+	late := hookMap("late", `thole.dev/wave: "1"`)
+	s.run(asSet(), late, configMapDoc("old", ""))
+	result, err := s.try(asSet(), late, handpods.Pod("new", "fails", ""))
+	s.is(err, status.ErrFailed)
+	s.did(result, "pod/new created", "configmap/late unchanged", "configmap/old skipped")
+}

@@ -105,7 +105,7 @@ func (s Store) Write(ctx context.Context, revision set.Revision, packed Packed, 
 	return written, fault
 }
 
-// Read returns a revision's content, or an error that wraps [ErrNotStored] if any of it is missing.
+// Read returns a revision's content, or an error that wraps [ErrNotStored] if any of it is missing or damaged.
 func (s Store) Read(ctx context.Context, revision set.Revision) (*Content, error) {
 	return s.read(ctx, revision, false)
 }
@@ -163,7 +163,7 @@ func (s Store) readNamespace(ctx context.Context, revision set.Revision, namespa
 	}
 	content, err := unpack(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", s.address(namespace, revision.Number, 0).ID, err)
+		return nil, fmt.Errorf("%w: %s is damaged: %w", ErrNotStored, s.address(namespace, revision.Number, 0).ID, err)
 	}
 	return content, nil
 }

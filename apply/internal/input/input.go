@@ -91,8 +91,11 @@ type Settings struct {
 	Spared   []object.ID
 	SpareAll bool
 	Undone   map[object.ID]bool
-	// Saved is set for the run of a saved plan.
-	Saved bool
+	// FailedHooks lists those of the run that a rollback undoes. It does not prune them.
+	FailedHooks []object.ID
+	// Saved is set for the run of a saved plan. Outside a set, SavedEvent is the one that was reviewed.
+	Saved      bool
+	SavedEvent Event
 }
 
 // Source is where an input has come from.

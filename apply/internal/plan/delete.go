@@ -40,6 +40,8 @@ func (p *Plan) deletions() (steps []*Step) {
 			// What could not be looked at now is tried again just before the deletion.
 			if outcome, stays := guard.Keeps(s, s.Seen); stays && outcome.Err == nil {
 				s.Settle(outcome)
+			} else if outcome, stays := p.keepsHook(s); stays {
+				s.Settle(outcome)
 			} else if !in.Approves(s.Seen.Live.UID()) && !in.Saved { // A saved plan is refused as a whole.
 				s.Settle(Skip("deleting it was not in the plan"))
 			}
@@ -48,6 +50,27 @@ func (p *Plan) deletions() (steps []*Step) {
 	p.keepOwners(steps)
 	orderDeletions(in, steps)
 	return steps
+}
+
+// keepsHook returns the outcome of a hook that has left the input, and is not to be pruned.
+func (p *Plan) keepsHook(s *Step) (_ Outcome, stays bool) {
+	in := p.Input
+	switch {
+	case !s.Pruning || in.Dissolve || !s.Seen.IsHook():
+		return Outcome{}, false
+	case slices.Contains(in.FailedHooks, s.ID):
+		return Outcome{Action: Kept, Note: "this hook has failed, and stays for inspection"}, true
+	case in.Source.Chart == "":
+		return Outcome{}, false
+	}
+	// Helm never prunes a hook, so charts render some only once: for an install, or while lookup does not find them.
+	for _, o := range in.Objects {
+		if slices.Contains(o.PodReferences(), s.ID) {
+			return Outcome{Action: Kept, Note: "a hook of the chart has made it, and " + o.ID.String() + " needs it"}, true
+		}
+	}
+	kept := Outcome{Action: Kept, Note: "a hook of the chart has made it, and its values may be nowhere else", HoldsData: true}
+	return kept, s.Is(builtin.Secret) && !in.AllowDataLoss
 }
 
 // keepOwners keeps the owners of what stays, which the garbage collector would take along with them.

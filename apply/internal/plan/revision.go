@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -25,7 +26,7 @@ func (p *Plan) chooseRevision(deletions []*Step) {
 			p.Progress = record.History.Deleting
 		}
 	case record == nil:
-		p.Event = p.firstEvent(deletions)
+		p.Event = cmp.Or(in.SavedEvent, p.firstEvent(deletions))
 	case len(in.Objects)+len(in.Hooks) == 0 && !in.Prune && in.Source.Chart == "": // The run only deletes what it names.
 	default:
 		p.chooseInSet(deletions)
@@ -41,6 +42,7 @@ func (p *Plan) chooseInSet(deletions []*Step) {
 	goesOn := newest != nil && newest.Outcome != set.Deployed && (in.RollbackTo == 0 || in.RollbackTo == newest.RollbackTo)
 	// A saved plan that is run again finds the revision that it has made.
 	known := p.Cluster.Newest.Same && (goesOn || in.RollbackTo == 0 || newest.ID == in.RunID)
+	known = known && !p.reinstalls(deletions)
 	switch {
 	case !known:
 		p.beginRevision(newest, deletions)
@@ -79,7 +81,7 @@ func (p *Plan) beginRevision(newest *set.Revision, deletions []*Step) {
 		p.Event = p.firstEvent(deletions)
 	case in.RollbackTo != 0:
 		p.Event = input.Rollback
-	case newest.Outcome != set.Deployed && newest.Event == string(input.Install):
+	case newest.Outcome != set.Deployed && newest.Event == string(input.Install), p.reinstalls(deletions):
 		p.Event = input.Install
 	default:
 		p.Event = input.Upgrade
@@ -95,6 +97,12 @@ func (p *Plan) beginRevision(newest *set.Revision, deletions []*Step) {
 	if p.Revision = next; in.HistoryLimit > 0 {
 		p.Unstored = next
 	}
+}
+
+// reinstalls reports whether a deletion of the set has removed its members, and has stopped short of its history.
+func (p *Plan) reinstalls(deletions []*Step) bool {
+	h := p.Cluster.Record.History
+	return h.Deleting.ID != "" && h.Hold == 0 && !p.Input.Repair && p.firstEvent(deletions) == input.Install
 }
 
 // firstEvent is for a run without a revision to go by. It is an install if nothing of the input or the set exists yet.

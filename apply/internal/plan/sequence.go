@@ -103,9 +103,16 @@ func (p *Plan) arrange(objects, deletions []*Step) {
 		q.then(false, slices.DeleteFunc(deletions, func(s *Step) bool { return !last(s) }))
 	} else {
 		wait := in.Wait || in.WaitIfNew && p.Revision != nil
+		start := len(q.steps)
 		q.waves(slices.Concat(objects[first:], sync), wait || in.WaitForWaves)
+		waves := q.steps[start:]
 		q.hooks(post, func(s *Step) bool { return wait || s.Hook.Tool != input.Helm })
-		q.waitOnlyForWrites()
+		if !slices.ContainsFunc(deletions, (*Step).Writes) {
+			q.waitOnlyForWrites()
+		}
+		if in.Saved {
+			lookAgainAfterWaits(waves)
+		}
 		q.steps = append(q.steps, idle...)
 		q.barrier().AwaitReady = wait
 		q.steps = append(q.steps, deletions...)
@@ -124,6 +131,18 @@ func (q *sequence) waitOnlyForWrites() {
 			return
 		}
 		s.AwaitReady = false
+	}
+}
+
+// lookAgainAfterWaits keeps a saved plan from overwriting what has changed while it waited for a wave or a hook in one.
+func lookAgainAfterWaits(waves []*Step) {
+	hooked := false
+	for _, s := range waves {
+		if s.Do == DoBarrier {
+			s.LookAgain, hooked = s.AwaitReady || hooked, false
+		} else if s.Do == DoHook {
+			hooked = true
+		}
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/thole-dev/thole/apply/internal/history"
+	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/set"
@@ -67,6 +68,7 @@ type Run struct {
 	// ID becomes that of the revision. Follows is that of the set's newest when the plan was made.
 	ID       string          `json:"id"`
 	Follows  string          `json:"follows,omitempty"`
+	Event    input.Event     `json:"event,omitempty"` // install or upgrade, outside a set
 	Cluster  Cluster         `json:"cluster"`
 	Options  Options         `json:"options"`
 	Input    history.Content `json:"input"`
