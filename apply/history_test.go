@@ -499,3 +499,21 @@ func TestFailureThatIsNotRolledBackSaysSo(t *testing.T) {
 	_, err = s.try(asSet(goingBack), input...)
 	s.says(fmt.Sprint(err), "not rolled back: the input is that of revision 1")
 }
+
+func TestRollbackOfARunThatDoesNotPruneDeletesOnlyWhatThatMade(t *testing.T) {
+	s := newStage(t)
+	s.run(asSet(), settings("1"))
+	_, _ = s.try(apply.Options{Set: "app", Wait: true}, handpods.Pod("earlier", "fails", ""))
+	result, err := s.try(apply.Options{Set: "app", RollbackOnFailure: true}, handpods.Pod("later", "fails", ""))
+	s.is(err, apply.ErrRolledBack)
+	s.did(result.RolledBack, "configmap/settings unchanged", "pod/earlier kept", "pod/later pruned")
+}
+
+func TestSecretOfAnotherRevisionIsNotGoneBackTo(t *testing.T) {
+	s := newScene(t)
+	s.run(asSet(), settings("1"))
+	s.patch("x", "secret/"+s.secrets("")[0].Name, `{"metadata":{"annotations":{"thole.dev/revision-id":"of-an-earlier-set"}}}`)
+	s.run(asSet(), settings("2"))
+	_, err := apply.Rollback(s.Context(), s.client, "app", 0, apply.Options{})
+	s.is(err, apply.ErrNotStored)
+}

@@ -276,3 +276,14 @@ func TestSavedInstallOutsideASetStaysAnInstall(t *testing.T) {
 	s.wroteNothing()
 	s.ran("setup setup")
 }
+
+func TestSavedPlanRunsNoHookThatWasNotShown(t *testing.T) {
+	s := newStage(t)
+	input := []string{settings("1"), handpods.Pod("once", "ok", "argocd.argoproj.io/hook: PreSync, argocd.argoproj.io/hook-delete-policy: HookFailed")}
+	s.run(apply.Options{}, input...)
+	file := s.save("", apply.Options{}, input...)
+	s.remove("pod/once")
+	_, err := s.runSaved(file, "")
+	s.says(fmt.Sprint(err), "this PreSync hook would run, which was not reviewed")
+	s.wroteNothing()
+}

@@ -27,3 +27,11 @@ func TestPlansInTheStoredFormatOpen(t *testing.T) {
 			"map[data.key:391552c099c101b1] pruned thole map[key:2] 12 36\n")
 	}
 }
+
+func TestClusterIsKnownByItsUIDBeforeItsAddress(t *testing.T) {
+	t.Parallel()
+	saved := Cluster{Server: "a", UID: "1"}
+	for other, want := range map[Cluster]bool{{"a", "1"}: true, {"b", "1"}: true, {"a", "2"}: false, {"a", ""}: true, {"b", ""}: false} {
+		testkit.Equal(t, fmt.Sprint(other), other.Same(saved), want)
+	}
+}
