@@ -10,6 +10,7 @@ import (
 
 	"github.com/thole-dev/thole/apply/internal/execute"
 	"github.com/thole-dev/thole/apply/internal/fields"
+	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/secret"
@@ -53,7 +54,7 @@ func changeOf(s *plan.Step) Change {
 		c.APIVersion = s.Kind.APIVersion()
 	}
 	if s.Hook != nil {
-		c.Hook = s.Hook.Word
+		c.Hook, c.OnFailure = s.Hook.Word, s.Hook.Phase == input.OnFailure
 	}
 	if s.IsObject() && s.Action != plan.Failed && s.After == nil {
 		c.stored = seal(s.Live(), s.Stored != nil)

@@ -67,6 +67,8 @@ type Change struct {
 	Action Action
 	// Hook is set for a hook, to the event that it runs for as its annotation names it, or to all of its events if it does not run.
 	Hook string
+	// OnFailure is set for a hook that runs if the run fails.
+	OnFailure bool
 	// Note says why an object was kept, skipped or recreated, or what else was
 	// done to it, such as a take-over.
 	Note string

@@ -64,7 +64,7 @@ func (p *Plan) Save(ctx context.Context, w io.Writer, passphrase string) error {
 		c := &p.Changes[i]
 		changes[i] = planfile.Change{
 			ID: object.ID(c.ID), APIVersion: c.APIVersion, UID: c.UID, Source: c.Source, Action: plan.Action(c.Action), Hook: c.Hook, Note: c.Note,
-			HoldsData: c.HoldsData, Local: c.Local, Before: fieldsOf(c.Before), After: fieldsOf(c.After),
+			OnFailure: c.OnFailure, HoldsData: c.HoldsData, Local: c.Local, Before: fieldsOf(c.Before), After: fieldsOf(c.After),
 		}
 	}
 	return planfile.Write(w, changes, saved, passphrase)
@@ -114,7 +114,7 @@ func ReadPlan(r io.Reader) (*SavedPlan, error) {
 	for _, c := range file.Changes {
 		p.Changes = append(p.Changes, Change{
 			ID: ID(c.ID), APIVersion: c.APIVersion, UID: c.UID, Source: c.Source, Action: Action(c.Action), Hook: c.Hook, Note: c.Note,
-			HoldsData: c.HoldsData, Local: c.Local, Before: detached(c.Before), After: detached(c.After),
+			OnFailure: c.OnFailure, HoldsData: c.HoldsData, Local: c.Local, Before: detached(c.Before), After: detached(c.After),
 		})
 	}
 	return p, nil

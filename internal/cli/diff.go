@@ -133,6 +133,8 @@ var planVerbs = map[apply.Action]string{
 
 func verbOf(c *apply.Change) string { return cmp.Or(planVerbs[c.Action], string(c.Action)) }
 
+func awaitsFailure(c *apply.Change) bool { return c.OnFailure && c.Action == apply.Skipped }
+
 // printPlan keeps all but the differences off stdout, which scripts test for emptiness.
 func (a *app) printPlan(plan *apply.Result, stat bool) (err error) {
 	var differing []*apply.Change
@@ -141,6 +143,8 @@ func (a *app) printPlan(plan *apply.Result, stat bool) (err error) {
 			differing = append(differing, c)
 		} else if c.Action == apply.Ran && a.output == "" {
 			a.notef("%s would run%s", c.ID, remarkOn(c))
+		} else if awaitsFailure(c) && a.output == "" {
+			a.notef("%s would run if the run fails: %s hook", c.ID, c.Hook)
 		} else if c.Note != "" && a.output == "" && (c.Hook == "" || c.Action != apply.Skipped) {
 			a.notef("%s %s%s", c.ID, c.Action, remarkOn(c))
 		}

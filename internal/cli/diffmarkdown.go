@@ -14,7 +14,7 @@ import (
 func markdownEntries(group string, changes []apply.Change, stat bool) (entries []markdown.Entry) {
 	for i := range changes {
 		c := &changes[i]
-		if c.Before == nil && c.After == nil && c.Note == "" && c.Err == nil || c.Hook != "" && c.Action == apply.Skipped {
+		if c.Before == nil && c.After == nil && c.Note == "" && c.Err == nil || c.Hook != "" && c.Action == apply.Skipped && !c.OnFailure {
 			continue
 		}
 		entry := markdown.Entry{
@@ -24,6 +24,8 @@ func markdownEntries(group string, changes []apply.Change, stat bool) (entries [
 		}
 		if c.Action == apply.Failed && c.Before == nil {
 			entry.Action = "cannot apply"
+		} else if awaitsFailure(c) {
+			entry.Action, entry.Remark = "run if the run fails", c.Hook+" hook"
 		}
 		entries = append(entries, entry)
 	}

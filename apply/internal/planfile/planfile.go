@@ -56,6 +56,7 @@ type Change struct {
 	Source     manifest.Source `json:"source,omitzero"`
 	Action     plan.Action     `json:"action"`
 	Hook       string          `json:"hook,omitempty"`
+	OnFailure  bool            `json:"onFailure,omitempty"`
 	Note       string          `json:"note,omitempty"`
 	HoldsData  bool            `json:"holdsData,omitempty"`
 	Local      bool            `json:"computedLocally,omitempty"`
