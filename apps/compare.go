@@ -237,7 +237,16 @@ func (c *comparison) finish() Difference {
 		if p.before.text+p.after.text == "" {
 			continue
 		}
-		change := apply.Compare(p.before.unpack(), p.after.unpack())
+		after := p.after.unpack()
+		change := apply.Compare(p.before.unpack(), after)
+		if change.After != nil {
+			switch leftAlone, _, createdOnly := marksOn(after); {
+			case leftAlone:
+				change.Action, change.Note = apply.Ignored, "it is marked to be left alone"
+			case createdOnly && change.Before != nil:
+				change.Action, change.Note = apply.Ignored, "it is marked to be created only"
+			}
+		}
 		if p.note != "" {
 			change.Note = p.note
 		}

@@ -121,3 +121,14 @@ func TestCompareKnowsWhatOutlivesAnArgoCDApplication(t *testing.T) {
 	got, _ := summary(testkit.Must(apps.Compare(t.Context(), entry, before.env(), after.env())))
 	testkit.Equal(t, "changes", got, "web: removed, kept things.a.example Argo CD deletes no CRD with its application, pruned goes, kept stays it is marked to outlive its application")
 }
+
+func TestAChangeOfAnObjectThatIsMarkedToBeLeftAloneIsIgnored(t *testing.T) {
+	t.Parallel()
+	const flux = ", annotations: {kustomize.toolkit.fluxcd.io/"
+	with := func(data, more string) apps.Env {
+		return repo{"cluster/apps.yaml": kustomization("web", ""), "web/a.yaml": configMap("off"+flux+"reconcile: disabled}", data) +
+			configMap("once"+flux+"ssa: IfNotPresent}", data) + configMap("plain", data) + more}.env()
+	}
+	got, _ := summary(testkit.Must(apps.Compare(t.Context(), entry, with("a: b", ""), with("a: c", configMap("z"+flux+"ssa: IfNotPresent}", "")))))
+	testkit.Equal(t, "changes", got, "web: ignored off it is marked to be left alone, ignored once it is marked to be created only, updated plain, created z")
+}

@@ -195,6 +195,13 @@ func checkNames(a *Application) error {
 // readMarks follows the labels and annotations of the declaration itself. One that its parent is to leave alone is suspended,
 // and one that is to stay when it leaves its parent stays with all that it has deployed.
 func (a *Application) readMarks(o manifest.Object) error {
+	leftAlone, kept, createdOnly := marksOn(o)
+	a.Suspend, a.DeleteOnRemoval = a.Suspend || leftAlone, a.DeleteOnRemoval && !kept && !leftAlone
+	return spec.Refuse("kustomize.toolkit.fluxcd.io/ssa: IfNotPresent on a declaration", createdOnly)
+}
+
+// marksOn says whether an object is marked never to be written, never to be deleted, or never to be updated.
+func marksOn(o manifest.Object) (leftAlone, kept, createdOnly bool) {
 	const flux, argo = "kustomize.toolkit.fluxcd.io/", "argocd.argoproj.io/"
 	annotations, labels := o.GetAnnotations(), o.GetLabels()
 	marked := func(key string, values ...string) bool {
@@ -202,8 +209,8 @@ func (a *Application) readMarks(o manifest.Object) error {
 			return slices.ContainsFunc(values, func(value string) bool { return strings.EqualFold(strings.TrimSpace(given), value) })
 		})
 	}
-	leftAlone := marked(flux+"reconcile", "disabled") || marked(flux+"ssa", "Ignore") || marked(argo+"skip-reconcile", "true") || marked(argo+"hook", "Skip")
-	kept := marked(flux+"prune", "disabled") || marked("thole.dev/prune", "disabled") || marked("helm.sh/resource-policy", "keep") ||
+	leftAlone = marked(flux+"reconcile", "disabled") || marked(flux+"ssa", "Ignore") || marked(argo+"skip-reconcile", "true") || marked(argo+"hook", "Skip")
+	kept = marked(flux+"prune", "disabled") || marked("thole.dev/prune", "disabled") || marked("helm.sh/resource-policy", "keep") ||
 		marked(argo+"sync-options", "Prune=false", "Prune=confirm", "Delete=false", "Delete=confirm")
 	for _, key := range []string{"thole.dev/ignore", "fluxcd.io/ignore", "flux.weave.works/ignore"} {
 		_, annotated := annotations[key]
@@ -211,8 +218,7 @@ func (a *Application) readMarks(o manifest.Object) error {
 			kept, leftAlone = true, leftAlone || !marked(key, "sync_only")
 		}
 	}
-	a.Suspend, a.DeleteOnRemoval = a.Suspend || leftAlone, a.DeleteOnRemoval && !kept && !leftAlone
-	return spec.Refuse(flux+"ssa: IfNotPresent on a declaration", marked(flux+"ssa", "IfNotPresent"))
+	return leftAlone, kept, marked(flux+"ssa", "IfNotPresent")
 }
 
 // checked is a spec that can say whether its values are supported.
