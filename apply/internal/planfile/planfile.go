@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"filippo.io/age"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/types"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
@@ -161,7 +163,7 @@ func encrypt(plain []byte, passphrase string) ([]byte, error) {
 
 // Read reads a plan, and checks that it is whole.
 func Read(r io.Reader) (*File, error) {
-	text, err := io.ReadAll(io.LimitReader(r, mostBytes+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), mostBytes+1))
 	if err != nil {
 		return nil, err
 	}

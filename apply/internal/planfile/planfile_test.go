@@ -1,9 +1,13 @@
 package planfile
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"testing"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/thole-dev/thole/internal/testkit"
 )
@@ -33,5 +37,15 @@ func TestClusterIsKnownByItsUIDBeforeItsAddress(t *testing.T) {
 	saved := Cluster{Server: "a", UID: "1"}
 	for other, want := range map[Cluster]bool{{"a", "1"}: true, {"b", "1"}: true, {"a", "2"}: false, {"a", ""}: true, {"b", ""}: false} {
 		testkit.Equal(t, fmt.Sprint(other), other.Same(saved), want)
+	}
+}
+
+func TestPlanThatWasSavedAgainWithAByteOrderMarkOpens(t *testing.T) {
+	t.Parallel()
+	text := testkit.Must(os.ReadFile("../../testdata/stored/plan.json"))
+	for _, form := range []encoding.Encoding{unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)} {
+		plan, err := Read(bytes.NewReader(testkit.Must(form.NewEncoder().Bytes(text))))
+		testkit.Check(t, err)
+		testkit.Equal(t, "the change", plan.Changes[1].Name, "settings")
 	}
 }
