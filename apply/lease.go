@@ -104,7 +104,9 @@ func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step, not
 			forget = func(h *set.History) { *h = set.History{} }
 		}
 	}
-	err := r.env.Lease.Release(tidy, func(record *set.Record) {
+	last, cancel := execute.WithGrace(ctx) // The history may have used up its time.
+	defer cancel()
+	err := r.env.Lease.Release(last, func(record *set.Record) {
 		p.UpdateRecord(record, steps)
 		update(&record.History)
 		if forget(&record.History); succeeded && fault == nil && record.History.Hold == 0 {
