@@ -24,6 +24,7 @@ var exceptions = map[string]string{
 	"EndpointSlice":                          "endpoints ports",
 	"FlowSchemaSpec":                         "matchingPrecedence",
 	"GRPCAction":                             "service",
+	"HTTPHeader":                             "value",
 	"IngressClassParametersReference":        "scope",
 	"LimitedPriorityLevelConfiguration":      "nominalConcurrencyShares",
 	"NetworkPolicySpec":                      "podSelector",
@@ -41,6 +42,7 @@ var exceptions = map[string]string{
 	"RoleRef":                                "apiGroup",
 	"StatefulSetOrdinals":                    "start",
 	"StatefulSetSpec":                        "serviceName",
+	"Sysctl":                                 "value",
 	"TypedLocalObjectReference":              "apiGroup",
 	"TypedObjectReference":                   "apiGroup",
 

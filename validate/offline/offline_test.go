@@ -133,6 +133,14 @@ func TestTheVerdictOnOurOwnFaultsIsTheServers(t *testing.T) {
 	testkit.Equal(t, "some are refused", newServer(t, crds).agree(testkit.Must(manifest.Load("testdata/faults.yaml")), crds) > 10, true)
 }
 
+func TestAValueThatTheSchemaAsksForAndTheServerDoesNotMayBeLeftOut(t *testing.T) {
+	t.Parallel()
+	objects := testkit.Must(manifest.Load([]byte(`{apiVersion: v1, kind: PodTemplate, metadata: {name: a}, template: {spec: {
+  securityContext: {sysctls: [{name: kernel.shm_rmid_forced}]},
+  containers: [{name: a, image: a, livenessProbe: {httpGet: {port: 80, httpHeaders: [{name: Accept}]}}}]}}}`)))
+	testkit.Equal(t, "refused", newServer(t, testkit.Must(manifest.Load("testdata/crd.yaml"))).agree(objects, nil), 0)
+}
+
 func object(apiVersion, kind string) []byte {
 	return fmt.Appendf(nil, "apiVersion: %s\nkind: %s\nmetadata: {name: a}\n", apiVersion, kind)
 }
