@@ -22,8 +22,12 @@ demo: build ## Apply examples/shop to the sandbox and wait until it is ready.
 short: ## The tests that need no cluster.
 	$(GOTEST) -short ./...
 
-test: sandbox ## Both modules' tests. TESTFLAGS=-race adds the race detector to the library's.
-	$(GOTEST) -timeout 20m $(TESTFLAGS) ./...
+# These start thousands of processes or parse huge inputs, which takes the race detector several times as long.
+HEAVY := $(addprefix github.com/thole-dev/thole/,internal/cli manifest manifest/kustomize internal/wire/delta live/internal/quickproto)
+
+test: sandbox ## Both modules' tests. TESTFLAGS=-race adds the race detector to the library's, but for the heavy ones.
+	@$(GOTEST) -timeout 20m $(TESTFLAGS) $(filter-out $(HEAVY),$(shell go list ./...))
+	$(GOTEST) -timeout 20m $(HEAVY)
 	cd bench && $(GOTEST) -timeout 20m ./...
 
 # In one workspace, the libraries that both modules use are analysed once.
