@@ -1,26 +1,19 @@
 package apps
 
 import (
-	"bytes"
 	"cmp"
-	"compress/gzip"
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
-	"strconv"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/wire/yamltext"
 	"github.com/thole-dev/thole/manifest/chart"
+	"github.com/thole-dev/thole/release"
 )
 
 // Flux adds a suffix to the versions of some charts. Charts put their version into the labels of their pods,
@@ -78,34 +71,5 @@ func (x *expanding) deployedVersions(ctx context.Context) (versions []string, er
 	case !x.env.TakeOver:
 		return nil, nil
 	}
-	records, err := thole.For[corev1.Secret](c).In(x.app.Release.StorageNamespace).List(ctx, thole.Labels("owner=helm,name="+x.app.Release.Name))
-	if err != nil {
-		return nil, err
-	}
-	number := func(record *corev1.Secret) int {
-		n, _ := strconv.Atoi(record.Labels["version"]) // Helm always writes it.
-		return n
-	}
-	slices.SortFunc(records.Items, func(a, b *corev1.Secret) int { return cmp.Compare(number(a), number(b)) })
-	for _, record := range records.Items {
-		versions = append(versions, chartVersionIn(record))
-	}
-	return versions, nil
-}
-
-// chartVersionIn returns "" for a record of Helm's that cannot be read. Preparing the release says what is wrong with that.
-func chartVersionIn(record *corev1.Secret) string {
-	const longest = 128 << 20
-	var release struct {
-		Chart struct {
-			Metadata struct {
-				Version string `json:"version"`
-			} `json:"metadata"`
-		} `json:"chart"`
-	}
-	text, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(record.Data["release"])))
-	if err != nil || json.NewDecoder(io.LimitReader(text, longest)).Decode(&release) != nil {
-		return ""
-	}
-	return release.Chart.Metadata.Version
+	return release.HelmVersions(ctx, c, x.app.Release.StorageNamespace, x.app.Release.Name)
 }

@@ -72,6 +72,16 @@ func readRecords(ctx context.Context, c *thole.Client, namespace, name string) (
 	return records, nil
 }
 
+// HelmVersions returns the chart's version in each revision that Helm has of a release, oldest first.
+func HelmVersions(ctx context.Context, c *thole.Client, namespace, name string) ([]string, error) {
+	records, err := readRecords(ctx, c, namespace, name)
+	versions := make([]string, len(records))
+	for i, r := range records {
+		versions[i] = r.Chart.Metadata.Version
+	}
+	return versions, err
+}
+
 func decodeRecord(secret *corev1.Secret) (*record, error) {
 	text, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(secret.Data["release"])))
 	if err != nil {
