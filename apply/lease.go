@@ -23,6 +23,8 @@ func (r *run) store() set.Store {
 func (r *run) readRecord(ctx context.Context) (record *set.Record, err error) {
 	switch {
 	case r.settings.Set == nil:
+	case r.due != nil && r.env.API.Absent(ctx, r.store().Address(), "", *r.due): // If it has come meanwhile, taking the lease shows that.
+		record = set.New(*r.settings.Set)
 	case r.env.Mode != execute.Real:
 		record, err = r.store().Read(ctx)
 	default:

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -155,10 +156,25 @@ const (
 
 // Limiter bounds the requests that several runs have in flight. They take turns, and each
 // has at most its own Concurrency waiting. The bound shrinks while the server answers 429.
-type Limiter struct{ shared *api.Limiter }
+type Limiter struct {
+	shared *api.Limiter
+	names  *api.Names
+	due    atomic.Pointer[time.Time]
+}
 
 // NewLimiter returns a limiter for that many requests, or for one if that is less.
-func NewLimiter(most int) *Limiter { return &Limiter{api.NewLimiter(max(most, 1))} }
+func NewLimiter(most int) *Limiter {
+	return &Limiter{shared: api.NewLimiter(max(most, 1)), names: &api.Names{}}
+}
+
+// DueSince returns the same limiter for the first run of a new set, which has waited for its turn since that time.
+// That run may learn which of its objects do not exist from a list that another has made since then, and within the last second.
+// So many new sets in one namespace take a few lists, and not a request for each object.
+func (l *Limiter) DueSince(t time.Time) *Limiter {
+	same := &Limiter{shared: l.shared, names: l.names}
+	same.due.Store(&t)
+	return same
+}
 
 // Force says where a conflict with another field manager is settled in our
 // favour. Yielded fields are never taken.

@@ -53,6 +53,9 @@ type run struct {
 	// onlyUndoes has it prune nothing but what that run has created.
 	onlyUndoes bool
 
+	// due is set until the first look at the cluster, if that may rest on the lists of other runs.
+	due *time.Time
+
 	// The rest is filled in on the way. Steps are the plan's with their outcomes.
 	plan  *plan.Plan
 	steps []*plan.Step
@@ -174,8 +177,8 @@ func (r *run) makePlan(ctx context.Context, record *set.Record, in *input.Input)
 			return nil, err
 		}
 	}
-	cluster, err := (&observe.Observer{Client: r.env.Client, API: r.env.API, Input: in}).Cluster(ctx, record)
-	if err != nil {
+	cluster, err := (&observe.Observer{Client: r.env.Client, API: r.env.API, Input: in, Due: r.due}).Cluster(ctx, record)
+	if r.due = nil; err != nil {
 		return nil, err
 	}
 	ctx, span := r.env.API.Conn.Tracer().Start(ctx, "apply.plan")

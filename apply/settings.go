@@ -75,7 +75,7 @@ func newRun(c *thole.Client, opts Options) (*run, error) {
 	r.env = execute.Env{Client: c, API: api.New(link, opts.Concurrency), Mode: execute.Mode(opts.DryRun), Status: opts.Status}
 	r.env.Progress, r.env.HookLog = r.reporters()
 	if opts.Limiter != nil {
-		r.env.API.Shared = opts.Limiter.shared
+		r.env.API.Shared, r.env.API.Names, r.due = opts.Limiter.shared, opts.Limiter.names, opts.Limiter.due.Swap(nil)
 	}
 	for _, id := range opts.Delete {
 		r.settings.Delete = append(r.settings.Delete, input.Deletion{Address: object.Address{ID: object.ID(id)}})

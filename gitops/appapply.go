@@ -38,10 +38,14 @@ func (x *appRound) configure(objects []manifest.Object) {
 	if x.opts.Apps.TakeOver {
 		o.TakeOver = slices.Concat(x.opts.TakeOver, x.reading.spec.Managers())
 	}
+	limiter := x.limiter
+	if x.term.complete == "" {
+		limiter = limiter.DueSince(x.due)
+	}
 	x.term.run = func(ctx context.Context, objects []manifest.Object, base apply.Options) (*apply.Result, error) {
 		opts := expansion.ApplyOptions(base)
 		// When to wait, and so when to prune, is the term's to say.
-		opts.Wait, opts.Timeout, opts.Prune, opts.Limiter = base.Wait, base.Timeout, opts.Prune && base.Prune, x.limiter
+		opts.Wait, opts.Timeout, opts.Prune, opts.Limiter = base.Wait, base.Timeout, opts.Prune && base.Prune, limiter
 		return x.apply(ctx, objects, opts)
 	}
 }

@@ -63,6 +63,8 @@ type appRound struct {
 	verifies   bool
 	commit     string
 	leftBefore []stranger
+	// due is when the round joined the queue.
+	due time.Time
 
 	// The rest is filled in on the way. The sync's lock guards left and takenFrom.
 	left      map[apply.ID]leftAlone
@@ -88,7 +90,7 @@ func (s *appSync) startRound(ctx context.Context, a *application, t task) {
 			signal(s.wake)
 		}
 	}
-	x := &appRound{appSync: s, task: t, a: a, term: a.term, leftBefore: a.leftAlone, left: map[apply.ID]leftAlone{}}
+	x := &appRound{appSync: s, task: t, a: a, term: a.term, leftBefore: a.leftAlone, due: time.Now(), left: map[apply.ID]leftAlone{}}
 	if a.read != nil && s.fetchErr == nil {
 		x.commit = a.read.commit
 	}

@@ -25,6 +25,8 @@ type Client struct {
 
 	// Shared, if set, also bounds the requests of other runs.
 	Shared *Limiter
+	// Names, if set, is shared with those runs too.
+	Names *Names
 
 	limiter *Limiter
 }
@@ -56,6 +58,9 @@ func (c *Client) do(ctx context.Context, req conn.Request) (*conn.Response, erro
 		if err := c.BeforeWrite(ctx); err != nil {
 			return nil, err
 		}
+	}
+	if c.Names != nil && req.Verb.Writes() && !req.DryRun() {
+		defer c.Names.wrote(req)
 	}
 	return c.Conn.Do(ctx, req)
 }

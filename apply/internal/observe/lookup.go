@@ -99,13 +99,32 @@ func (r *Observer) lookUpKind(ctx context.Context, objects []*Object, how lookup
 	}
 	parallel.Each(r.API.Concurrency, groups(objects, namespaceOf), func(group []*Object) {
 		parallel.Each(r.API.Concurrency, r.lookUpByList(ctx, group, group[0].ID.Namespace, how), func(o *Object) {
-			if how.whole(o.Address) {
-				o.Live, o.Err = r.API.Get(ctx, o.Address)
-			} else {
-				o.Live, o.Err = r.API.GetMetadata(ctx, o.Address)
-			}
+			o.Live, o.Err = r.get(ctx, o.Address, how.whole(o.Address))
 		})
 	})
+}
+
+// get returns nil if the object does not exist.
+func (r *Observer) get(ctx context.Context, at object.Address, whole bool) (*object.Stored, error) {
+	switch {
+	case r.Due != nil && !isHistory(at) && r.API.Absent(ctx, at, withoutHistory(at), *r.Due):
+		return nil, nil //nolint:nilnil // Absence is an answer.
+	case whole:
+		return r.API.Get(ctx, at)
+	}
+	return r.API.GetMetadata(ctx, at)
+}
+
+func isHistory(at object.Address) bool {
+	return at.Is(builtin.Secret) && strings.HasPrefix(at.ID.Name, history.NamePrefix)
+}
+
+// withoutHistory returns the selector for a list of the object's kind. The Secrets of histories are many and large.
+func withoutHistory(at object.Address) string {
+	if at.Is(builtin.Secret) {
+		return "!" + object.HistoryLabel
+	}
+	return ""
 }
 
 // lookUpByList reads one page, and returns the objects of which it says nothing.
@@ -114,9 +133,8 @@ func (r *Observer) lookUpByList(ctx context.Context, objects []*Object, namespac
 		return objects
 	}
 	first := objects[0].Address
-	// The Secrets of histories are many and large.
-	if how.labels == "" && first.Is(builtin.Secret) && !slices.ContainsFunc(objects, func(o *Object) bool { return strings.HasPrefix(o.ID.Name, history.NamePrefix) }) {
-		how.labels = "!" + object.HistoryLabel
+	if how.labels == "" && !slices.ContainsFunc(objects, func(o *Object) bool { return isHistory(o.Address) }) {
+		how.labels = withoutHistory(first)
 	}
 	page, complete, err := r.API.Objects(ctx, api.Listing{Kind: first.Kind, Namespace: namespace, Labels: how.labels, Whole: how.whole(first), Most: 100 + 3*len(objects)})
 	listed := make(map[[2]string]*object.Stored, len(page))

@@ -59,7 +59,7 @@ func (r *Observer) adopt(ctx context.Context, c *Cluster) error {
 	if err != nil {
 		return fmt.Errorf("%q cannot name a set: %w", ref.Parent+"/"+ref.Name, err)
 	}
-	parent, err := r.API.GetMetadata(ctx, object.Address{ID: object.IDOf(kind.GroupKind(), ref.Namespace, ref.Name), Kind: kind})
+	parent, err := r.get(ctx, object.Address{ID: object.IDOf(kind.GroupKind(), ref.Namespace, ref.Name), Kind: kind}, false)
 	if parent != nil {
 		c.Record = c.Record.Clone()
 		c.Adopting = c.Record.Adopt(parent.Meta, catalog)

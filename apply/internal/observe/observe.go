@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -64,6 +65,8 @@ type Observer struct {
 	Client *thole.Client
 	API    *api.Client
 	Input  *input.Input
+	// Due, if set, lets the lists that other runs have made since then show that an object is absent.
+	Due *time.Time
 
 	autoscalers parallel.Memo[struct{}, autoscalers]
 	schemas     parallel.Memo[schema.GroupVersion, map[string]fields.Schema]

@@ -20,9 +20,12 @@ type Store struct {
 	Ref  Ref
 }
 
-func (s Store) request(verb conn.Verb) conn.Request {
-	return object.Address{ID: s.Ref.Record(), Kind: builtin.V1(builtin.ConfigMap)}.Request(verb)
+// Address is that of the record.
+func (s Store) Address() object.Address {
+	return object.Address{ID: s.Ref.Record(), Kind: builtin.V1(builtin.ConfigMap)}
 }
+
+func (s Store) request(verb conn.Verb) conn.Request { return s.Address().Request(verb) }
 
 // Permit returns the allow-list's verdict on writing the record.
 func (s Store) Permit() error { return s.Conn.Permit(s.request(conn.Update)) }

@@ -10,8 +10,9 @@ import (
 // maxIdle is how long a child waits for more work.
 const maxIdle = 2 * time.Second
 
-// oneThread saves a quarter of the time of many small pieces of work, which goes to waking and parking threads.
-const oneThread = "GOMAXPROCS=1"
+// kept are the settings of a child that is kept. One thread saves a quarter of the time of many small pieces of work,
+// which goes to waking and parking threads. With GOGC set, the command does not let its heap grow before the first collection.
+var kept = []string{"GOMAXPROCS=1", "GOGC=100"}
 
 type poolKey struct{}
 
@@ -50,7 +51,7 @@ func RunInPool(ctx context.Context, name string, talk func(Conn) error) (err err
 	var child *process
 	if child = p.take(func(i *idler) bool { return i.name == name }); child != nil {
 		p.waiting.Done()
-	} else if child, err = start(ctx, name, oneThread); err != nil {
+	} else if child, err = start(ctx, name, kept...); err != nil {
 		return err
 	}
 	if err = child.run(ctx, talk); err == nil {
