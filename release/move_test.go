@@ -521,8 +521,8 @@ func TestAPlanForAReleaseThatIsStillHelmsShowsWhatWouldBePruned(t *testing.T) {
 	s.write(map[string]string{"templates/old.yaml": "", "templates/stolen.yaml": "", "templates/marked.yaml": "", "templates/data.yaml": "", "templates/role.yaml": ""})
 	leaving := func(changes []apply.Change) (lines []string) {
 		for _, c := range changes {
-			if c.ID.Name != "stays" {
-				lines = append(lines, fmt.Sprint(c.ID.Kind, " ", c.ID.Name, " ", c.Action))
+			if c.Name != "stays" {
+				lines = append(lines, fmt.Sprint(c.Kind, " ", c.Name, " ", c.Action))
 			}
 		}
 		return slices.Sorted(slices.Values(lines))

@@ -138,10 +138,8 @@ func (q *sequence) waitOnlyForWrites() {
 func lookAgainAfterWaits(waves []*Step) {
 	hooked := false
 	for _, s := range waves {
-		if s.Do == DoBarrier {
+		if hooked = hooked || s.Do == DoHook; s.Do == DoBarrier {
 			s.LookAgain, hooked = s.AwaitReady || hooked, false
-		} else if s.Do == DoHook {
-			hooked = true
 		}
 	}
 }
