@@ -86,6 +86,7 @@ func serve(conn child.Conn) error {
 	case got := <-done:
 		return conn.Encode(got)
 	case <-time.After(maxTime):
+		child.CheckMemory()
 		return conn.Encode(outcome{Overdue: true})
 	}
 }

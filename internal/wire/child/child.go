@@ -189,10 +189,15 @@ func Serve(name string, work func(Conn) error) {
 }
 
 func watchMemory() {
-	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	for range time.Tick(5 * time.Millisecond) {
-		if metrics.Read(samples); samples[0].Value.Uint64()-samples[1].Value.Uint64() > maxMemory {
-			os.Exit(exitMemory)
-		}
+		CheckMemory()
+	}
+}
+
+// CheckMemory ends a child that is past its limit. One large allocation can hold up the regular check until after the work's own timers.
+func CheckMemory() {
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	if metrics.Read(samples); samples[0].Value.Uint64()-samples[1].Value.Uint64() > maxMemory {
+		os.Exit(exitMemory)
 	}
 }
