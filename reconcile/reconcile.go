@@ -108,7 +108,7 @@ func Run[T any](ctx context.Context, view *live.View, query *live.Query[T], fn F
 	if options.OnError == nil {
 		options.OnError = logFailures((*conn.Conn)(view.Client()), options.Name)
 	}
-	r := &runner[T]{Options: options, view: view, query: query, fn: fn}
+	r := &runner[T]{Options: options, view: view, query: query, fn: fn, started: map[Key]time.Time{}}
 	if err := r.check(); err != nil {
 		return fmt.Errorf("reconcile: %w", err)
 	}

@@ -53,7 +53,6 @@ func notCurrent(s live.State) bool { return s != live.Current }
 func (r *runner[T]) run(ctx context.Context) error {
 	r.metrics = r.Monitor.metrics.of(r.Name, r.Workers)
 	defer r.Monitor.metrics.queueStopped(r.Name)
-	r.started = map[Key]time.Time{}
 	r.queue = workqueue.NewTypedRateLimitingQueueWithConfig(workqueue.NewTypedItemExponentialFailureRateLimiter[Key](r.MinBackoff, r.MaxBackoff),
 		workqueue.TypedRateLimitingQueueConfig[Key]{Name: r.Name, MetricsProvider: r.Monitor.metrics})
 	defer r.queue.ShutDown()
