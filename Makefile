@@ -32,6 +32,8 @@ test: sandbox ## Both modules' tests. TESTFLAGS=-race adds the race detector to 
 
 # In one workspace, the libraries that both modules use are analysed once.
 lint: export GOWORK := $(CURDIR)/bin/go.work
+# Cached findings hold absolute paths, so a cache that checkouts share reports one's files in another.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: ## Both modules. Needs golangci-lint 2.
 	mkdir -p bin && rm -f '$(GOWORK)' && go work init '$(CURDIR)' '$(CURDIR)/bench'
 	go vet ./... ./bench/...

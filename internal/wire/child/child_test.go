@@ -11,7 +11,13 @@ import (
 	"github.com/thole-dev/thole/manifest"
 )
 
-func recurse(n int) int { return recurse(n+1) + 1 } //nolint:staticcheck // It is meant to overflow.
+// recurse overflows the stack long before n wraps around.
+func recurse(n int) int {
+	if n < 0 {
+		return 0
+	}
+	return recurse(n+1) + 1
+}
 
 func init() {
 	if os.Getenv(variable) != "" {
