@@ -21,6 +21,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/parallel"
 	"github.com/thole-dev/thole/apply/internal/set"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 )
@@ -185,7 +186,7 @@ func (r *run) takeAll(ctx context.Context, past adoptedPast, opts AdoptOptions) 
 	err := errors.Join(parallel.Map(r.opts.Concurrency, slices.Collect(maps.Values(past.members())), func(manifests []*input.Object) error {
 		o := manifests[0]
 		changed, err := r.remark(ctx, o.Address, in.UpdateManager(), func(live *metav1.ObjectMeta) bool {
-			if label := live.Labels[object.MemberLabel]; label != "" && label != in.SetID || opts.Only != nil && !opts.Only(live) {
+			if label := live.Labels[marked.MemberLabel]; label != "" && label != in.SetID || opts.Only != nil && !opts.Only(live) {
 				return false
 			}
 			return take(in, manifests, opts.From, live)
@@ -201,15 +202,15 @@ func (r *run) takeAll(ctx context.Context, past adoptedPast, opts AdoptOptions) 
 // take edits an object's metadata to make it a member, and reports false if nothing of it is the tool's.
 func take(in *input.Input, manifests []*input.Object, from Tool, live *metav1.ObjectMeta) bool {
 	o, managers := manifests[0], append(slices.Clone(from.Managers), in.UpdateManager())
-	marked := false
+	isMarked := false
 	for _, key := range from.Annotations {
-		marked = marked || live.Annotations[key] != nested.Text(o.Manifest, "metadata", "annotations", key)
+		isMarked = isMarked || live.Annotations[key] != nested.Text(o.Manifest, "metadata", "annotations", key)
 		managers = append(managers, (&fields.Owners{Entries: live.ManagedFields, Manager: in.Manager}).Holders("metadata", "annotations", key)...)
 	}
 	owners := &fields.Owners{Entries: live.ManagedFields, Manager: in.Manager, Absorbs: func(e metav1.ManagedFieldsEntry) bool {
 		return slices.Contains(managers, e.Manager)
 	}}
-	if len(owners.Absorbed()) == 0 && !marked {
+	if len(owners.Absorbed()) == 0 && !isMarked {
 		return false
 	}
 
@@ -219,7 +220,7 @@ func take(in *input.Input, manifests []*input.Object, from Tool, live *metav1.Ob
 	for _, key := range from.Annotations {
 		setMark(&live.Annotations, key, nested.Text(o.Manifest, "metadata", "annotations", key))
 	}
-	annotations := map[string]string{object.MemberAnnotation: in.Set.String()}
+	annotations := map[string]string{marked.MemberAnnotation: in.Set.String()}
 	// The digest says that no other manifest has left fields behind.
 	if !slices.ContainsFunc(manifests, func(other *input.Object) bool { return other.Digest != o.Digest }) {
 		annotations[in.DigestKey] = o.Digest
@@ -227,8 +228,8 @@ func take(in *input.Input, manifests []*input.Object, from Tool, live *metav1.Ob
 	if o.Hook != nil {
 		annotations[object.HookRunAnnotation] = "adopted"
 	}
-	setMark(&live.Labels, object.MemberLabel, in.SetID)
-	held := fields.Leaf("metadata", "labels", object.MemberLabel)
+	setMark(&live.Labels, marked.MemberLabel, in.SetID)
+	held := fields.Leaf("metadata", "labels", marked.MemberLabel)
 	for key, value := range annotations {
 		setMark(&live.Annotations, key, value)
 		held = held.Union(fields.Leaf("metadata", "annotations", key))

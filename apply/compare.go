@@ -8,6 +8,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/secret"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/decrypted"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -35,7 +36,7 @@ func Compare(before, after manifest.Object) Change {
 		c.Action = Unchanged
 		return c
 	}
-	if why := object.Marked(subject, object.NeverPrune); action == Pruned && why != "" {
+	if why := marked.Why(subject, marked.NeverPrune); action == Pruned && why != "" {
 		c.Action, c.Note = Kept, why
 	}
 	if kind == builtin.Secret {

@@ -19,6 +19,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 // HandOverOptions say which set to hand to which tool. The first four are as in [Options].
@@ -51,7 +52,7 @@ func HandOver(ctx context.Context, c *thole.Client, opts HandOverOptions) (int, 
 	}
 	err = r.disown(ctx, true, check, func(ctx context.Context, o *observe.Object, applier string) error {
 		changed, err := r.remark(ctx, o.Address, opts.To, func(live *metav1.ObjectMeta) bool {
-			if live.UID != o.Live.UID() || live.Labels[object.MemberLabel] != o.Live.Meta.Labels[object.MemberLabel] {
+			if live.UID != o.Live.UID() || live.Labels[marked.MemberLabel] != o.Live.Meta.Labels[marked.MemberLabel] {
 				return false
 			}
 			give(live, o.Kind.APIVersion(), applier, opts)
@@ -77,8 +78,8 @@ func give(live *metav1.ObjectMeta, apiVersion, applier string, opts HandOverOpti
 			setMark(&live.Annotations, key, value)
 		}
 	}
-	delete(live.Labels, object.MemberLabel)
-	for _, key := range []string{object.MemberAnnotation, object.HookRunAnnotation, object.DigestKey(applier)} {
+	delete(live.Labels, marked.MemberLabel)
+	for _, key := range []string{marked.MemberAnnotation, object.HookRunAnnotation, object.DigestKey(applier)} {
 		delete(live.Annotations, key)
 	}
 }

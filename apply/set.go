@@ -25,6 +25,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/status"
 )
 
@@ -157,7 +158,7 @@ func UpdateSetStatus(ctx context.Context, c *thole.Client, namespace, name strin
 // Selector selects the members, and whatever has copied their labels. It needs
 // only the set's Namespace and Name.
 func (s *Set) Selector() labels.Selector {
-	return labels.SelectorFromSet(labels.Set{object.MemberLabel: set.Ref{Namespace: s.Namespace, Name: s.Name}.ID()})
+	return labels.SelectorFromSet(labels.Set{marked.MemberLabel: set.Ref{Namespace: s.Namespace, Name: s.Name}.ID()})
 }
 
 // Members returns the kind and metadata of each object that was applied as a

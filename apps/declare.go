@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/thole-dev/thole/apps/internal/spec"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -202,23 +203,9 @@ func (a *Application) readMarks(o manifest.Object) error {
 
 // marksOn says whether an object is marked never to be written, never to be deleted, or never to be updated.
 func marksOn(o manifest.Object) (leftAlone, kept, createdOnly bool) {
-	const flux, argo = "kustomize.toolkit.fluxcd.io/", "argocd.argoproj.io/"
-	annotations, labels := o.GetAnnotations(), o.GetLabels()
-	marked := func(key string, values ...string) bool {
-		return slices.ContainsFunc(strings.Split(annotations[key]+","+labels[key], ","), func(given string) bool {
-			return slices.ContainsFunc(values, func(value string) bool { return strings.EqualFold(strings.TrimSpace(given), value) })
-		})
-	}
-	leftAlone = marked(flux+"reconcile", "disabled") || marked(flux+"ssa", "Ignore") || marked(argo+"skip-reconcile", "true") || marked(argo+"hook", "Skip")
-	kept = marked(flux+"prune", "disabled") || marked("thole.dev/prune", "disabled") || marked("helm.sh/resource-policy", "keep") ||
-		marked(argo+"sync-options", "Prune=false", "Prune=confirm", "Delete=false", "Delete=confirm")
-	for _, key := range []string{"thole.dev/ignore", "fluxcd.io/ignore", "flux.weave.works/ignore"} {
-		_, annotated := annotations[key]
-		if _, labelled := labels[key]; (annotated || labelled) && !marked(key, "false") {
-			kept, leftAlone = true, leftAlone || !marked(key, "sync_only")
-		}
-	}
-	return leftAlone, kept, marked(flux+"ssa", "IfNotPresent")
+	neverWritten, neverPruned := marked.IgnoredBySync(o)
+	return neverWritten || marked.As(o, marked.HandsOff, marked.SkippedByArgo),
+		neverPruned || marked.As(o, marked.NeverPrune, marked.OutliveSet), marked.As(o, marked.CreateOnly)
 }
 
 // checked is a spec that can say whether its values are supported.

@@ -1,12 +1,11 @@
 package apps
 
 import (
-	"strings"
-
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 // Spares reports whether the application's own tool leaves the objects of a kind in place when it deletes the application.
@@ -21,10 +20,9 @@ func (d *Difference) keepOutliving() {
 		if !d.Removed || c.Action != apply.Pruned || c.Before == nil {
 			continue
 		}
-		options := strings.ToLower(c.Before.GetAnnotations()["argocd.argoproj.io/sync-options"])
 		if d.Application.Spares(c.GroupKind()) {
 			c.Action, c.Note = apply.Kept, "Argo CD deletes no CRD with its application"
-		} else if strings.Contains(options, "delete=false") || strings.Contains(options, "delete=confirm") {
+		} else if marked.As(c.Before, marked.OutliveSet) {
 			c.Action, c.Note = apply.Kept, "it is marked to outlive its application"
 		}
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/status"
 )
@@ -158,7 +159,7 @@ func (x *appRound) letsDriftBe(ctx context.Context, deployed bool) bool {
 
 // leaves reports whether an object is to be left to another application.
 func (x *appRound) leaves(ctx context.Context, patient func() time.Time, id apply.ID, object metav1.Object) bool {
-	o := stranger{ID: id, set: object.GetAnnotations()[memberAnnotation], commit: x.commit}
+	o := stranger{ID: id, set: object.GetAnnotations()[marked.MemberAnnotation], commit: x.commit}
 	// Only what is on the server has a UID.
 	if _, inInput := x.reading.claim(id); object.GetUID() == "" || inInput && (o.set == "" || keyOf(o.set) == x.a.key) {
 		return false

@@ -16,9 +16,6 @@ import (
 	"github.com/thole-dev/thole/manifest"
 )
 
-// memberAnnotation holds, on each member of a set, that set's namespace and name.
-const memberAnnotation = "thole.dev/set"
-
 var seed = maphash.MakeSeed()
 
 // claim is an object that a reading has. It has a namespace even if its kind has none, which may not be known yet.

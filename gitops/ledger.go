@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 // A member that needs fightRepairs repairs within fightWindow is left to its other writer
@@ -115,7 +116,8 @@ func (l *ledger) saw(id apply.ID, o *metav1.ObjectMeta) {
 	// Without a generation, a change that leaves no trace in the metadata may be a reordered list.
 	onlyStatus := known && now.content == before.content && (o.Generation > 0 || now.status != before.status)
 	if !onlyStatus {
-		l.note(id, &mark{uid: o.UID, version: o.ResourceVersion, writer: l.lastWriter(o), tried: ignoreMark(o) == ignoreAlways})
+		neverWritten, _ := marked.IgnoredBySync(o)
+		l.note(id, &mark{uid: o.UID, version: o.ResourceVersion, writer: l.lastWriter(o), tried: neverWritten})
 	}
 }
 
@@ -229,7 +231,7 @@ func (l *ledger) end(result *apply.Result, suspects map[apply.ID]*mark, known bo
 		m.apiVersion = change.APIVersion
 		// A member that no round writes is watched all the same, since a rollback shows in it.
 		if change.Action == apply.Ignored && m.uid == "" {
-			if object := change.Object(); object != nil && object.GetLabels()[memberLabel] != "" {
+			if object := change.Object(); object != nil && object.GetLabels()[marked.MemberLabel] != "" {
 				m.uid, m.verified = change.UID, object.GetResourceVersion()
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/status/cel"
 )
@@ -165,14 +165,8 @@ func (t *term) apply(ctx context.Context, revision Revision, repair bool) (*appl
 		opts.Force = apply.ForceAlways
 	}
 	opts.Ignore = func(id apply.ID, object metav1.Object) bool {
-		switch ignoreMark(object) {
-		case ignoreAlways:
+		if neverWritten, neverPruned := marked.IgnoredBySync(object); neverWritten || neverPruned && !t.holds(revision, id) {
 			return true
-		case ignoreForPruning:
-			if !t.holds(revision, id) {
-				return true
-			}
-		case ignoreNever:
 		}
 		// Only what is on the server has a UID, so a missing object is still created.
 		recreatedAlready := object.GetUID() != "" && object.GetAnnotations()["thole.dev/recreate"] == "always" &&
@@ -222,32 +216,7 @@ func Ignore() func(apply.ID, metav1.Object) bool {
 			inInput.Store(id, true)
 		}
 		_, wanted := inInput.Load(id)
-		mark := ignoreMark(object)
-		return mark == ignoreAlways || mark == ignoreForPruning && !wanted
+		neverWritten, neverPruned := marked.IgnoredBySync(object)
+		return neverWritten || neverPruned && !wanted
 	}
-}
-
-type ignoring int
-
-const (
-	ignoreNever ignoring = iota
-	ignoreForPruning
-	ignoreAlways
-)
-
-// ignoreMark reads the marks as annotations or labels. A value that it does not know leaves the object alone.
-func ignoreMark(object metav1.Object) ignoring {
-	found := ignoreNever
-	for _, marks := range []map[string]string{object.GetAnnotations(), object.GetLabels()} {
-		for _, key := range []string{"thole.dev/ignore", "fluxcd.io/ignore", "flux.weave.works/ignore"} {
-			switch value, marked := marks[key]; {
-			case !marked || strings.EqualFold(value, "false"):
-			case value == "sync_only":
-				found = ignoreForPruning
-			default:
-				return ignoreAlways
-			}
-		}
-	}
-	return found
 }

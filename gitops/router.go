@@ -13,19 +13,17 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
-
-// memberLabel holds, on each member of a set, that set's ID.
-const memberLabel = "applyset.kubernetes.io/part-of"
 
 // anyMember selects the members of every set.
 func anyMember() labels.Selector {
-	exists, _ := labels.NewRequirement(memberLabel, selection.Exists, nil) // The key is valid.
+	exists, _ := labels.NewRequirement(marked.MemberLabel, selection.Exists, nil) // The key is valid.
 	return labels.NewSelector().Add(*exists)
 }
 
 func setID(namespace, name string) string {
-	id, _ := (&apply.Set{Namespace: namespace, Name: name}).Selector().RequiresExactMatch(memberLabel)
+	id, _ := (&apply.Set{Namespace: namespace, Name: name}).Selector().RequiresExactMatch(marked.MemberLabel)
 	return id
 }
 
@@ -132,7 +130,7 @@ func (r *router) needs(l *ledger, kinds []schema.GroupKind) bool {
 func (r *router) ledgerOf(o *metav1.ObjectMeta) *ledger {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.ledgers[o.Labels[memberLabel]]
+	return r.ledgers[o.Labels[marked.MemberLabel]]
 }
 
 func (r *router) all() []*ledger {

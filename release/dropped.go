@@ -11,11 +11,9 @@ import (
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/manifest"
 )
-
-// memberLabel names the set that an object is a member of.
-const memberLabel = "applyset.kubernetes.io/part-of"
 
 // dropped returns the objects that an import would take from Helm, and that the next release no longer has.
 func (p *past) dropped(ctx context.Context, c *thole.Client, next *Release) (ids []apply.ID, err error) {
@@ -44,7 +42,7 @@ func (p *past) dropped(ctx context.Context, c *thole.Client, next *Release) (ids
 			case apierrors.IsNotFound(err) || errors.Is(err, thole.ErrUnknownKind):
 			case err != nil:
 				return nil, err
-			case live.Labels[memberLabel] == "" && mayBeOf(live, stored.detail.Release, stored.detail.Namespace):
+			case live.Labels[marked.MemberLabel] == "" && mayBeOf(live, stored.detail.Release, stored.detail.Namespace):
 				id.Namespace = live.Namespace
 				ids = append(ids, id)
 			}

@@ -19,6 +19,7 @@ import (
 	"github.com/thole-dev/thole/internal/wire/codec"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/decrypted"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 // Writer writes as one field manager.
@@ -91,8 +92,8 @@ func (w Writer) Unmark(ctx context.Context, at object.Address, uid types.UID) er
 	req := at.Request(conn.Patch)
 	req.ContentType, req.Repeatable = string(types.MergePatchType), true
 	_, err := w.write(ctx, req, map[string]any{"metadata": map[string]any{
-		"uid": uid, "labels": map[string]any{object.MemberLabel: nil},
-		"annotations": map[string]any{object.MemberAnnotation: nil, object.HookRunAnnotation: nil, object.DigestKey(w.Manager): nil},
+		"uid": uid, "labels": map[string]any{marked.MemberLabel: nil},
+		"annotations": map[string]any{marked.MemberAnnotation: nil, object.HookRunAnnotation: nil, object.DigestKey(w.Manager): nil},
 	}}, nil)
 	if apierrors.IsNotFound(err) {
 		return nil

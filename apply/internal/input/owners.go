@@ -9,6 +9,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/set"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/internal/wire/serverset"
 )
 
@@ -34,7 +35,7 @@ func (s *Settings) Owners(o *Object, live *object.Stored) *fields.Owners {
 			return false
 		case e.Manager == "kubectl-last-applied" && slices.Contains(s.TakeOver, "kubectl"):
 			return true
-		case object.Marked(o.Metadata(), object.KeepKubectlFields) != "":
+		case marked.As(o.Metadata(), marked.KeepKubectlFields):
 			return false
 		case e.Manager == "kubectl-client-side-apply":
 			return true

@@ -11,14 +11,9 @@ import (
 
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/internal/wire/discovery"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/internal/wire/serverset"
-)
-
-// The marks of a set's member.
-const (
-	MemberLabel      = "applyset.kubernetes.io/part-of"
-	MemberAnnotation = "thole.dev/set"
 )
 
 const (
@@ -85,9 +80,9 @@ func WithoutAnnotations(object map[string]any, drop func(key string) bool) map[s
 // result has a metadata map of its own, and shares the rest.
 func WithoutBookkeeping(object map[string]any) map[string]any {
 	object = WithoutAnnotations(object, func(key string) bool {
-		return IsDigestKey(key) || key == MemberAnnotation || key == HookRunAnnotation || key == serverset.LastApplied
+		return IsDigestKey(key) || key == marked.MemberAnnotation || key == HookRunAnnotation || key == serverset.LastApplied
 	})
-	object = fields.At("metadata", "labels", MemberLabel).Without(object)
+	object = fields.At("metadata", "labels", marked.MemberLabel).Without(object)
 	metadata := map[string]any{}
 	maps.Copy(metadata, nested.Map(object, "metadata"))
 	maps.DeleteFunc(metadata, serverset.Field)

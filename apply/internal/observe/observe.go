@@ -19,6 +19,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/parallel"
 	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
@@ -115,7 +116,7 @@ func (r *Observer) Cluster(ctx context.Context, record *set.Record) (*Cluster, e
 		r.Complete(ctx, o, c.Objects[o.ID])
 		seen := c.Objects[o.ID]
 		seen.JobEnd = r.jobEnd(ctx, o, c)
-		seen.Adopted = c.Record != nil && seen.Live != nil && seen.Live.Meta.Labels[object.MemberLabel] == c.Record.Adopted
+		seen.Adopted = c.Record != nil && seen.Live != nil && seen.Live.Meta.Labels[marked.MemberLabel] == c.Record.Adopted
 	})
 	parallel.Each(r.API.Concurrency, c.Leaving, func(member *Object) {
 		if !in.AllowDataLoss && !member.Is(builtin.Namespace, builtin.CRD) {
@@ -181,7 +182,7 @@ func (r *Observer) readValues(ctx context.Context, c *Cluster) error {
 	newService := false
 	for _, o := range in.Objects {
 		seen := c.Objects[o.ID]
-		member := seen.Live != nil && seen.Live.Meta.Labels[object.MemberLabel] == in.SetID
+		member := seen.Live != nil && seen.Live.Meta.Labels[marked.MemberLabel] == in.SetID
 		same := member && seen.Live.Meta.Annotations[in.DigestKey] == o.Digest
 		seen.Verified = same && c.Record.Verified.Has(set.Version(seen.Live.Meta, in.Manager))
 		newService = newService || !same && o.Is(builtin.Service)

@@ -13,6 +13,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/parallel"
 	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 // Match is how an input compares with a revision.
@@ -63,7 +64,7 @@ func (r *Observer) Compare(ctx context.Context, revision *set.Revision, objects 
 func leftAlone(in *input.Input, o *input.Object, live *object.Stored) bool {
 	given := o.Metadata()
 	return o.Hook != nil && (in.SkipHooks || !o.Hook.For(input.Upgrade) || in.ByID[o.ID] != nil) ||
-		object.Marked(given, object.CreateOnly)+object.Marked(given, object.HandsOff)+object.Marked(live.Meta, object.HandsOff) != "" ||
+		marked.As(given, marked.CreateOnly, marked.HandsOff) || marked.As(live.Meta, marked.HandsOff) ||
 		in.Ignore != nil && (in.Ignore(o.ID, given) || in.Ignore(o.ID, live.Meta))
 }
 

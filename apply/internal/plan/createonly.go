@@ -5,7 +5,7 @@ import (
 
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/input"
-	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
@@ -13,16 +13,16 @@ import (
 // against the manifest's will: the marks of our set, and those that protect it. The keys are a section of the metadata and a key in it.
 func missingMarks(in *input.Input, o *input.Object, live *metav1.ObjectMeta) map[[2]string]string {
 	missing := map[[2]string]string{}
-	if in.SetOf(o) == nil || live.Labels[object.MemberLabel] == "" {
+	if in.SetOf(o) == nil || live.Labels[marked.MemberLabel] == "" {
 		return missing
 	}
-	if live.Labels[object.MemberLabel] != in.SetID {
-		missing[[2]string{"labels", object.MemberLabel}], missing[[2]string{"annotations", object.MemberAnnotation}] = in.SetID, in.Set.String()
+	if live.Labels[marked.MemberLabel] != in.SetID {
+		missing[[2]string{"labels", marked.MemberLabel}], missing[[2]string{"annotations", marked.MemberAnnotation}] = in.SetID, in.Set.String()
 	}
 	for section, have := range map[string]map[string]string{"labels": live.Labels, "annotations": live.Annotations} {
 		for key := range nested.Map(o.Manifest, "metadata", section) {
 			mark := &metav1.ObjectMeta{Labels: map[string]string{key: nested.Text(o.Manifest, "metadata", section, key)}}
-			if have[key] != mark.Labels[key] && object.Marked(mark, object.NeverPrune)+object.Marked(mark, object.OutliveSet) != "" {
+			if have[key] != mark.Labels[key] && marked.As(mark, marked.NeverPrune, marked.OutliveSet) {
 				missing[[2]string{section, key}] = mark.Labels[key]
 			}
 		}

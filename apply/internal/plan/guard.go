@@ -14,6 +14,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 // Guard decides whether deleting an object would take with it what has to stay.
@@ -49,9 +50,9 @@ func (g *Guard) Keeps(s *Step, seen *observe.Object) (_ Outcome, stays bool) {
 	if in.Ignore != nil && in.Ignore(s.ID, meta) {
 		return Outcome{Action: Ignored}, true
 	}
-	why := cmp.Or(object.Marked(meta, object.NeverPrune), object.Marked(meta, object.HandsOff))
+	why := cmp.Or(marked.Why(meta, marked.NeverPrune), marked.Why(meta, marked.HandsOff))
 	if in.Dissolve {
-		why = cmp.Or(why, object.Marked(meta, object.OutliveSet))
+		why = cmp.Or(why, marked.Why(meta, marked.OutliveSet))
 	}
 	if !seen.IsHook() && (in.SpareAll && !in.Undone[s.ID] || slices.Contains(in.Spared, s.ID)) {
 		why = cmp.Or(why, "it may have been there before, and the revision that is gone back to does not have it")

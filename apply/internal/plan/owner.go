@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
@@ -61,12 +62,12 @@ func (w *Write) toTakeOver(usual string, keys ...string) []string {
 
 func (w *Write) checkSet() error {
 	in, meta := w.Input, w.Seen.Live.Meta
-	label, name := meta.Labels[object.MemberLabel], meta.Annotations[object.MemberAnnotation]
+	label, name := meta.Labels[marked.MemberLabel], meta.Annotations[marked.MemberAnnotation]
 	switch {
 	case in.SetOf(w.Object) == nil || label == "" || label == in.SetID || w.Seen.Adopted:
 	// Taking one object from kubectl's set would leave the members that have been dropped as orphans.
 	case name == "" && w.Seen.Owners.Applied() == nil:
-		managers := w.Seen.Owners.Holders("metadata", "labels", object.MemberLabel)
+		managers := w.Seen.Owners.Holders("metadata", "labels", marked.MemberLabel)
 		if len(managers) > 0 || len(in.TakeOver) == 0 && !in.ForceAll {
 			return &OwnerError{By: fmt.Sprintf("the apply set %q of another tool, which a set of the same name would adopt", label), Managers: orKubectl(managers)}
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/parallel"
 	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 // Make plans a run.
@@ -73,7 +74,7 @@ func (s *Step) decide(in *input.Input) {
 
 func (s *Step) decideExisting(in *input.Input) {
 	meta := s.Seen.Live.Meta
-	if why := object.Marked(s.Object.Metadata(), object.CreateOnly); why != "" && len(missingMarks(in, s.Object, meta)) == 0 {
+	if why := marked.Why(s.Object.Metadata(), marked.CreateOnly); why != "" && len(missingMarks(in, s.Object, meta)) == 0 {
 		s.Settle(Outcome{Action: Ignored, Note: why})
 		return
 	}
@@ -92,8 +93,8 @@ func (s *Step) decideExisting(in *input.Input) {
 		if s.Do, s.Outcome = w.compare(); s.Do == DoNothing && in.Verify != nil && in.Verify(s.ID, meta) {
 			s.Do = DoVerify
 		}
-		if s.Do == DoVerify && object.Marked(meta, object.AllowDrift) != "" {
-			s.Settle(Outcome{Action: Ignored, Note: object.Marked(meta, object.AllowDrift)})
+		if s.Do == DoVerify && marked.As(meta, marked.AllowDrift) {
+			s.Settle(Outcome{Action: Ignored, Note: marked.Why(meta, marked.AllowDrift)})
 		}
 	}
 }
@@ -104,8 +105,8 @@ func handsOff(in *input.Input, o *input.Object, seen *observe.Object) (why strin
 	if in.Ignore != nil && (in.Ignore(o.ID, given) || seen.Live != nil && in.Ignore(o.ID, seen.Live.Meta)) {
 		return "", true
 	}
-	if why = object.Marked(given, object.HandsOff); why == "" && seen.Live != nil {
-		why = object.Marked(seen.Live.Meta, object.HandsOff)
+	if why = marked.Why(given, marked.HandsOff); why == "" && seen.Live != nil {
+		why = marked.Why(seen.Live.Meta, marked.HandsOff)
 	}
 	return why, why != ""
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/property"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 func TestWhatIsDoneAboutOneObject(t *testing.T) {
@@ -46,7 +47,7 @@ func TestWhatIsDoneAboutOneObject(t *testing.T) {
 		"edited but still ours": {change: edit, want: "verify a: updated"},
 		"equal but not ours":    {change: disown, want: "verify a: unchanged"},
 		"out of the set":        {change: func(u live) { u.SetLabels(nil) }, want: "write a: updated"},
-		"in another set":        {change: func(u live) { u.SetLabels(map[string]string{object.MemberLabel: "other"}) }, want: "nothing a: failed"},
+		"in another set":        {change: func(u live) { u.SetLabels(map[string]string{marked.MemberLabel: "other"}) }, want: "nothing a: failed"},
 		"marked in the cluster": {change: annotate("kustomize.toolkit.fluxcd.io/reconcile", "disabled"), want: "nothing a: ignored"},
 		"only metadata":         {then: func(_ *world, seen *observe.Object) { seen.Live.JSON = nil }, want: "verify a: updated"},
 		"a verified version":    {then: func(_ *world, seen *observe.Object) { seen.Live.JSON, seen.Verified = nil, true }, want: "nothing a: unchanged"},

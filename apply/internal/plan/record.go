@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/thole-dev/thole/apply/internal/input"
-	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/set"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 // Split returns the steps for the input's ordinary objects, and the deletions.
@@ -81,7 +81,7 @@ func (s *Step) tracked() bool {
 	}
 	// A kind that we may not even read would make every later run fail to prune it.
 	forbidden := apierrors.IsForbidden(s.Seen.Err) && apierrors.IsForbidden(s.Err)
-	return !forbidden && !s.Object.Implied && (!s.Object.Kept || s.Seen.Live != nil && s.Seen.Live.Meta.Labels[object.MemberLabel] != "") && (s.Action != Skipped || s.Do != DoNothing || s.Seen.Live != nil)
+	return !forbidden && !s.Object.Implied && (!s.Object.Kept || s.Seen.Live != nil && s.Seen.Live.Meta.Labels[marked.MemberLabel] != "") && (s.Action != Skipped || s.Do != DoNothing || s.Seen.Live != nil)
 }
 
 // UpdateRecord makes the record say what the steps have brought about. If the run prunes, it has
@@ -108,7 +108,7 @@ func (p *Plan) UpdateRecord(r *set.Record, steps []*Step) {
 		}
 		r.Scope.Add(s.ID.GroupKind(), s.ID.Namespace)
 		live := s.Live()
-		if live != nil && live.Meta.Labels[object.MemberLabel] == stored.Adopted {
+		if live != nil && live.Meta.Labels[marked.MemberLabel] == stored.Adopted {
 			r.Adopted = stored.Adopted
 		}
 		if s.Verified && s.Hook == nil {

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/thole-dev/thole/apply/internal/fields"
-	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/refusal"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 // Revise plans the next try after the server has refused one. It returns an error if there is none to make.
@@ -109,7 +109,7 @@ func (w *Write) settleConflict(err error) error {
 
 // conflictError leaves out the conflicts over our own marks, and returns nil if no others remain.
 func (w *Write) conflictError(conflicts []Conflict, cause error) error {
-	ours := []string{"metadata.annotations." + w.Input.DigestKey, "metadata.annotations." + object.MemberAnnotation, "metadata.labels." + object.MemberLabel}
+	ours := []string{"metadata.annotations." + w.Input.DigestKey, "metadata.annotations." + marked.MemberAnnotation, "metadata.labels." + marked.MemberLabel}
 	for i := range conflicts {
 		conflicts[i].Field = strings.TrimPrefix(conflicts[i].Field, ".")
 	}

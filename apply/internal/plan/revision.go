@@ -7,9 +7,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole/apply/internal/input"
-	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/set"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/status"
 )
 
@@ -117,7 +117,7 @@ func (p *Plan) firstEvent(deletions []*Step) input.Event {
 func (s *Step) showsInstall() bool {
 	live := s.Seen.Live
 	return live != nil && !s.Object.Kept && !s.Is(builtin.Namespace, builtin.CRD) && !builtin.Is(s.ID.GroupKind(), builtin.HoldsData) &&
-		object.Marked(live.Meta, object.NeverPrune) == "" && object.Marked(live.Meta, object.OutliveSet) == ""
+		!marked.As(live.Meta, marked.NeverPrune, marked.OutliveSet)
 }
 
 // changesInput reports whether the set has had other manifests than the input's, going by the digests on its objects. One that is missing may be drift.
@@ -151,7 +151,7 @@ func (p *Plan) noteAdopted(next, newest *set.Revision) {
 		next.Adopted, next.AdoptedMore = slices.Clone(newest.Adopted), newest.AdoptedMore
 	}
 	for _, s := range p.Steps {
-		if live := s.Seen.Live; s.Do == DoWrite && live != nil && p.Input.SetOf(s.Object) != nil && live.Meta.Labels[object.MemberLabel] != p.Input.SetID {
+		if live := s.Seen.Live; s.Do == DoWrite && live != nil && p.Input.SetOf(s.Object) != nil && live.Meta.Labels[marked.MemberLabel] != p.Input.SetID {
 			next.Adopted = append(next.Adopted, s.ID)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 // compare decides from what was read whether the object has to be written. It is
@@ -44,7 +45,7 @@ func (w *Write) vouchedFor() bool {
 func (w *Write) current() bool {
 	in, meta := w.Input, w.Seen.Live.Meta
 	return meta.Annotations[in.DigestKey] == w.Object.Digest && meta.DeletionTimestamp == nil && len(w.Seen.Owners.Absorbed()) == 0 && !w.leavesSet() &&
-		(in.SetOf(w.Object) == nil || meta.Labels[object.MemberLabel] == in.SetID && meta.Annotations[object.MemberAnnotation] == in.Set.String())
+		(in.SetOf(w.Object) == nil || meta.Labels[marked.MemberLabel] == in.SetID && meta.Annotations[marked.MemberAnnotation] == in.Set.String())
 }
 
 // Untouched reports whether the object is current and we still own all of the manifest. Then any difference is the server's doing.
@@ -93,8 +94,8 @@ func (w *Write) Outcome(after *object.Stored) Outcome {
 		outcome.Action = Recreated
 	case object.SameContent(w.Object.Kind, before, after):
 		outcome.Action = Unchanged
-	case w.Input.Set == nil && before.Meta.Annotations[object.MemberAnnotation] != "":
-		w.Note("it stays in the set %s, whose next run may undo this", before.Meta.Annotations[object.MemberAnnotation])
+	case w.Input.Set == nil && before.Meta.Annotations[marked.MemberAnnotation] != "":
+		w.Note("it stays in the set %s, whose next run may undo this", before.Meta.Annotations[marked.MemberAnnotation])
 	}
 	outcome.Note = strings.Join(w.notes, "; ")
 	outcome.Verified = w.Input.Set != nil && w.contains(after, w.Manifest, w.Input.Owners(w.Object, after).Applied(), true)

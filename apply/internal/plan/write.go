@@ -9,6 +9,7 @@ import (
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/internal/wire/builtin"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
@@ -82,10 +83,10 @@ func (w *Write) compose() error {
 	if seen.Live.Meta.DeletionTimestamp != nil {
 		w.Note("it is being deleted, and must be applied again when it is gone")
 	}
-	label := seen.Live.Meta.Labels[object.MemberLabel]
-	member := in.SetOf(o) != nil && (label == in.SetID || label == "" && seen.Live.Meta.Annotations[object.MemberAnnotation] == in.Set.String())
+	label := seen.Live.Meta.Labels[marked.MemberLabel]
+	member := in.SetOf(o) != nil && (label == in.SetID || label == "" && seen.Live.Meta.Annotations[marked.MemberAnnotation] == in.Set.String())
 	w.Force = in.ForceAll || in.ForceMembers && (member || w.moved)
-	switch createOnly := object.Marked(o.Metadata(), object.CreateOnly); {
+	switch createOnly := marked.Why(o.Metadata(), marked.CreateOnly); {
 	case createOnly != "":
 		w.onlyMarks(createOnly)
 		return nil
@@ -139,7 +140,7 @@ func (w *Write) Recreate(why string) error {
 
 // leavesSet reports that the live object is a member, and that the input now keeps it out of the set.
 func (w *Write) leavesSet() bool {
-	return w.Object.Kept && w.Input.Set != nil && w.Seen.Live.Meta.Labels[object.MemberLabel] == w.Input.SetID
+	return w.Object.Kept && w.Input.Set != nil && w.Seen.Live.Meta.Labels[marked.MemberLabel] == w.Input.SetID
 }
 
 func (w *Write) marked() map[string]any {
@@ -151,17 +152,17 @@ func (w *Write) marked() map[string]any {
 	id, name := "", ""
 	if in.SetOf(w.Object) != nil {
 		id, name = in.SetID, in.Set.String()
-	} else if live != nil && !w.leavesSet() && live.Meta.Labels[object.MemberLabel] != "" && w.Seen.Owners.Mine().Field("metadata", "labels", object.MemberLabel) != nil {
+	} else if live != nil && !w.leavesSet() && live.Meta.Labels[marked.MemberLabel] != "" && w.Seen.Owners.Mine().Field("metadata", "labels", marked.MemberLabel) != nil {
 		// Applying without the marks would drop the object from its set, as an orphan.
-		id, name = live.Meta.Labels[object.MemberLabel], live.Meta.Annotations[object.MemberAnnotation]
+		id, name = live.Meta.Labels[marked.MemberLabel], live.Meta.Annotations[marked.MemberAnnotation]
 	}
 	if name != "" {
-		nested.Map(body, "metadata", "annotations")[object.MemberAnnotation] = name
+		nested.Map(body, "metadata", "annotations")[marked.MemberAnnotation] = name
 	}
 	if id == "" {
 		return body
 	}
-	return fields.At("metadata", "labels", object.MemberLabel).With(body, id)
+	return fields.At("metadata", "labels", marked.MemberLabel).With(body, id)
 }
 
 // ToApply returns the body of the server-side apply.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/thole-dev/thole/apply/internal/fields"
 	"github.com/thole-dev/thole/apply/internal/object"
+	"github.com/thole-dev/thole/internal/wire/marked"
 )
 
 // UpdateSuffix makes of a field manager's name that of its writes which cannot be server-side applies.
@@ -16,15 +17,15 @@ const UpdateSuffix = "-update"
 // Selector selects the members, and whatever has copied their labels.
 func (r *Record) Selector() string {
 	if r.Adopted != "" {
-		return fmt.Sprintf("%s in (%s,%s)", object.MemberLabel, r.Ref.ID(), r.Adopted)
+		return fmt.Sprintf("%s in (%s,%s)", marked.MemberLabel, r.Ref.ID(), r.Adopted)
 	}
-	return object.MemberLabel + "=" + r.Ref.ID()
+	return marked.MemberLabel + "=" + r.Ref.ID()
 }
 
 // Applier returns the field manager that made the object a member, or "" if it merely bears the
 // label: controllers copy labels, and people copy whole objects. An adopted member counts as ours.
 func (r *Record) Applier(id object.ID, live *metav1.ObjectMeta, ours string) string {
-	label := live.Labels[object.MemberLabel]
+	label := live.Labels[marked.MemberLabel]
 	adopted := label != "" && label == r.Adopted
 	if !adopted && label != r.Ref.ID() {
 		return ""
@@ -35,7 +36,7 @@ func (r *Record) Applier(id object.ID, live *metav1.ObjectMeta, ours string) str
 		if manager == ours+UpdateSuffix { // A run has died before it could make this entry an apply.
 			manager, applied = ours, true
 		}
-		if !applied && !adopted || fields.TreeOf(e).Field("metadata", "labels", object.MemberLabel) == nil {
+		if !applied && !adopted || fields.TreeOf(e).Field("metadata", "labels", marked.MemberLabel) == nil {
 			continue
 		}
 		digest, marked := live.Annotations[object.DigestKey(manager)]

@@ -46,13 +46,13 @@ type Ref struct {
 	Parent string
 }
 
-// String returns the value of [object.MemberAnnotation].
+// String returns the value of [marked.MemberAnnotation].
 func (r Ref) String() string { return r.Namespace + "/" + r.Name }
 
 // ObjectName returns the name of the set's ConfigMap.
 func (r Ref) ObjectName() string { return namePrefix + r.Name }
 
-// ID returns the value of [object.MemberLabel], as the ApplySet convention derives it.
+// ID returns the value of [marked.MemberLabel], as the ApplySet convention derives it.
 func (r Ref) ID() string {
 	sum := sha256.Sum256([]byte(r.ObjectName() + "." + r.Namespace + ".ConfigMap."))
 	return "applyset-" + base64.RawURLEncoding.EncodeToString(sum[:]) + "-v1"

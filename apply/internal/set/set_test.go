@@ -18,6 +18,7 @@ import (
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
+	"github.com/thole-dev/thole/internal/wire/marked"
 	"github.com/thole-dev/thole/internal/wire/serverset"
 	"github.com/thole-dev/thole/sandbox/sandboxtest"
 )
@@ -73,7 +74,7 @@ func TestVersionIgnoresOnlyTheStatus(t *testing.T) {
 func TestOnlyWhatKubectlAppliedIsAdopted(t *testing.T) {
 	r := New(Ref{Namespace: "ns", Name: "app"})
 	r.Adopted = "theirs"
-	owns := metav1.NewFieldsV1(`{"f:metadata":{"f:labels":{"f:` + object.MemberLabel + `":{}}}}`)
+	owns := metav1.NewFieldsV1(`{"f:metadata":{"f:labels":{"f:` + marked.MemberLabel + `":{}}}}`)
 	for name, c := range map[string]struct {
 		manager, operation, lastApplied string
 		controlled, member              bool
@@ -86,7 +87,7 @@ func TestOnlyWhatKubectlAppliedIsAdopted(t *testing.T) {
 		"a copy":                {"kubectl-create", "Update", "original", false, false},
 	} {
 		live := &metav1.ObjectMeta{
-			Name: "a", Labels: map[string]string{object.MemberLabel: "theirs"},
+			Name: "a", Labels: map[string]string{marked.MemberLabel: "theirs"},
 			Annotations:     map[string]string{serverset.LastApplied: `{"metadata":{"name":"` + c.lastApplied + `"}}`},
 			OwnerReferences: []metav1.OwnerReference{{Controller: &c.controlled}},
 			ManagedFields:   []metav1.ManagedFieldsEntry{{Manager: c.manager, Operation: metav1.ManagedFieldsOperationType(c.operation), FieldsV1: owns}},

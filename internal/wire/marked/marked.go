@@ -1,9 +1,19 @@
-package object
+// Package marked reads the labels and annotations that say whose an object is, and what may be done to it.
+package marked
 
 import (
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The marks of a set's member.
+const (
+	// MemberLabel has the set's ID.
+	MemberLabel = "applyset.kubernetes.io/part-of"
+	// MemberAnnotation has the set's namespace and name.
+	MemberAnnotation = "thole.dev/set"
 )
 
 // Protection is what a mark on an object asks for.
@@ -23,6 +33,8 @@ const (
 	AllowDrift
 	// KeepKubectlFields leaves kubectl the fields that it has applied.
 	KeepKubectlFields
+	// SkippedByArgo means that Argo CD does not act on the object.
+	SkippedByArgo
 )
 
 const flux, argoOptions = "kustomize.toolkit.fluxcd.io/", "argocd.argoproj.io/sync-options"
@@ -44,10 +56,16 @@ var marks = [...][][2]string{
 	CreateOnly:        {{flux + "ssa", "IfNotPresent"}, {"client.lifecycle.config.k8s.io/mutation", "ignore"}, {"kapp.k14s.io/update-strategy", "skip"}},
 	AllowDrift:        {{"helm.toolkit.fluxcd.io/driftDetection", "disabled"}},
 	KeepKubectlFields: {{flux + "ssa", "Merge"}},
+	SkippedByArgo:     {{"argocd.argoproj.io/skip-reconcile", "true"}, {"argocd.argoproj.io/hook", "Skip"}},
 }
 
-// Marked says which annotation or label gives the object the protection. It returns "" if none does.
-func Marked(o metav1.Object, protection Protection) string {
+// As reports whether the object has any of the protections.
+func As(o metav1.Object, protections ...Protection) bool {
+	return slices.ContainsFunc(protections, func(p Protection) bool { return Why(o, p) != "" })
+}
+
+// Why says which annotation or label gives the object the protection. It returns "" if none does.
+func Why(o metav1.Object, protection Protection) string {
 	annotations, labels := o.GetAnnotations(), o.GetLabels()
 	for _, mark := range marks[protection] {
 		if annotations[mark[0]] == "" && labels[mark[0]] == "" {
@@ -60,4 +78,16 @@ func Marked(o metav1.Object, protection Protection) string {
 		}
 	}
 	return ""
+}
+
+// IgnoredBySync reads the marks that only a sync heeds. A value that it does not know leaves the object alone.
+func IgnoredBySync(o metav1.Object) (neverWritten, neverPruned bool) {
+	for _, section := range []map[string]string{o.GetAnnotations(), o.GetLabels()} {
+		for _, key := range []string{"thole.dev/ignore", "fluxcd.io/ignore", "flux.weave.works/ignore"} {
+			if value, found := section[key]; found && !strings.EqualFold(value, "false") {
+				neverWritten, neverPruned = neverWritten || value != "sync_only", true
+			}
+		}
+	}
+	return neverWritten, neverPruned
 }
