@@ -13,7 +13,6 @@ package controllerruntime
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -97,7 +96,7 @@ func connect(config *rest.Config, httpClient *http.Client) (*conn.Conn, error) {
 	return conn.New(conn.Settings{
 		// QPS is left out. It is a limit for each kind's client, and the cache sends a few requests at most for each write.
 		REST: &rest.Config{Host: server.String(), Transport: transportOf(httpClient), Timeout: config.Timeout, RateLimiter: config.RateLimiter},
-		Warn: warningsTo(config),
+		Warn: warningsTo(config, server),
 	})
 }
 
@@ -106,20 +105,6 @@ func transportOf(httpClient *http.Client) http.RoundTripper {
 		return http.DefaultTransport
 	}
 	return httpClient.Transport
-}
-
-func warningsTo(config *rest.Config) func(conn.Warning) {
-	const code, agent = 299, "-"
-	return func(w conn.Warning) {
-		switch {
-		case config.WarningHandlerWithContext != nil:
-			config.WarningHandlerWithContext.HandleWarningHeaderWithContext(context.Background(), code, agent, w.Text)
-		case config.WarningHandler != nil:
-			config.WarningHandler.HandleWarningHeader(code, agent, w.Text)
-		default:
-			logger.Info(w.Text)
-		}
-	}
 }
 
 // NewClient is controller-runtime's client.New for a client whose writes its cache includes.
