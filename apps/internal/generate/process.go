@@ -34,11 +34,9 @@ type outcome struct {
 	Value   []byte
 	Written int
 	Fault   string
-	// TooLong says that the text is past its limit. Overdue says that the template is still running.
-	TooLong, Overdue bool
+	// TooLong says that the text is past its limit.
+	TooLong bool
 }
-
-var errOverdue = errors.New("the template is still running")
 
 // fillApart is fill for Go's templates.
 func (t *templates) fillApart(value any, with parameters) (filled any, err error) {
@@ -52,13 +50,10 @@ func (t *templates) fillApart(value any, with parameters) (filled any, err error
 	var got outcome
 	start := time.Now()
 	err = child.RunInPool(t.ctx, workName, func(conn child.Conn) error {
-		if err := errors.Join(conn.Encode(j), conn.Decode(&got)); err != nil || !got.Overdue {
-			return err
-		}
-		return errOverdue // An error ends the process.
+		return errors.Join(conn.Encode(j), conn.Decode(&got))
 	})
 	switch t.took += time.Since(start); {
-	case errors.Is(err, errOverdue):
+	case errors.Is(err, child.ErrOverdue):
 		return nil, fmt.Errorf("%w: the templates of one application take more than %v", manifest.ErrLimit, maxTime)
 	case err != nil:
 		return nil, err
@@ -80,15 +75,7 @@ func serve(conn child.Conn) error {
 	if err := conn.Decode(&j); err != nil {
 		return err
 	}
-	done := make(chan outcome, 1)
-	go func() { done <- j.run() }()
-	select {
-	case got := <-done:
-		return conn.Encode(got)
-	case <-time.After(maxTime):
-		child.CheckMemory()
-		return conn.Encode(outcome{Overdue: true})
-	}
+	return conn.Encode(child.Within(maxTime, j.run))
 }
 
 func (j job) run() outcome {

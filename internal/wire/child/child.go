@@ -14,7 +14,6 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
-	"runtime/metrics"
 	"slices"
 	"strings"
 	"syscall"
@@ -32,9 +31,12 @@ const (
 	variable = "THOLE_CHILD"
 	// greeting ends whatever the program's other packages print as they are initialized.
 	greeting = "\x00thole child\n"
-	// exitMemory is the exit code of a child that has reached maxMemory.
-	exitMemory = 86
+	// These are the exit codes of a child that has reached maxMemory, or the limit of [Within].
+	exitMemory, exitOverdue = 86, 87
 )
+
+// ErrOverdue says that the work has passed the limit that it gave to [Within].
+var ErrOverdue = fmt.Errorf("%w: the work takes too long", manifest.ErrLimit)
 
 // Conn carries Go values between the two processes.
 type Conn struct {
@@ -128,6 +130,8 @@ func (p *process) run(ctx context.Context, talk func(Conn) error) (err error) {
 		return stopped
 	case p.cmd.ProcessState.ExitCode() == exitMemory:
 		return fmt.Errorf("%w: the build needs more than %d MiB of memory", manifest.ErrLimit, maxMemory>>20)
+	case p.cmd.ProcessState.ExitCode() == exitOverdue:
+		return ErrOverdue
 	case strings.Contains(printed, "out of memory"), strings.Contains(printed, "cannot allocate memory"):
 		return fmt.Errorf("%w: the build needs more memory than the system allows", manifest.ErrLimit)
 	case strings.Contains(printed, "stack overflow"):
@@ -186,18 +190,4 @@ func Serve(name string, work func(Conn) error) {
 		err = work(conn)
 	}
 	os.Exit(1)
-}
-
-func watchMemory() {
-	for range time.Tick(5 * time.Millisecond) {
-		CheckMemory()
-	}
-}
-
-// CheckMemory ends a child that is past its limit. One large allocation can hold up the regular check until after the work's own timers.
-func CheckMemory() {
-	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-	if metrics.Read(samples); samples[0].Value.Uint64()-samples[1].Value.Uint64() > maxMemory {
-		os.Exit(exitMemory)
-	}
 }

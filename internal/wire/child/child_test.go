@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/thole-dev/thole/manifest"
 )
@@ -39,6 +40,10 @@ func init() {
 			panic("hunter2")
 		case "hang":
 			select {}
+		case "be in time":
+			return c.Encode(Within(time.Hour, func() string { return "done" }))
+		case "be late":
+			return c.Encode(Within(time.Millisecond, func() string { select {} }))
 		}
 		return c.Encode("done")
 	})
@@ -55,6 +60,9 @@ func TestTheCallerOutlivesTheWork(t *testing.T) {
 		"allocate": {manifest.ErrLimit, "768 MiB of memory"},
 		"panic":    {nil, "ended early (exit status 2)"},
 		"hang":     {stopped, "stopped"},
+
+		"be in time": {nil, "<nil>"},
+		"be late":    {ErrOverdue, "past a limit"},
 	} {
 		ctx, cancel := context.WithCancelCause(t.Context())
 		err := Run(ctx, "test", func(c Conn) error {
