@@ -66,7 +66,7 @@ type Loader struct {
 	// Isolated keeps the logins and repositories in Helm's and Docker's files from being used, as suits another's chart.
 	Isolated bool
 	// CacheDir holds downloads, by digest. The default is "charts" in $THOLE_CACHE_DIR, or else in
-	// "thole" in [os.UserCacheDir]. Where it cannot be written, nothing is kept.
+	// "thole" in [os.UserCacheDir]. Where it cannot be written, nothing is kept. Past 256 MiB, those that were used longest ago are deleted.
 	CacheDir string
 }
 

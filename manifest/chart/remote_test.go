@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/registrytest"
@@ -141,6 +142,38 @@ func TestRepositories(t *testing.T) {
 		if _, err := (chart.Loader{Offline: true}).Load(t.Context(), source); !errors.Is(err, chart.ErrOffline) || r.asked() != "" {
 			t.Errorf("offline: %v", err)
 		}
+	})
+
+	t.Run("a full cache loses what was used longest ago, and nothing that is not its own", func(t *testing.T) {
+		ownHome(t)
+		r, loader := serve(t, dir, "", httptest.NewServer), chart.Loader{CacheDir: t.TempDir()}
+		fetch := func(version string) string {
+			testkit.Equal(t, "version", versionOf(t, loader, chart.Source{Chart: "db", Repository: r.URL + "/charts", Version: version}), version)
+			return r.asked()
+		}
+		age := func(file string, hours time.Duration) {
+			testkit.Check(t, os.Chtimes(file, time.Time{}, time.Now().Add(-hours*time.Hour)))
+		}
+		fetch("1.2.0")
+		fetch("1.10.0")
+		for _, file := range testkit.Must(filepath.Glob(filepath.Join(loader.CacheDir, "*", "*"))) {
+			age(file, 100)
+		}
+		archive := strings.Repeat("a", 64) + ".tgz"
+		names := []string{"oci-new/" + archive, "https-recent/" + archive, "oci-old/" + archive, "oci-old/.part-1", "oci-new/app.tgz", "backup/" + archive}
+		for i, name := range names {
+			file := filepath.Join(loader.CacheDir, name)
+			testkit.Check(t, errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, nil, 0o600), os.Truncate(file, 100<<20)))
+			age(file, time.Duration(i+1))
+		}
+		fetch("1.2.0")
+		fetch("2.0.0")
+		for name, want := range map[string]bool{names[0]: true, names[1]: true, "oci-old": false, names[4]: true, names[5]: true} {
+			_, err := os.Stat(filepath.Join(loader.CacheDir, name))
+			testkit.Equal(t, name+" is there", err == nil, want)
+		}
+		testkit.Equal(t, "requests for one that was used again", fetch("1.2.0"), "index.yaml")
+		testkit.Equal(t, "requests for one that was not", fetch("1.10.0"), "index.yaml, db-1.10.0.tgz")
 	})
 
 	t.Run("a login and a certificate authority are given, or come from Helm's file", func(t *testing.T) {
