@@ -93,6 +93,8 @@ type Expansion struct {
 	// objectWaves and childWaves are set only if a child is in a later wave than one of the objects.
 	objectWaves map[apply.ID]int
 	childWaves  map[ID]int
+	// awaitedWaves has the children that are in an earlier wave than one of the objects.
+	awaitedWaves map[ID]int
 	// reused says that a release has the objects of an earlier revision.
 	reused bool
 	// hasChart says that a chart was rendered, also if by a kustomization.

@@ -3,6 +3,7 @@ package apps
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -60,31 +61,72 @@ func orderByWaves(children []*Application, waves map[*Application]int) {
 	}
 }
 
-// noteWaves remembers the waves of the objects and the children, if a child comes after one of the objects.
-// The objects are then waited for, which a run does by itself only if it has more of them to write.
+// Wave says when an object is written, among the sync waves. For Namespaces, CRDs and hooks that go before all waves it is
+// [math.MinInt], as for hooks that have no turn in a sync, and for hooks that come after all waves it is [math.MaxInt].
+func Wave(o manifest.Object) int {
+	annotations, events := o.GetAnnotations(), hookEvents(o)
+	among := func(words ...string) bool {
+		return slices.ContainsFunc(events, func(event string) bool { return slices.Contains(words, event) })
+	}
+	switch {
+	case among("presync", "pre-apply", "pre-install", "pre-upgrade"), len(events) == 0 && builtin.StageOf(objectID(o).GroupKind()) == builtin.StageContainers:
+		return math.MinInt
+	case len(events) == 0, among("sync"):
+		wave, _ := strconv.Atoi(strings.TrimSpace(cmp.Or(annotations["thole.dev/wave"], annotations[argoWave]))) // A run refuses it, or takes it for 0 too.
+		return wave
+	case among("postsync", "post-apply", "post-install", "post-upgrade"):
+		return math.MaxInt
+	}
+	return math.MinInt
+}
+
+func hookEvents(o manifest.Object) []string {
+	annotations := o.GetAnnotations()
+	return strings.Fields(strings.ToLower(strings.ReplaceAll(cmp.Or(annotations["thole.dev/hook"], annotations["argocd.argoproj.io/hook"], annotations[helmHook]), ",", " ")))
+}
+
+// noteWaves remembers which children come after one of the objects, and which before one. What comes first is then waited for,
+// which a run does for its objects only if it has more of them to write.
 func (x *expanding) noteWaves(children map[*Application]int) {
 	if len(children) == 0 || x.Application.Kind == KindHelmRelease {
 		return
 	}
-	objects, first := map[apply.ID]int{}, math.MaxInt
+	objects, first, last := map[apply.ID]int{}, math.MaxInt, math.MinInt
 	for _, o := range x.Objects {
-		annotations := o.GetAnnotations()
-		isHook := annotations["thole.dev/hook"]+annotations["argocd.argoproj.io/hook"]+annotations[helmHook] != ""
-		// Namespaces and CRDs go before all waves.
-		if id := objectID(o); !isHook && builtin.StageOf(id.GroupKind()) != builtin.StageContainers {
-			wave, _ := strconv.Atoi(strings.TrimSpace(cmp.Or(annotations["thole.dev/wave"], annotations[argoWave]))) // A run refuses it, or takes it for 0 too.
-			objects[id], first = wave, min(first, wave)
+		wave := Wave(o)
+		if last = max(last, wave); wave != math.MinInt && len(hookEvents(o)) == 0 {
+			objects[objectID(o)], first = wave, min(first, wave)
 		}
 	}
-	later := map[ID]int{}
+	later, earlier := map[ID]int{}, map[ID]int{}
 	for child, wave := range children {
-		if wave > first && declaredKinds[child.Kind].group == argoGroup {
+		if declaredKinds[child.Kind].group != argoGroup {
+			continue
+		}
+		if wave > first {
 			later[child.ID] = wave
 		}
+		if wave < last && !child.Manual && !child.Suspend {
+			earlier[child.ID], child.Wait, child.Digest = wave, true, digest([]byte(child.Digest), []byte("awaited"))
+		}
+	}
+	if len(earlier) > 0 {
+		x.awaitedWaves = earlier
 	}
 	if len(later) > 0 {
 		x.objectWaves, x.childWaves = objects, later
 		x.addOption(func(o *apply.Options) { o.Wait = true })
+	}
+}
+
+// AwaitedChildren returns the children that must be ready before objects of a later [Wave] are written, each with its own wave.
+func (e *Expansion) AwaitedChildren() iter.Seq2[ID, int] {
+	return func(yield func(ID, int) bool) {
+		for _, child := range e.Children {
+			if wave, awaited := e.awaitedWaves[child.ID]; awaited && !yield(child.ID, wave) {
+				return
+			}
+		}
 	}
 }
 

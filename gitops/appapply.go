@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -97,9 +98,15 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 			return nil, err
 		}
 	}
-	result, err := apply.Run(ctx, x.client, objects, opts)
+	run := func() (*apply.Result, error) {
+		if x.openWave == math.MaxInt || deployed || held {
+			return apply.Run(ctx, x.client, objects, opts)
+		}
+		return x.runOpenWaves(ctx, objects, opts)
+	}
+	result, err := run()
 	if result == nil && apierrors.IsNotFound(err) && x.createOwnNamespace(ctx) {
-		result, err = apply.Run(ctx, x.client, objects, opts)
+		result, err = run()
 	}
 	if result != nil {
 		for i := range result.Changes {

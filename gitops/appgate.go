@@ -61,12 +61,12 @@ func (r *reading) pause() string {
 	return ""
 }
 
-// unblocked says whether the application's parent and dependencies let it be applied.
+// unblocked says whether the application's parent, dependencies and children of earlier waves let it be applied.
 func (s *appSync) unblocked(a *application) verdict {
 	if v := s.letsChildrenGo(a.parent); v.kind != ready {
 		return v
 	}
-	if v := a.waveIsDue(); v.kind != ready {
+	if v := cmp.Or(a.waveIsDue(), s.mayGoOn(a)); v.kind != ready {
 		return v
 	}
 	return s.allReady(a.spec.DependsOn, "depends on")

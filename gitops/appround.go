@@ -65,6 +65,8 @@ type appRound struct {
 	leftBefore []stranger
 	// due is when the round joined the queue.
 	due time.Time
+	// openWave is the last sync wave whose objects it may write.
+	openWave int
 
 	// The rest is filled in on the way. The sync's lock guards left and takenFrom.
 	left      map[apply.ID]leftAlone
@@ -72,6 +74,8 @@ type appRound struct {
 	imported  bool
 	// drifts says that the run leaves its objects as they are.
 	drifts bool
+	// haltedAt is set if it has come to a wave that is not open.
+	haltedAt *waveProgress
 }
 
 type leftAlone struct {
@@ -96,7 +100,7 @@ func (s *appSync) startRound(ctx context.Context, a *application, t task) {
 	}
 	if r := t.reading; r != nil {
 		x.client, x.verifies = s.clientAs(r.spec.Account.User()), !t.repair && (a.tried != r || a.round.err != nil && a.shown == "")
-		a.again, a.dueAt = false, time.Time{}
+		a.again, a.dueAt, x.openWave = false, time.Time{}, s.lastOpenWave(r)
 	}
 	s.rounds.Add(func(stepAside func()) {
 		x.stepAside = stepAside
@@ -188,6 +192,15 @@ func (x *appRound) conclude(round Round, interrupted bool) {
 	}
 	if x.imported {
 		x.readAgain(a)
+	}
+	if r != nil && !x.repair {
+		a.halted = waveProgress{}
+	}
+	if x.haltedAt != nil && !x.repair {
+		a.written, a.tried, a.reached, a.halted, a.round.err, a.round.failures = r, nil, *x.haltedAt, *x.haltedAt, nil, 0
+		x.progress++
+		x.spread(cmp.Or(round.Result, &apply.Result{}))
+		return
 	}
 	if x.imported || interrupted {
 		a.round.err = failedBefore

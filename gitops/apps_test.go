@@ -476,9 +476,6 @@ func TestALaterWaveWaitsForTheApplicationsBeneathAnEarlierOne(t *testing.T) {
 func TestAnApplicationWaitsForTheObjectsOfItsParentsEarlierWaves(t *testing.T) {
 	const automated = "syncPolicy: {automated: {}}"
 	s := newAppScene(t, files{"first/all.yaml": configMap("first", "1"), "middle/all.yaml": configMap("middle", "1"), "last/all.yaml": configMap("last", "1")})
-	inWave := func(wave, text string) string {
-		return strings.Replace(text, "metadata: {", "metadata: {annotations: {argocd.argoproj.io/sync-wave: '"+wave+"'}, ", 1)
-	}
 	parent := func(database, gateway string) files {
 		return files{entry: s.argo("parent", automated), "parent/all.yaml": s.argo("first", automated) + inWave("1", s.argo("middle", automated)) + inWave("3", s.argo("last", automated)) +
 			"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: database, " + database + "}}\n" +
@@ -505,4 +502,50 @@ func TestAnObjectOfALaterWaveMayNeedAnApplicationOfAnEarlierOne(t *testing.T) {
 		`---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: late, annotations: {argocd.argoproj.io/sync-wave: '1', thole.dev/ready-when: "false"}}}`})
 	s.awaitStates(s.start(), "operator", "synced")
+}
+
+func inWave(wave, text string) string {
+	return strings.Replace(text, "metadata: {", "metadata: {annotations: {argocd.argoproj.io/sync-wave: '"+wave+"'}, ", 1)
+}
+
+func waveMap(wave, name, value string) string {
+	return inWave(wave, "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: "+name+"}, data: {k: '"+value+"'}}\n")
+}
+
+func TestObjectsWaitForTheApplicationsOfEarlierWaves(t *testing.T) {
+	const automated = "syncPolicy: {automated: {}}"
+	s := newAppScene(t, files{"operator/all.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: operator, " + failing + "}}", "last/all.yaml": configMap("last", "1")})
+	parent := func(value string) string {
+		return waveMap("-1", "early", value) + s.argo("operator", automated) + waveMap("1", "late", value) + inWave("2", s.argo("last", automated)) +
+			"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: after, annotations: {argocd.argoproj.io/hook: PostSync}}}\n"
+	}
+	s.push(files{entry: s.argo("parent", automated), "parent/all.yaml": parent("1")})
+	s.fails(s.try(), "Application $NS/parent: it has objects in a later wave than Application $NS/operator: it has failed")
+	s.expect("early", "1")
+	s.expect("late", absent)
+	s.expect("last", absent)
+
+	s.push(files{"operator/all.yaml": configMap("operator", "1")})
+	s.sync()
+	testkit.Equal(t, "the order", s.order("apply", "operator", "late", "last", "after"), "operator late last after")
+	s.sync()
+	s.expectNoWrites()
+
+	running := s.start()
+	s.awaitCommit(running, s.push(files{"operator/all.yaml": configMap("operator", "2")}))
+	s.proxy.Forget()
+	s.awaitCommit(running, s.push(files{"operator/all.yaml": configMap("operator", "3"), "parent/all.yaml": parent("2")}))
+	testkit.Equal(t, "the order of a change", s.order("apply", "early", "operator", "late"), "early operator late")
+}
+
+func TestAnApplicationMayBringTheKindOfALaterWave(t *testing.T) {
+	s := newAppScene(t, files{"operator/crd.yaml": `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: issuers.$NS.example.com},
+  spec: {group: $NS.example.com, scope: Namespaced, names: {kind: Issuer, plural: issuers},
+    versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`, "operator/map.yaml": configMap("operator", "1")})
+	s.push(files{entry: waveMap("-1", "early", "1") + s.argo("operator", "syncPolicy: {automated: {}}") +
+		inWave("1", "---\n{apiVersion: $NS.example.com/v1, kind: Issuer, metadata: {name: issuer}}\n")})
+	s.sync()
+	testkit.Equal(t, "the order", s.order("apply", "early", "operator", "issuer"), "early operator issuer")
+	s.sync()
+	s.expectNoWrites()
 }

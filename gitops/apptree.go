@@ -50,8 +50,8 @@ type application struct {
 	written, tried, deployed *reading
 	// accepted is the last reading of which the server has refused nothing, and that was not rolled back.
 	accepted *reading
-	// reached is how far its rounds have come through the sync waves.
-	reached waveProgress
+	// reached is how far its rounds have come through the sync waves, and halted where the last has stopped to wait for children.
+	reached, halted waveProgress
 
 	term  *term
 	round attempt
