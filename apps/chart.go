@@ -44,24 +44,43 @@ func (x *expanding) helmCharts() *kustomize.Charts {
 
 func (x *expanding) loadChart(ctx context.Context, source chart.Source) (*chart.Chart, error) {
 	x.hasChart = true
-	c, err := chart.Loader{Offline: x.env.Fetch == nil, Isolated: x.restricted()}.Load(ctx, source)
+	c, err := chart.Loader{Offline: x.env.Fetch == nil, Isolated: x.restricted(), Mirror: x.mappedChart}.Load(ctx, source)
 	if errors.Is(err, chart.ErrOffline) {
 		return nil, notExpanded{err}
 	}
 	return c, err
 }
 
-// chartOf returns a remote's chart. A folder that stands for a repository has it as NAME or NAME-VERSION.tgz, or is the chart itself.
+// mappedChart finds a chart that a Chart.yaml or a kustomization names, if a folder stands for its repository.
+func (x *expanding) mappedChart(source chart.Source) (chart.Source, error) {
+	r := Remote{Kind: RemoteChart, URL: source.Repository, Chart: source.Chart, Semver: source.Version}
+	artifact, mapped := x.atHand(r)
+	if !mapped {
+		return source, nil
+	}
+	return chartIn(artifact.Files, r)
+}
+
+// chartOf returns a remote's chart.
 func (x *expanding) chartOf(ctx context.Context, artifact Artifact, r Remote) (*chart.Chart, error) {
 	if artifact.Chart != nil {
 		return artifact.Chart, nil
 	}
-	for _, name := range []string{r.Chart + "-" + r.Semver + ".tgz", r.Chart + "/Chart.yaml", "./Chart.yaml", newestPacked(artifact.Files, r)} {
-		if _, err := fs.Stat(artifact.Files, path.Clean(name)); err == nil && name != "" {
-			return x.localChart(ctx, artifact.Files, strings.TrimSuffix(name, "/Chart.yaml"))
+	source, err := chartIn(artifact.Files, r)
+	if err != nil {
+		return nil, err
+	}
+	return x.loadChart(ctx, source)
+}
+
+// chartIn looks in a folder that stands for a repository. That has the chart as NAME or NAME-VERSION.tgz, or is the chart itself.
+func chartIn(fsys fs.FS, r Remote) (chart.Source, error) {
+	for _, name := range []string{r.Chart + "-" + r.Semver + ".tgz", r.Chart + "/Chart.yaml", "./Chart.yaml", newestPacked(fsys, r)} {
+		if _, err := fs.Stat(fsys, path.Clean(name)); err == nil && name != "" {
+			return chart.Source{FS: fsys, Chart: strings.TrimSuffix(name, "/Chart.yaml")}, nil
 		}
 	}
-	return nil, fmt.Errorf("the folder that stands for %s has no such chart", r)
+	return chart.Source{}, fmt.Errorf("the folder that stands for %s has no such chart", r)
 }
 
 // newestPacked returns the file NAME-VERSION.tgz with the highest version in the remote's range, or "".

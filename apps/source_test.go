@@ -293,3 +293,30 @@ func TestAFolderOfPackedChartsGivesTheNewestInARange(t *testing.T) {
 	}
 	o.fails("none", "has no such chart")
 }
+
+func TestAFolderStandsForTheRepositoryOfADependency(t *testing.T) {
+	t.Parallel()
+	const mapped = "https://charts.invalid/stable"
+	umbrella := func(name, repository string) string {
+		return "{apiVersion: v2, name: umbrella, version: 1.0.0, dependencies: [{name: " + name + ", version: 1.x, repository: '" + repository + "'}]}"
+	}
+	r := repo{
+		"umbrella/Chart.yaml": umbrella("shop", mapped), "umbrella/values.yaml": "shop: {colour: red}",
+		"lacking/Chart.yaml": umbrella("till", mapped), "elsewhere/Chart.yaml": umbrella("shop", "https://other.invalid"),
+		"overlay/kustomization.yaml": "helmCharts: [{name: shop, releaseName: overlay, repo: '" + mapped + "/'}]",
+	}
+	for _, name := range []string{"umbrella", "lacking", "elsewhere", "overlay"} {
+		r["cluster/apps.yaml"] += application(name, "source: "+folder(name, ""))
+	}
+	charts := repo{}
+	for name, text := range (repo{}).withChart() {
+		charts[strings.Replace(name, "chart/", "shop/", 1)] = text
+	}
+	env := r.env()
+	env.Sources = map[string]fs.FS{mapped: charts.fs()}
+	o := walkFrom(t, apps.Entry("cluster", "ops", "root"), env)
+	o.values("umbrella", "umbrella", "{colour: red, global: {}}")
+	o.values("overlay", "overlay", "{colour: grey}")
+	o.fails("lacking", "dependency till", "has no such chart")
+	testkit.Equal(t, "another repository is not expanded", errors.Is(o.failure("elsewhere"), apps.ErrNotExpanded), true)
+}

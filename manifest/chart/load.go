@@ -68,6 +68,8 @@ type Loader struct {
 	// CacheDir holds downloads, by digest. The default is "charts" in $THOLE_CACHE_DIR, or else in
 	// "thole" in [os.UserCacheDir]. Where it cannot be written, nothing is kept. Past 256 MiB, those that were used longest ago are deleted.
 	CacheDir string
+	// Mirror, if set, is asked about the chart and each dependency that is in a repository. It returns where to load it from, which may be the same.
+	Mirror func(Source) (Source, error)
 }
 
 // Load reads or fetches a chart. A dependency that is not in its charts folder is fetched too, in
@@ -116,6 +118,12 @@ func (l *loading) expandName() error {
 func (l *loading) load(ctx context.Context, source Source, depth int) (*node, error) {
 	if depth > maxNesting {
 		return nil, errTooDeep
+	}
+	if l.Mirror != nil && source.Repository != "" {
+		var err error
+		if source, err = l.Mirror(source); err != nil {
+			return nil, err
+		}
 	}
 	n, folder, err := l.open(ctx, source)
 	if err != nil {
