@@ -82,7 +82,7 @@ func (x *expanding) argoApplication(ctx context.Context) ([]manifest.Object, err
 		if source.Ref != "" && source.Path == "" && source.Chart == "" {
 			continue
 		}
-		one := &argoSource{expanding: x, ArgoSource: source, at: paths[i], of: &s}
+		one := &argoSource{expanding: x, ArgoSource: *source, at: paths[i], of: &s}
 		charts := len(x.charts)
 		more, err := one.read(ctx)
 		for i := 0; i < len(more) && len(x.charts) == charts && len(sources) > 1; i++ {

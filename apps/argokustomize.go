@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"sigs.k8s.io/kustomize/api/types"
 
@@ -24,23 +25,16 @@ func (s *argoSource) kustomize(ctx context.Context, file string) ([]manifest.Obj
 			return cmp.Or(s.editKustomization(k), b.addComponents(k, s.Kustomize.Components, s.Kustomize.IgnoreMissingComponents))
 		}
 	}
-	options, hadChart := cmp.Or(s.Kustomize, &spec.ArgoKustomize{}), s.hasChart
-	load := func(cluster chart.Cluster) ([]manifest.Object, error) {
-		if b.charts.KubeVersion, b.charts.APIVersions = cmp.Or(options.KubeVersion, cluster.KubeVersion), options.APIVersions; len(options.APIVersions) == 0 {
-			b.charts.APIVersions = cluster.APIVersions
-		}
-		return manifest.Loader{Decrypter: keys}.Load(ctx, b)
-	}
-	s.hasChart = false
-	objects, err := load(chart.Cluster{KubeVersion: s.env.KubeVersion, APIVersions: s.env.APIVersions})
 	// Argo CD tells charts of the cluster. Few kustomizations have any, so the cluster is asked only once one has shown up.
-	if s.hasChart && !s.preview() {
-		var cluster chart.Cluster
-		if cluster, err = s.cluster(ctx); err == nil {
-			objects, err = load(cluster)
+	options := cmp.Or(s.Kustomize, &spec.ArgoKustomize{})
+	b.charts.Cluster = sync.OnceValues(func() (chart.Cluster, error) {
+		cluster, err := s.cluster(ctx)
+		if cluster.KubeVersion = cmp.Or(options.KubeVersion, cluster.KubeVersion); len(options.APIVersions) > 0 {
+			cluster.APIVersions = options.APIVersions
 		}
-	}
-	s.hasChart = s.hasChart || hadChart
+		return cluster, err
+	})
+	objects, err := manifest.Loader{Decrypter: keys}.Load(ctx, b)
 	return objects, s.settle(keys, err)
 }
 

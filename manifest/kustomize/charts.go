@@ -24,6 +24,8 @@ type Charts struct {
 	// KubeVersion and APIVersions, if set, take the place of those in the kustomization.
 	KubeVersion string
 	APIVersions []string
+	// Cluster, if set, gives those two. It is called only if there is a chart.
+	Cluster func() (chart.Cluster, error)
 	// Warn, if set, is told of the charts' warnings.
 	Warn func(chart.Warning)
 }
@@ -78,6 +80,13 @@ func (s *chartServer) render(ctx context.Context, request *chartRequest) ([]mani
 	values, err := request.values(c)
 	if err != nil {
 		return nil, err
+	}
+	if settings.Cluster != nil {
+		asked, err := settings.Cluster()
+		if err != nil {
+			return nil, err
+		}
+		settings.KubeVersion, settings.APIVersions = asked.KubeVersion, asked.APIVersions
 	}
 	cluster := chart.Cluster{KubeVersion: cmp.Or(settings.KubeVersion, entry.KubeVersion), APIVersions: entry.ApiVersions}
 	if len(settings.APIVersions) > 0 {

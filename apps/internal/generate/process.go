@@ -81,11 +81,11 @@ func serve(conn child.Conn) error {
 func (j job) run() outcome {
 	var value any
 	var with parameters
-	base, err := withFunctions().Clone()
-	if err = errors.Join(err, spec.Decode(j.Value, "", &value), json.Unmarshal(j.With, &with)); err != nil {
+	err := errors.Join(spec.Decode(j.Value, "", &value), json.Unmarshal(j.With, &with))
+	if err != nil {
 		return outcome{Fault: err.Error()}
 	}
-	t := &templates{ctx: context.Background(), goStyle: true, base: base.Option(j.Options...), written: j.Written}
+	t := &templates{ctx: context.Background(), goStyle: true, apart: true, options: j.Options, written: j.Written}
 	var text []byte
 	if value, err = t.fill(value, with); err == nil {
 		text, err = json.Marshal(value)

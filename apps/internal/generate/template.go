@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"sync"
 	"text/template"
 	"time"
 
@@ -29,10 +28,10 @@ type templates struct {
 	goStyle bool
 	options []string
 	written int
-	// took is the time spent on the second process. Only there is base set.
-	took time.Duration
-	base *template.Template
-	out  strings.Builder
+	// apart is set in the second process, and took is the time spent on that.
+	apart bool
+	took  time.Duration
+	out   strings.Builder
 }
 
 func newTemplates(ctx context.Context, set *spec.ApplicationSet) *templates {
@@ -41,7 +40,7 @@ func newTemplates(ctx context.Context, set *spec.ApplicationSet) *templates {
 
 // fill returns a copy of a value with its texts and keys filled in.
 func (t *templates) fill(value any, with parameters) (_ any, err error) {
-	if t.goStyle && t.base == nil {
+	if t.goStyle && !t.apart {
 		return t.fillApart(value, with)
 	}
 	switch value := value.(type) {
@@ -88,17 +87,17 @@ func (t *templates) text(text string, with parameters) (string, error) {
 		})
 		return text, err
 	}
-	if t.base == nil {
+	if !t.apart {
 		filled, err := t.fillApart(text, with)
 		text, _ = filled.(string)
 		return text, err
 	}
-	parsed, err := t.base.New("text").Parse(text)
+	made, err := parsedTexts.get(text, t.options)
 	if err != nil {
 		return "", err
 	}
 	t.out.Reset()
-	err = parsed.Execute(t, with)
+	err = made.Execute(t, with)
 	return t.out.String(), err
 }
 
@@ -117,7 +116,32 @@ func (t *templates) Write(p []byte) (int, error) {
 	return t.out.Write(p)
 }
 
-var withFunctions = sync.OnceValue(func() *template.Template { return template.New("").Funcs(functions()) })
+// parsedTexts is of the second process, which has one job at a time, and one for each application.
+var parsedTexts parsed
+
+// parsed keeps the templates of the latest texts.
+type parsed struct {
+	byText map[string]*template.Template
+	size   int
+}
+
+func (p *parsed) get(text string, options []string) (*template.Template, error) {
+	// A template takes about that many bytes for its functions.
+	const overhead, most = 32 << 10, 16 << 20
+	key := fmt.Sprint(options, text)
+	if known := p.byText[key]; known != nil {
+		return known, nil
+	}
+	made, err := template.New("text").Funcs(functions()).Option(options...).Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	if p.size += overhead + len(text); p.byText == nil || p.size > most {
+		p.byText, p.size = map[string]*template.Template{}, overhead+len(text)
+	}
+	p.byText[key] = made
+	return made, nil
+}
 
 // functions are Sprig's, without those that read the environment or the network, and Argo CD's own.
 func functions() template.FuncMap {

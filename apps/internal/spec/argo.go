@@ -60,21 +60,18 @@ type IgnoreDifferences struct {
 }
 
 // AllSources returns spec.sources, or else spec.source, each with its path in the object.
-func (a *Application) AllSources() (sources []ArgoSource, paths []string) {
+func (a *Application) AllSources() (sources []*ArgoSource, paths []string) {
 	if len(a.Sources) == 0 && a.Source != nil {
-		return []ArgoSource{*a.Source}, []string{"spec.source"}
+		return []*ArgoSource{a.Source}, []string{"spec.source"}
 	}
 	for i := range a.Sources {
-		paths = append(paths, fmt.Sprintf("spec.sources[%d]", i))
+		sources, paths = append(sources, &a.Sources[i]), append(paths, fmt.Sprintf("spec.sources[%d]", i))
 	}
-	return a.Sources, paths
+	return sources, paths
 }
 
 // Check refuses the values that are not supported.
 func (a *Application) Check() error {
-	if a.Source != nil {
-		a.Source.dropEmptySections()
-	}
 	sources, paths := a.AllSources()
 	if len(sources) == 0 {
 		return errors.New("spec.source is missing")
