@@ -230,7 +230,7 @@ func TestAGoTemplateWithoutEndFailsItsSetAlone(t *testing.T) {
 	t.Parallel()
 	for cause, name := range map[string]string{
 		"take more than 5s": `{{ range 1000000000000 }}{{ end }}`,
-		"of memory":         `{{ repeat 900000000 "x" | len }}`,
+		"of memory":         `{{ repeat 2000000000 "x" | len }}`,
 		"MiB of text":       `{{ range 100 }}{{ repeat 1000000 "x" }}{{ end }}`,
 	} {
 		t.Run(cause, func(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/gob"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -37,6 +38,8 @@ const (
 
 // ErrOverdue says that the work has passed the limit that it gave to [Within].
 var ErrOverdue = fmt.Errorf("%w: the work takes too long", manifest.ErrLimit)
+
+var errMemory = fmt.Errorf("%w: the build needs more than %d MiB of memory", manifest.ErrLimit, maxMemory>>20)
 
 // Conn carries Go values between the two processes.
 type Conn struct {
@@ -115,12 +118,7 @@ func (p *process) run(ctx context.Context, talk func(Conn) error) (err error) {
 		}
 		done <- talk(p.conn)
 	}()
-	select {
-	case err = <-done:
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	if err == nil {
+	if err = p.await(ctx, done); err == nil {
 		return nil
 	}
 	stopped := context.Cause(ctx)
@@ -128,8 +126,8 @@ func (p *process) run(ctx context.Context, talk func(Conn) error) (err error) {
 	switch printed := string(p.stderr); {
 	case stopped != nil:
 		return stopped
-	case p.cmd.ProcessState.ExitCode() == exitMemory:
-		return fmt.Errorf("%w: the build needs more than %d MiB of memory", manifest.ErrLimit, maxMemory>>20)
+	case errors.Is(err, errMemory), p.cmd.ProcessState.ExitCode() == exitMemory:
+		return errMemory
 	case p.cmd.ProcessState.ExitCode() == exitOverdue:
 		return ErrOverdue
 	case strings.Contains(printed, "out of memory"), strings.Contains(printed, "cannot allocate memory"):
