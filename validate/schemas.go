@@ -56,7 +56,7 @@ func (s *schemas) of(ctx context.Context, gvk schema.GroupVersionKind) (openapi.
 			named, err := s.document(ctx, builtin.CRD.WithVersion("v1").GroupVersion()) // For the schema of metadata.
 			return openapi.Kind{Root: version.Root, Named: named, Namespaced: version.Namespaced}, err
 		}
-		return openapi.Kind{}, unserved(fmt.Sprintf("the definition of %s in the input does not serve version %s", gvk.Kind, gvk.Version))
+		return openapi.Kind{}, unserved(fmt.Sprintf("the CRD of %s in the input does not serve version %s", gvk.Kind, gvk.Version))
 	}
 	if err := s.misses[gvk]; err != nil {
 		return openapi.Kind{}, err

@@ -54,7 +54,7 @@ func Objects(ctx context.Context, c *thole.Client, objects []manifest.Object) ([
 		case err != nil:
 			return nil, err
 		default:
-			places.Claim(found, kind.Namespaced)
+			places.CheckUnique(found, kind.Namespaced)
 			kind.Check(object.Unstructured, found.Add)
 		}
 		for _, fault := range found.Sorted() {

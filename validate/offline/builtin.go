@@ -70,7 +70,7 @@ func checkBuiltIn(ctx context.Context, v *verdict, namespace string) bool {
 		v.addErrors(checkMetadata(v.Object.DeepCopy(), !v.clusterScoped, namespace, nameRule(kind.GroupKind())))
 		checkPodTemplate(v)
 	} else if v.Len() == 0 {
-		checkDefinition(ctx, v)
+		checkCRD(ctx, v)
 	}
 	return true
 }

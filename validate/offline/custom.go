@@ -32,30 +32,30 @@ import (
 	"github.com/thole-dev/thole/validate/internal/openapi"
 )
 
-// definition is a CRD. The validators of a version are compiled when an object first needs them.
-type definition struct {
+// lazyCRD is a CRD. The validators of a version are compiled when an object first needs them.
+type lazyCRD struct {
 	source   manifest.Source
 	versions map[string]func() (*customKind, error)
 }
 
-func newDefinition(o manifest.Object) *definition {
-	d := &definition{source: o.Source, versions: map[string]func() (*customKind, error){}}
+func newLazyCRD(o manifest.Object) *lazyCRD {
+	d := &lazyCRD{source: o.Source, versions: map[string]func() (*customKind, error){}}
 	for _, version := range crd.Served(o.Object) {
 		d.versions[version.Kind.Version] = sync.OnceValues(func() (*customKind, error) { return compile(version) })
 	}
 	return d
 }
 
-func (d *definition) check(ctx context.Context, v *verdict, namespace string) {
+func (d *lazyCRD) check(ctx context.Context, v *verdict, namespace string) {
 	kind := v.Object.GroupVersionKind()
 	compiled, served := d.versions[kind.Version]
 	if !served {
-		v.Add(atAPIVersion, fmt.Sprintf("the definition of %s at %s does not serve version %s", kind.Kind, d.source, kind.Version))
+		v.Add(atAPIVersion, fmt.Sprintf("the CRD of %s at %s does not serve version %s", kind.Kind, d.source, kind.Version))
 		return
 	}
 	k, err := compiled()
 	if err != nil {
-		v.notChecked = fmt.Sprintf("the definition of %s at %s is invalid", kind.Kind, d.source)
+		v.notChecked = fmt.Sprintf("the CRD of %s at %s is invalid", kind.Kind, d.source)
 		return
 	}
 	v.clusterScoped = !k.Kind.Namespaced
@@ -162,8 +162,8 @@ func (k *customKind) unknownField(path []string) string {
 	return openapi.UnknownField(path[len(path)-1], slices.Sorted(maps.Keys(s.Properties)))
 }
 
-// checkDefinition gives the server's verdict on a CRD that fits its own schema.
-func checkDefinition(ctx context.Context, v *verdict) {
+// checkCRD gives the server's verdict on a CRD that fits its own schema.
+func checkCRD(ctx context.Context, v *verdict) {
 	var given apiextensionsv1.CustomResourceDefinition
 	var converted apiextensions.CustomResourceDefinition
 	err := decode(v.Object.Object, &given)

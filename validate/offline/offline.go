@@ -50,11 +50,11 @@ func Objects(ctx context.Context, objects []manifest.Object, options Options) (R
 	if err != nil {
 		return Result{}, err
 	}
-	c := checker{release: release, namespace: cmp.Or(options.Namespace, "default"), definitions: map[schema.GroupKind]*definition{}}
+	c := checker{release: release, namespace: cmp.Or(options.Namespace, "default"), crds: map[schema.GroupKind]*lazyCRD{}}
 	for _, list := range [][]manifest.Object{options.CRDs, objects} {
 		for _, o := range list {
 			if o.GroupVersionKind() == builtin.CRD.WithVersion("v1") {
-				c.definitions[crd.Defines(o.Object)] = newDefinition(o)
+				c.crds[crd.Defines(o.Object)] = newLazyCRD(o)
 			}
 		}
 	}
@@ -75,7 +75,7 @@ func Objects(ctx context.Context, objects []manifest.Object, options Options) (R
 	var result Result
 	places := findings.NewPlaces(c.namespace)
 	for _, v := range verdicts {
-		places.Claim(v.List, !v.clusterScoped)
+		places.CheckUnique(v.List, !v.clusterScoped)
 		for _, fault := range v.Sorted() {
 			result.Faults = append(result.Faults, validate.Fault(fault))
 		}
@@ -89,9 +89,9 @@ func Objects(ctx context.Context, objects []manifest.Object, options Options) (R
 }
 
 type checker struct {
-	release     release
-	namespace   string
-	definitions map[schema.GroupKind]*definition
+	release   release
+	namespace string
+	crds      map[schema.GroupKind]*lazyCRD
 }
 
 // verdict is what is known of one object.
@@ -110,7 +110,7 @@ func (c checker) check(ctx context.Context, v *verdict) {
 		v.notChecked = "it has encrypted values, and there is no key for them"
 		return
 	}
-	if d := c.definitions[kind.GroupKind()]; d != nil {
+	if d := c.crds[kind.GroupKind()]; d != nil {
 		d.check(ctx, v, c.namespace)
 		return
 	}

@@ -198,16 +198,16 @@ func TestNoNameIsRefusedThatTheServerTakes(t *testing.T) {
 	testkit.Equal(t, "most kinds refuse one", compared > 30, true)
 }
 
-func TestADefinitionInTheInputWinsAndABrokenOneChecksNothing(t *testing.T) {
+func TestACRDInTheInputWinsAndABrokenOneChecksNothing(t *testing.T) {
 	t.Parallel()
 	text := string(testkit.Must(os.ReadFile("testdata/crd.yaml")))
 	crate := append(object("test.thole.dev/v1", "Crate"), "spec: {size: 11, lid: 0}"...)
 	given := offline.Options{CRDs: testkit.Must(manifest.Load([]byte(text)))}
-	testkit.Equal(t, "faults by the given definition", len(check(t, given, crate).Faults), 1)
+	testkit.Equal(t, "faults by the given CRD", len(check(t, given, crate).Faults), 1)
 	testkit.Equal(t, "faults by that in the input", len(check(t, given, crate, []byte(strings.Replace(text, "maximum: 10", "maximum: 20", 1))).Faults), 0)
 
 	broken := offline.Options{CRDs: testkit.Must(manifest.Load([]byte(strings.Replace(text, "type: integer, maximum", "maximum", 1))))}
-	testkit.Equal(t, "not checked", fmt.Sprint(check(t, broken, crate).NotChecked), "[<bytes>:1: Crate a: the definition of Crate at <bytes>:1 is invalid]")
+	testkit.Equal(t, "not checked", fmt.Sprint(check(t, broken, crate).NotChecked), "[<bytes>:1: Crate a: the CRD of Crate at <bytes>:1 is invalid]")
 	testkit.Equal(t, "twice", fmt.Sprint(check(t, offline.Options{}, object("v1", "Secret"), object("v1", "Secret")).Faults),
 		"[<bytes>:3: Secret a: metadata.name: the object is also defined at <bytes>:1]")
 }

@@ -56,7 +56,7 @@ spec:
   colour: red #! spec.colour: unknown field
 ---
 apiVersion: test.thole.dev/v2
-kind: Crate #! kind: the definition of Crate in the input does not serve version v2
+kind: Crate #! kind: the CRD of Crate in the input does not serve version v2
 metadata: {name: two}
 ---
 apiVersion: apiextensions.k8s.io/v1

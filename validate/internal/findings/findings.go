@@ -59,8 +59,8 @@ type identity struct {
 // NewPlaces takes the namespace of the objects that name none.
 func NewPlaces(namespace string) Places { return Places{namespace, map[identity]manifest.Source{}} }
 
-// Claim adds a fault to the list if its object has been defined before.
-func (p Places) Claim(l *List, namespaced bool) {
+// CheckUnique adds a fault to the list if its object has been defined before.
+func (p Places) CheckUnique(l *List, namespaced bool) {
 	id := identity{GroupKind: l.Object.GroupVersionKind().GroupKind(), name: l.Object.GetName()}
 	if namespaced {
 		id.namespace = cmp.Or(l.Object.GetNamespace(), p.namespace)

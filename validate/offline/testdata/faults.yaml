@@ -122,7 +122,7 @@ metadata: {name: incomplete}
 spec: #! spec.size: Required value
   inner: {apiVersion: v1} #! spec.inner.kind: Required value
 ---
-apiVersion: test.thole.dev/v2 #! apiVersion: the definition of Crate at testdata/crd.yaml:1 does not serve version v2
+apiVersion: test.thole.dev/v2 #! apiVersion: the CRD of Crate at testdata/crd.yaml:1 does not serve version v2
 kind: Crate
 metadata: {name: two}
 ---
