@@ -60,8 +60,14 @@ func remembering(cluster chart.Cluster) chart.Cluster {
 }
 
 // afterApplying returns the cluster as it will answer lookups once it has the objects, as far as that can be foreseen.
-func afterApplying(cluster chart.Cluster, objects []manifest.Object, namespace string) chart.Cluster {
+func afterApplying(cluster chart.Cluster, objects []manifest.Object, d detail) chart.Cluster {
 	ask := cluster.Lookup
+	found := func(o manifest.Object, namespace string) map[string]any {
+		if d.inCRDs(idOf(o)) {
+			return asStored(o, namespace)
+		}
+		return withMarks(asStored(o, namespace), d.Release, d.Namespace)
+	}
 	cluster.Lookup = func(ctx context.Context, what chart.Lookup) (map[string]any, error) {
 		answer, err := ask(ctx, what)
 		if err != nil {
@@ -70,11 +76,11 @@ func afterApplying(cluster chart.Cluster, objects []manifest.Object, namespace s
 		kind := schema.FromAPIVersionAndKind(what.APIVersion, what.Kind).GroupKind()
 		for _, o := range objects {
 			switch {
-			case o.GroupVersionKind().GroupKind() != kind || what.Namespace != "" && what.Namespace != cmp.Or(o.GetNamespace(), namespace):
+			case o.GroupVersionKind().GroupKind() != kind || what.Namespace != "" && what.Namespace != cmp.Or(o.GetNamespace(), d.Namespace):
 			case what.Name == "":
-				answer = withItem(answer, asStored(o, what.Namespace))
+				answer = withItem(answer, found(o, what.Namespace))
 			case what.Name == o.GetName():
-				answer = chart.MergeValues(answer, asStored(o, what.Namespace))
+				answer = chart.MergeValues(answer, found(o, what.Namespace))
 			}
 		}
 		return answer, nil

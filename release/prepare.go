@@ -97,7 +97,7 @@ func Prepare(ctx context.Context, c *thole.Client, from *chart.Chart, opts Optio
 			return nil, err
 		}
 	}
-	opts.Render.Cluster = remembering(opts.Render.Cluster)
+	opts.Render.Cluster = remembering(showingMarks(opts.Render.Cluster, opts))
 	if opts.ReuseValues {
 		if err := earlier.reuseValues(ctx, &opts.Render); err != nil {
 			return nil, err
@@ -234,7 +234,7 @@ func (p preparation) render(ctx context.Context, number int, upgrade bool) (*Rel
 	}
 	r.detail.noteStringData(r.Objects)
 	if len(seen.Lookups) > 0 && opts.Cluster.Lookup != nil {
-		opts.Cluster = afterApplying(opts.Cluster, r.Objects, opts.Namespace)
+		opts.Cluster = afterApplying(opts.Cluster, r.Objects, r.detail)
 		r.detail.Fingerprints = append(r.detail.Fingerprints, fingerprint(ctx, p.chart, opts))
 	}
 	r.detail.Fingerprints = slices.DeleteFunc(slices.Compact(r.detail.Fingerprints), func(text string) bool { return text == "" })

@@ -139,6 +139,40 @@ func TestAChartThatLooksUpItsOwnSecretSettlesAtOnce(t *testing.T) {
 	s.wantSettled(values("a: 1"))
 }
 
+func TestAChartKnowsItsOwnObjectsByHelmsMarks(t *testing.T) {
+	t.Parallel()
+	const owner = `{{ define "owner" }}{{ with . }}{{ dig "metadata" "labels" "app.kubernetes.io/managed-by" "" . }} ` +
+		`{{ dig "metadata" "annotations" "meta.helm.sh/release-namespace" "" . }}/{{ dig "metadata" "annotations" "meta.helm.sh/release-name" "" . }}{{ end }}{{ end }}`
+	unlessAnothers := func(name string) string {
+		return `{{ if has (include "owner" (lookup "v1" "ConfigMap" .Release.Namespace "` + name + `")) (list "" "Helm $NS/app") }}` + configMap(name, "randAlpha 9") + "{{ end }}"
+	}
+	for _, installer := range []string{"thole", "helm"} {
+		t.Run(installer, func(t *testing.T) {
+			s := newScene(t, map[string]string{
+				"templates/_owner.tpl": owner, "templates/own.yaml": unlessAnothers("own"), "templates/taken.yaml": unlessAnothers("taken"),
+				"templates/hook.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: hook, annotations: {helm.sh/hook: pre-install}}}",
+				"templates/listed.yaml": `{{ if .Values.list }}{{ $own := list }}{{ range (lookup "v1" "ConfigMap" .Release.Namespace "").items }}` +
+					`{{ if eq (include "owner" .) "Helm $NS/app" }}{{ $own = append $own .metadata.name }}{{ end }}{{ end }}` + configMap("listed", "$own") + "{{ end }}",
+			})
+			taken := testkit.Must(manifest.Load(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "taken"}}))
+			testkit.Must(apply.Run(t.Context(), s.client, taken, apply.Options{Set: "other"}))
+			if installer == "helm" {
+				s.helm(testkit.Peer(t, "helm"), "install", "app", s.dir)
+				testkit.Must(release.Import(t.Context(), s.client, "app", quickly))
+			} else {
+				s.deploy(none)
+			}
+			first := s.value("own")
+			s.deploy(none)
+			testkit.Equal(t, "after another run", s.value("own"), first)
+			s.wantSettled(none)
+			s.deploy(values("list: true"))
+			testkit.Equal(t, "after an upgrade", s.value("own") != "absent", true)
+			testkit.Equal(t, "what a list shows as the chart's own", s.value("listed"), "[own]")
+		})
+	}
+}
+
 func TestALookupCountsWhenTheChartMakesSomethingOfIt(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, map[string]string{

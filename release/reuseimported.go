@@ -42,7 +42,7 @@ func (p preparation) reuseImported(ctx context.Context, stored *revision) (*Rele
 	// Helm may have rendered before the release's own objects were there. That will do if they still hold what it gave them.
 	if same == nil && len(r.detail.Seen.Lookups) > 0 {
 		written, before := opts, p
-		written.Cluster = afterApplying(opts.Cluster, stored.objects, d.Namespace)
+		written.Cluster = afterApplying(opts.Cluster, stored.objects, d)
 		before.Render.Cluster = beforeApplying(opts.Cluster, stored.objects, d.Namespace)
 		if now := fingerprint(ctx, p.chart, opts); now != "" && now == fingerprint(ctx, p.chart, written) {
 			if first, err := before.render(ctx, d.Revision, d.Upgrade); err == nil {
