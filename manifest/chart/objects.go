@@ -117,8 +117,21 @@ func (r *rendering) isUnknownHook(o *object) bool {
 }
 
 func (o *object) hook() (events string, isHook bool) {
-	events, isHook = nested.At[any](o.Object, "metadata", "annotations", hookAnnotation).(string)
-	return events, isHook
+	annotations := nested.Map(o.Object, "metadata", "annotations")
+	_, isHook = annotations[hookAnnotation]
+	return nested.Text(annotations, hookAnnotation), isHook
+}
+
+// inheritHook makes a hook of an item of a List that is one. Helm goes by the annotations of the document.
+func (o *object) inheritHook(document any) {
+	list, _ := document.(map[string]any)
+	annotations := nested.Map(list, "metadata", "annotations")
+	if _, isHook := annotations[hookAnnotation]; !isHook {
+		return
+	}
+	annotations = maps.Clone(annotations)
+	maps.DeleteFunc(annotations, func(key string, _ any) bool { return !strings.HasPrefix(key, hookAnnotation) })
+	o.Object = MergeValues(o.Object, map[string]any{"metadata": map[string]any{"annotations": annotations}})
 }
 
 // read cuts the outputs into documents where Helm does, and parses those on all cores.
@@ -194,6 +207,9 @@ func (p *piece) parse(budget *document.Budget) error {
 				return p.fail(&document.Error{Line: doc.Line, Err: errors.New("not a Kubernetes object")})
 			}
 			o := &object{Unstructured: unstructured.Unstructured{Object: fields}, source: p.source, inCRDs: p.inCRDs}
+			if len(item.Path) > 0 {
+				o.inheritHook(doc.Value)
+			}
 			if p.inCRDs {
 				o.source.Line = cmp.Or(item.Line, doc.Line)
 			}

@@ -249,3 +249,22 @@ func TestTheInputDigestChangesWithTheInputAlone(t *testing.T) {
 		seen[other] = true
 	}
 }
+
+func TestHooksGoByTheAnnotationsOfTheDocument(t *testing.T) {
+	t.Parallel()
+	result, err := files{"templates/a.yaml": `kind: List
+apiVersion: v1
+metadata: {annotations: {helm.sh/hook: pre-delete, helm.sh/hook-weight: "2", note: of the list}}
+items:
+- {apiVersion: v1, kind: ConfigMap, metadata: {name: a}}
+- {apiVersion: v1, kind: ConfigMap, metadata: {name: b, annotations: {helm.sh/hook: test, own: kept}}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: for-no-event, annotations: {helm.sh/hook: null}}}
+`}.render(t, chart.Options{})
+	testkit.Check(t, err)
+	var got []string
+	for _, o := range result.Objects {
+		got = append(got, fmt.Sprint(o.GetName(), " ", o.GetAnnotations()))
+	}
+	testkit.Equal(t, "objects", strings.Join(got, ", "), "a map[helm.sh/hook:pre-delete helm.sh/hook-weight:2], b map[helm.sh/hook:pre-delete helm.sh/hook-weight:2 own:kept]")
+}
