@@ -54,8 +54,8 @@ type Release struct{ Name, Namespace, StorageNamespace string }
 // Application is what one object of Flux or Argo CD declares. It does not change once it is made.
 type Application struct {
 	ID
-	// Set names the application's set, in its namespace. That is its name, unless an application above it
-	// has the same: then its kind is added, as in "web.helmrelease".
+	// Set names the application's set, in its namespace. That is its name, unless an application of another
+	// kind has that set: then its kind is added, as in "web.helmrelease".
 	Set string
 	// Parent declares the application. It is nil for the entry.
 	Parent *Application
@@ -107,6 +107,8 @@ type Application struct {
 	secrets secrets
 	// limits are the projects of applications above it, whose limits it may not escape.
 	limits []*project
+	// lenient says that the entry path installs a Flux which takes an undefined variable for empty.
+	lenient bool
 	// alias is the name that the entry gives itself, as a bootstrapped Flux repository does.
 	alias ID
 }
@@ -120,6 +122,15 @@ func Entry(at, namespace, set string) *Application {
 		SelfHeal: true, Prune: true, spec: []byte(at),
 	}
 }
+
+// WithKindInSet returns the application as it is when one of another kind has the set of its name.
+func (a *Application) WithKindInSet() *Application {
+	other := *a
+	other.Set = a.setWithKind()
+	return &other
+}
+
+func (id ID) setWithKind() string { return id.Name + "." + strings.ToLower(id.Kind) }
 
 // Within reports whether the application, or one above it, has one of the names.
 // A name is written as NAME, NAMESPACE/NAME or KIND/NAMESPACE/NAME.

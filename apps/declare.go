@@ -123,8 +123,8 @@ func (x *expanding) divide(ctx context.Context, objects []manifest.Object) error
 // child fails only if the parent cannot have such a child. A fault of the declaration itself is the child's.
 func (x *expanding) child(parent *Application, o manifest.Object) (*Application, error) {
 	a := &Application{ID: x.idOf(o), Set: o.GetName(), Parent: parent, Source: o.Source, Labels: o.GetLabels(), Account: parent.Account, secrets: x.secretsIn(o)}
-	a.limits = x.limitsOf(a.ID)
-	depth, withKind := 0, a.Name+"."+strings.ToLower(a.Kind)
+	a.limits, a.lenient = x.limitsOf(a.ID), x.lenient
+	depth, withKind := 0, a.setWithKind()
 	for above := parent; above != nil; above = above.Parent {
 		if depth++; above.ID == a.ID || above.alias == a.ID {
 			return nil, fmt.Errorf("a cycle: %s is declared beneath itself", a.ID)
@@ -164,7 +164,7 @@ func (x *expanding) child(parent *Application, o manifest.Object) (*Application,
 	for _, p := range a.limits {
 		limits = fmt.Append(limits, *p)
 	}
-	a.Digest = digest(limits, a.spec, fmt.Append(nil, a.ID, a.Set, a.Account, a.Labels, a.DeleteOnRemoval, a.Suspend))
+	a.Digest = digest(limits, a.spec, fmt.Append(nil, a.ID, a.Account, a.Labels, a.DeleteOnRemoval, a.Suspend, a.lenient))
 	return a, nil
 }
 

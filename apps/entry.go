@@ -34,7 +34,7 @@ func (x *expanding) entry(ctx context.Context) ([]manifest.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	x.own = map[ID]*declaration{}
+	x.own, x.lenient = map[ID]*declaration{}, installsLenientFlux(objects)
 	for _, o := range objects {
 		if kind, declared := declaredKindOf(o.GroupVersionKind()); declared && !kind.isApplication {
 			for _, d := range x.declarationsIn(o) {

@@ -47,6 +47,9 @@ type Env struct {
 	// Keys decrypts SOPS files for an application without a key Secret. With a cluster, one that has a service account or a named project does not get them.
 	Keys manifest.Decrypter
 
+	// AllowUndefined takes a variable without a value or a default for empty, as Flux did before 2.9. So does a repository whose entry path installs such a Flux.
+	AllowUndefined bool
+
 	// HolderOf, if set, returns the application that a sync keeps in a set. That one keeps the set's name, whatever
 	// becomes of those above it, since a chart's history is in the set; and no other application is given it.
 	HolderOf func(namespace, set string) (ID, bool)
@@ -135,6 +138,8 @@ type expanding struct {
 	project *project
 	// own has what the entry declares, while it is built a second time by its own declaration.
 	own map[ID]*declaration
+	// lenient is the application's, or for the entry what it has found.
+	lenient bool
 }
 
 // Expand returns one application's objects and children. It may be called from many goroutines. The expansion is never nil,
@@ -142,7 +147,7 @@ type expanding struct {
 func Expand(ctx context.Context, app *Application, env Env) (*Expansion, error) {
 	x := &expanding{
 		Expansion: &Expansion{Application: app, Suspended: app.Suspend, sources: map[ID][]byte{}, secrets: slices.Clip(app.secrets), env: env},
-		app:       app, checkout: files.Record(env.Files),
+		app:       app, checkout: files.Record(env.Files), lenient: app.lenient,
 	}
 	err := x.run(ctx)
 	if errors.Is(err, kustomize.ErrRemote) && env.Fetch == nil {

@@ -303,3 +303,31 @@ func TestAMisspeltDeclarationIsNoOrdinaryObject(t *testing.T) {
 	}
 	walk(t, repo{"cluster/apps.yaml": object("argoproj.io/v1alpha1", "Rollout", "a", "")}).has("root", "a")
 }
+
+func TestAnUndefinedVariableIsAsTheRepositorysOwnFluxHasIt(t *testing.T) {
+	t.Parallel()
+	const gate = ", args: ['--feature-gates=Other=true,StrictPostBuildSubstitutions="
+	for container, lenient := range map[string]bool{
+		"image: 'flux/kustomize-controller:v1.8.5'":                     true,
+		"image: 'flux/kustomize-controller:v1.8.5'" + gate + "true']":   false,
+		"image: 'flux/kustomize-controller:v1.10.0'":                    false,
+		"image: 'flux/kustomize-controller:v1.10.0'" + gate + "false']": true,
+		"image: 'flux/kustomize-controller@sha256:0'":                   false,
+	} {
+		env := repo{
+			"cluster/apps.yaml": kustomization("all", "") + object("apps/v1", "Deployment", "kustomize-controller", "spec: {template: {spec: {containers: [{"+container+"}]}}}"),
+			"all/apps.yaml":     kustomization("web", "postBuild: {substitute: {B: b}}"), "web/all.yaml": configMap("web", `k: "a${A}${B}${C:=c}"`),
+		}.env()
+		if !lenient {
+			walkFrom(t, entry, env).fails("web", "variable A")
+		}
+		env.AllowUndefined = !lenient
+		walkFrom(t, entry, env).field("web", "web", "data.k", "abc")
+	}
+}
+
+func TestTheLabelOfKustomizeLacksThisProgramsVersion(t *testing.T) {
+	t.Parallel()
+	o := walk(t, repo{"cluster/apps.yaml": kustomization("web", ""), "web/kustomization.yaml": "{resources: [a.yaml], buildMetadata: [managedByLabel]}", "web/a.yaml": configMap("a", "")})
+	o.field("web", "a", "metadata.labels", "{app.kubernetes.io/managed-by: kustomize-v5}")
+}

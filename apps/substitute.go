@@ -82,7 +82,7 @@ func (x *expanding) loadWithVariables(ctx context.Context, b build, keys *keyRin
 				defer mu.Unlock()
 				used[name], value = strings.ReplaceAll(value, "\n", ""), ofSecret(value)
 			}
-			return value, defined
+			return value, defined || v.unknown == nil && (x.lenient || x.env.AllowUndefined)
 		}}.Load(ctx, rendered{built})
 	}
 	objects, err := load(strings.Clone)

@@ -92,6 +92,10 @@ func (w *walk) report(e *Expansion, err error) {
 func (w *walk) add(a *Application) {
 	w.unmatched = slices.DeleteFunc(w.unmatched, a.named)
 	set := ID{Namespace: a.Namespace, Name: a.Set}
+	if other := w.bySet[set]; other != nil && other.Kind != a.Kind {
+		a = a.WithKindInSet()
+		set.Name = a.Set
+	}
 	switch other := w.bySet[set]; {
 	case other != nil && other.Digest == a.Digest: // Two parents may declare it alike.
 	case other != nil && other.ID == a.ID:

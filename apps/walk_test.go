@@ -51,7 +51,7 @@ func TestFaultsOfTheTreeFailOnlyTheApplicationsInThem(t *testing.T) {
 		"broken/all.yaml": "kind: [unclosed",
 		"loop/all.yaml":   kustomization("inner", ""),
 		"inner/all.yaml":  kustomization("loop", ""),
-		"twice/all.yaml":  kustomization("broken2", shared) + helmRelease("broken2", ""),
+		"twice/all.yaml":  kustomization("broken2", shared) + helmRelease("broken2.helmrelease", "") + helmRelease("broken2", ""),
 	}.withChart())
 	o.fails("a", "cycle", "Kustomization ops/b")
 	o.fails("b", "cycle")
@@ -60,7 +60,7 @@ func TestFaultsOfTheTreeFailOnlyTheApplicationsInThem(t *testing.T) {
 	o.fails("broken", "broken/all.yaml:1")
 	o.fails("inner", "Kustomization ops/loop is declared beneath itself")
 	testkit.Equal(t, "note", fmt.Sprint(o.of("lonely").Incomplete), "[it depends on Kustomization ops/gone, which is not among the applications]")
-	testkit.Equal(t, "two applications with one set", len(slices.DeleteFunc(o.order, func(set string) bool { return set != "broken2" })), 2)
+	o.fails("broken2.helmrelease", "its set would be that of HelmRelease ops/broken2.helmrelease")
 }
 
 func TestApplicationsThatNestWithoutEndAreStopped(t *testing.T) {
@@ -161,4 +161,14 @@ func TestTwoParentsMayDeclareAnApplicationOnlyAlike(t *testing.T) {
 	}
 	testkit.Equal(t, "releases", strings.Join(got, "\n"),
 		"unlike: shared/all.yaml:4: it is declared twice, and not alike: by Kustomization ops/two, and by Kustomization ops/one at shared/all.yaml:4\nalike: <nil>\nunlike: <nil>")
+}
+
+func TestApplicationsOfTwoKindsMayHaveOneName(t *testing.T) {
+	t.Parallel()
+	o := walk(t, repo{
+		"cluster/apps.yaml": kustomization("web", "") + kustomization("charts", ""),
+		"web/a.yaml":        configMap("settings", ""), "charts/a.yaml": helmRelease("web", ""),
+	}.withChart())
+	o.has("web", "settings")
+	o.has("web.helmrelease", "ops/web")
 }

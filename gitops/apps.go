@@ -22,6 +22,8 @@ type Apps struct {
 	Names []string
 	// TakeOver adopts what Flux or Argo CD has deployed, their Helm releases included.
 	TakeOver bool
+	// AllowUndefined is that of [apps.Env].
+	AllowUndefined bool
 	// Sources maps the URLs of other sources to folders, which are read in their place.
 	Sources map[string]string
 }

@@ -549,3 +549,14 @@ func TestAnApplicationMayBringTheKindOfALaterWave(t *testing.T) {
 	s.sync()
 	s.expectNoWrites()
 }
+
+func TestApplicationsOfTwoKindsMayHaveOneName(t *testing.T) {
+	s := newAppScene(t, withChart("1", files{entry: flux("web") + helmRelease("web"), "web/all.yaml": configMap("settings", "1")}))
+	s.sync()
+	release, settings := s.object("web").UID, s.object("settings").UID
+	s.expectMember("web", release, "web.helmrelease")
+	s.push(files{entry: helmRelease("web") + flux("web")})
+	s.sync()
+	s.expectMember("web", release, "web.helmrelease")
+	s.expectMember("settings", settings, "web")
+}

@@ -111,7 +111,7 @@ type attempt struct {
 func (s *Syncer) newAppSync(once, entryOnly bool) *appSync {
 	a := &appSync{
 		Syncer: s, once: once, entryOnly: entryOnly, began: time.Now(), limiter: apply.NewLimiter(apply.DefaultConcurrency), router: newRouter(), wake: make(chan struct{}, 1),
-		env:        apps.Env{Declared: &apps.Declarations{}, Client: s.clientOf},
+		env:        apps.Env{Declared: &apps.Declarations{}, Client: s.clientOf, AllowUndefined: s.opts.Apps.AllowUndefined},
 		fetchState: fetchState{fetchWanted: true, changes: map[apps.ID]note{}, refreshing: map[string]bool{}, unreachable: map[string]string{}},
 		claims:     newClaims(), rights: map[question]answer{}, departures: map[inventory.Key]*departure{}, changed: map[inventory.Key][]apply.Change{},
 	}

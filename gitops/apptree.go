@@ -150,6 +150,9 @@ func (s *appSync) regrow() {
 			continue
 		}
 		for _, spec := range parent.good.expansion.Children {
+			if s.setIsTaken(spec) {
+				spec = spec.WithKindInSet()
+			}
 			a := s.application(spec)
 			if a.attached && a.spec.Digest == spec.Digest {
 				parent.children = append(parent.children, a) // It is the first parent's, and this one may wait for it too.
@@ -168,6 +171,19 @@ func (s *appSync) regrow() {
 			parent.children, s.order, s.byID[spec.ID] = append(parent.children, a), append(s.order, a), a
 		}
 	}
+}
+
+// setIsTaken reports whether the set of a declaration is not for it, since one of another kind has come first.
+// Its parent may have been read before that was known.
+func (s *appSync) setIsTaken(spec *apps.Application) bool {
+	if holder, held := s.inventory.HolderOf(spec.Namespace, spec.WithKindInSet().Set); held && holder == spec.ID {
+		return true
+	}
+	if holder, held := s.inventory.HolderOf(spec.Namespace, spec.Set); held {
+		return holder.Kind != spec.Kind
+	}
+	other := s.bySet[inventory.Key{Namespace: spec.Namespace, Set: spec.Set}]
+	return other != nil && other.spec.Kind != spec.Kind
 }
 
 // noteClash stops an application whose set has a second, different declaration, since which of them is read first must not matter.

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/thole-dev/thole/apps"
+	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/sops"
 )
 
@@ -22,6 +23,8 @@ type appFlags struct {
 	names   []string
 	sources []string
 
+	allowUndefined bool
+
 	flags *pflag.FlagSet
 	// own are those that mean nothing without --apps.
 	own []string
@@ -29,10 +32,11 @@ type appFlags struct {
 
 // addCommonFlags adds those that sync has too.
 func (f *appFlags) addCommonFlags(cmd *cobra.Command) {
-	f.flags, f.own = cmd.Flags(), []string{"app", "source"}
+	f.flags, f.own = cmd.Flags(), []string{"app", "source", "allow-undefined"}
 	f.flags.BoolVar(&f.on, "apps", false, "Read the input as the root of a Flux or Argo CD repository, and expand its applications")
 	f.flags.StringSliceVar(&f.names, "app", nil, "With --apps: only this application and those beneath it, as NAME, NAMESPACE/NAME or KIND/NAMESPACE/NAME")
 	f.flags.StringArrayVar(&f.sources, "source", nil, "With --apps: read a source from a folder, as `URL=FOLDER`; may be repeated")
+	f.flags.BoolVar(&f.allowUndefined, "allow-undefined", false, "With --apps: take a variable without a value or a default for empty, as Flux did before 2.9")
 }
 
 // addFlags leaves --offline and --strict to a command that has them already.
@@ -144,6 +148,7 @@ func (r *appRun) entry(namespace string) *apps.Application {
 // complete adds to a state of the repository what the flags say.
 func (r *appRun) complete(env apps.Env) apps.Env {
 	cluster := r.chart.options.Cluster
+	env.AllowUndefined = r.flags.allowUndefined
 	if env.Keys, env.KubeVersion, env.APIVersions = r.keys, cluster.KubeVersion, cluster.APIVersions; r.flags.value("offline") != "true" {
 		env.Fetch = r.fetcher.Fetch
 	}
@@ -198,6 +203,9 @@ func (r *appRun) summary() string {
 
 func (r *appRun) err() error {
 	errs := slices.Clone(r.errs)
+	if i := slices.IndexFunc(errs, func(err error) bool { return errors.Is(err, manifest.ErrUndefined) }); i >= 0 {
+		errs[i] = fmt.Errorf("%w%s", errs[i], appAdvice(errs[i]))
+	}
 	for _, name := range r.unmatched {
 		errs = append(errs, fmt.Errorf("no application is named %s", name))
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/gitops"
+	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/release"
 )
 
@@ -59,7 +60,7 @@ func (f *syncAppFlags) configure(cmd *cobra.Command, o *gitops.Options) error {
 		return usagef("--app-selector cannot be empty")
 	}
 	folders, err := f.folders()
-	o.Apps = &gitops.Apps{Selector: selector, Names: f.names, Sources: folders, TakeOver: bare}
+	o.Apps = &gitops.Apps{Selector: selector, Names: f.names, Sources: folders, TakeOver: bare, AllowUndefined: f.allowUndefined}
 	o.TakeOver = slices.DeleteFunc(o.TakeOver, func(manager string) bool { return manager == "" })
 	// The applications' own timeouts may be longer than the default.
 	if !cmd.Flags().Changed("timeout") {
@@ -74,6 +75,8 @@ func appAdvice(err error) string {
 	switch {
 	case errors.Is(err, release.ErrInHelm):
 		return "; --take-over adopts it"
+	case errors.Is(err, manifest.ErrUndefined):
+		return "; --allow-undefined takes it for empty"
 	case foreign != nil && len(foreign.Managers) == 0:
 		return "; only one application may have it, unless they have it alike"
 	}

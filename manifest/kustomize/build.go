@@ -8,16 +8,20 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/api/provenance"
 	kresource "sigs.k8s.io/kustomize/api/resource"
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 	"sigs.k8s.io/kustomize/kyaml/openapi"
 
 	"github.com/thole-dev/thole/internal/wire/child"
+	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/internal/document"
 	"github.com/thole-dev/thole/manifest/internal/download"
@@ -110,11 +114,17 @@ func run(files filesys.FileSystem, dir string) ([]*kresource.Resource, error) {
 	return built.Resources(), nil
 }
 
+var managedByThisProgram = sync.OnceValue(func() string { return "kustomize-" + provenance.GetProvenance().Semver() })
+
 // render returns a built object as JSON, with the characters back that were masked on the way in.
 func (r *reader) render(object *kresource.Resource, source manifest.Source) (manifest.Rendered, error) {
 	fields, err := object.Map()
 	if err != nil {
 		return manifest.Rendered{}, err
+	}
+	// Kustomize takes this program's version for its own. That need not fit a label, and would change objects with each upgrade.
+	if labels := nested.Map(fields, "metadata", "labels"); labels[konfig.ManagedbyLabelKey] == managedByThisProgram() {
+		labels[konfig.ManagedbyLabelKey] = "kustomize-v5"
 	}
 	if r.masked && object.GetKind() == "Secret" {
 		unmaskSecret(fields)
