@@ -33,7 +33,7 @@ type Env struct {
 	Commits func(ref string) (Artifact, bool)
 	// Sources has the files of other sources by their URLs. They stand for any revision. Nil stands for Files.
 	Sources map[string]fs.FS
-	// Fetch gets any other source; see [Fetcher]. Without it, an application that needs one is [ErrNotExpanded].
+	// Fetch gets any other source; see [Fetcher]. Without it, an application that needs one is [ErrNotExpanded], and the logins in a key Secret are not used.
 	Fetch func(context.Context, Remote) (Artifact, error)
 
 	// Client returns a client with the account's rights. Without it there is no cluster, and an expansion is only a preview.

@@ -114,9 +114,11 @@ func (x *expanding) keysFor(ctx context.Context, decryption *spec.Decryption) (*
 	case err != nil:
 		return nil, err
 	default:
-		if ring.keys, err = sops.FromSecret(data); err != nil {
+		keys, err := sops.FromSecret(data)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", id, err)
 		}
+		ring.keys, keys.Offline = keys, x.env.Fetch == nil
 	}
 	return ring, nil
 }

@@ -134,7 +134,7 @@ func (f *appFlags) open(a *app, in *inputs) (*appRun, error) {
 		return nil, err
 	}
 	r := &appRun{a: a, flags: f, keys: sops.Ambient(), chart: &in.chart, unmatched: slices.Clone(f.names), documents: []appDocument{}}
-	r.keys.IgnoreMAC = true
+	r.keys.IgnoreMAC, r.keys.Offline = true, f.value("offline") == "true"
 	r.checkout, err = apps.OpenCheckout(in.files[0], folders)
 	return r, err
 }

@@ -31,6 +31,8 @@ type Keys struct {
 	// StandIns gives made-up text, and no error, for the values of a file that no key can decrypt.
 	// That suits checks and comparisons that run without the keys. Package apply refuses to write them.
 	StandIns bool
+	// Offline asks no key service, so that only age and PGP keys count.
+	Offline bool
 
 	ambient  bool
 	age      []age.Identity
@@ -151,6 +153,9 @@ var errNotGiven = errors.New("not among the given keys")
 
 // unwrap decrypts a data key, or a share of it. The library turns to ambient keys whenever it is given none.
 func (k *Keys) unwrap(ctx context.Context, key keys.MasterKey) ([]byte, error) {
+	if k.Offline && !slices.Contains([]string{"pgp", "age"}, key.TypeToIdentifier()) {
+		return nil, errors.New("no key service is asked offline")
+	}
 	if !k.ambient {
 		switch key := key.(type) {
 		case *sopsage.MasterKey:
