@@ -20,23 +20,22 @@ import (
 // Disown ends a set and deletes none of its members: it takes the set's marks off them, and deletes the history
 // and then the record. It runs no hooks, and can be called again after a failure. For a set that does not exist, the error is [ErrNoSet].
 func Disown(ctx context.Context, c *thole.Client, namespace, name string) error {
-	r, err := newRun(c, Options{Namespace: namespace, Set: name})
-	if err != nil {
-		return err
-	}
-	return r.disown(ctx, true, func(*set.Record) error { return nil }, func(ctx context.Context, o *observe.Object, applier string) error {
-		return api.Writer{Client: r.env.API, Manager: applier}.Unmark(ctx, o.Address, o.Live.UID())
-	})
+	return disownIf(ctx, c, Options{Namespace: namespace, Set: name}, true, func(ID) bool { return true })
 }
 
 // DisownMembers takes these members out of a set, which goes on without them. They stay in the cluster. An object that is no member is left alone.
 func DisownMembers(ctx context.Context, c *thole.Client, namespace, name string, members []ID) error {
-	r, err := newRun(c, Options{Namespace: namespace, Set: name})
+	return disownIf(ctx, c, Options{Namespace: namespace, Set: name}, false, func(id ID) bool { return slices.Contains(members, id) })
+}
+
+// disownIf takes the set's marks off the members that are picked.
+func disownIf(ctx context.Context, c *thole.Client, opts Options, end bool, picks func(ID) bool) error {
+	r, err := newRun(c, opts)
 	if err != nil {
 		return err
 	}
-	return r.disown(ctx, false, func(*set.Record) error { return nil }, func(ctx context.Context, o *observe.Object, applier string) error {
-		if !slices.Contains(members, ID(o.ID)) {
+	return r.disown(ctx, end, func(*set.Record) error { return nil }, func(ctx context.Context, o *observe.Object, applier string) error {
+		if !picks(ID(o.ID)) {
 			return nil
 		}
 		return api.Writer{Client: r.env.API, Manager: applier}.Unmark(ctx, o.Address, o.Live.UID())

@@ -52,7 +52,7 @@ func (c cluster) runHook(ctx context.Context, t *task, stepAside func()) plan.Ou
 func (c cluster) startHook(ctx context.Context, t *task, stepAside func()) plan.Outcome {
 	live, err := c.API.Get(ctx, t.Address)
 	if err == nil {
-		err = c.checkHookOwner(ctx, t, live)
+		err = c.checkHookOwner(t, live)
 	}
 	move := c.plan.Begin(&t.Step, live)
 	if err == nil && move == plan.ReplaceHook {
@@ -80,14 +80,9 @@ func (c cluster) startHook(ctx context.Context, t *task, stepAside func()) plan.
 }
 
 // checkHookOwner refuses to replace an object of another set or tool.
-func (x *Executor) checkHookOwner(ctx context.Context, t *task, live *object.Stored) error {
-	seen := &observe.Object{Address: t.Address, Live: live, Adopted: t.Seen.Adopted}
-	x.observer.Complete(ctx, t.Object, seen)
-	_, err := plan.NewWrite(x.plan.Input, t.Object, seen)
-	if _, foreign := errors.AsType[*plan.OwnerError](err); foreign {
-		return err
-	}
-	return nil
+func (x *Executor) checkHookOwner(t *task, live *object.Stored) error {
+	in := x.plan.Input
+	return plan.CheckOwner(in, t.Object, &observe.Object{Address: t.Address, Live: live, Adopted: t.Seen.Adopted, Owners: in.Owners(t.Object, live)})
 }
 
 func (c cluster) awaitHook(ctx context.Context, t *task, outcome *plan.Outcome) {
@@ -166,7 +161,7 @@ func (d clientDryRun) runHook(ctx context.Context, t *task, _ func()) plan.Outco
 		live, err = d.read(ctx, t)
 	}
 	if err == nil {
-		err = d.checkHookOwner(ctx, t, live)
+		err = d.checkHookOwner(t, live)
 	}
 	if err != nil && !apierrors.IsForbidden(err) { // The input's own roles may grant what is missing.
 		return d.failure(err)

@@ -64,6 +64,12 @@ func NewWrite(in *input.Input, o *input.Object, seen *observe.Object) (*Write, e
 	return w, w.compose()
 }
 
+// CheckOwner returns an [*OwnerError] if the live object is somebody else's.
+func CheckOwner(in *input.Input, o *input.Object, seen *observe.Object) error {
+	_, err := begin(in, o, seen)
+	return err
+}
+
 // begin returns a write that has no body yet, unless the object is somebody else's.
 func begin(in *input.Input, o *input.Object, seen *observe.Object) (*Write, error) {
 	w := &Write{Input: in, Object: o, Seen: seen, Before: seen.Live}
