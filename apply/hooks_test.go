@@ -246,6 +246,23 @@ func TestRunningHookOfAnotherInputIsGoneBeforeItsSuccessorStarts(t *testing.T) {
 	s.revisions("1 interrupted", "2 deployed")
 }
 
+func TestRunningHookThatIsPrunedIsNotGoneBeforeItsPod(t *testing.T) {
+	s := newStage(t)
+	// The finalizer stands for a container that takes its time to stop.
+	hook := strings.Replace(handpods.Job("migrate", "held", "thole.dev/hook: pre-apply"), "template: {", "template: {metadata: {finalizers: [example.com/stopping]}, ", 1)
+	end := s.begin(asSet(), settings("1"), hook)
+	s.Await("migrate")
+	_, _ = end(true)
+	pod := testkit.Must(thole.ForKind[metav1.PartialObjectMetadata](s.admin, "pods").List(t.Context())).Items[0]
+
+	end = s.begin(asSet(), settings("2"))
+	s.eventually("the Job is deleted", func() bool { return s.uid("job/migrate") == "" })
+	testkit.Equal(t, "the Job is still there", s.get("job/migrate") != nil, true)
+	s.patch("x", "pod/"+pod.Name, `{"metadata":{"finalizers":null}}`)
+	_, err := end(false)
+	s.must(err)
+}
+
 func TestInstallGoesOnUntilItsHooksHaveSucceeded(t *testing.T) {
 	s := newStage(t)
 	with := func(image string) []string {

@@ -192,6 +192,13 @@ func WithGrace(parent context.Context) (context.Context, func()) {
 
 func (c cluster) remove(ctx context.Context, guard *plan.Guard, t *task) (_ plan.Outcome, err error) {
 	outcome, seen := t.Outcome, *t.Seen
+	if seen.IsHook() && t.Is(builtin.Job) {
+		live, err := c.API.Get(ctx, t.Address)
+		if err != nil {
+			return outcome, err
+		}
+		c.writer.Foreground = live != nil && mayHavePods(t.Address, live)
+	}
 	for range staleTries {
 		only := metav1.Preconditions{UID: &seen.Live.Meta.UID}
 		if t.Pruning { // It may have moved to another set, or been marked, since it was listed.

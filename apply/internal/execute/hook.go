@@ -124,14 +124,19 @@ func (c cluster) deleteHook(ctx context.Context, t *task, live *object.Stored) (
 			return false, kept.Err
 		}
 		writer := c.writer
-		// A Job that has not ended is gone only when its pods are, so that no hook runs twice at once.
-		writer.Foreground = t.Hook.RunsOnce && plan.HookStatus(&unstructured.Unstructured{Object: live.Fields()}).State == status.Updating
+		writer.Foreground = t.Hook.RunsOnce && mayHavePods(t.Address, live)
 		if gone, err = writer.Delete(ctx, t.Address, metav1.Preconditions{UID: &live.Meta.UID}); gone || err != nil {
 			return gone, err
 		}
 	}
 	err = c.awaitGone(ctx, t.Address, live.UID())
 	return err == nil, err
+}
+
+// mayHavePods reports whether a hook must not be gone before its dependants are, lest its successor run beside them.
+// A Pod has none, and one that lingers unscheduled is deleted by name by the garbage collector, which can hit its successor.
+func mayHavePods(at object.Address, live *object.Stored) bool {
+	return !at.Is(builtin.Pod) && plan.HookStatus(&unstructured.Unstructured{Object: live.Fields()}).State == status.Updating
 }
 
 // clearHook deletes what a hook's turn has left. When the set is deleted, that is whatever the set has of that name.
