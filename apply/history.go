@@ -69,6 +69,8 @@ type Revision struct {
 	Objects int
 	// Stored reports that its objects are known to have been stored.
 	Stored bool
+	// Unseen is set for a deployment by the first release, which stores none. Its Time is when a later run found it.
+	Unseen bool
 }
 
 // Hold says that a set has been rolled back, and that a run with [Options.KeepHold] leaves it so.
@@ -97,7 +99,7 @@ func revisionOf(record *set.Record, r set.Revision) Revision {
 	return Revision{
 		Number: r.Number, Outcome: Outcome(record.OutcomeOf(r, time.Now())), Error: r.Error, Time: r.Time, User: r.User,
 		Source:     Source{Path: r.Origin.Path, Commit: r.Origin.Commit, Chart: r.Origin.Chart, Version: r.Origin.Version},
-		RollbackTo: r.RollbackTo, Objects: r.Objects, Stored: r.Stored,
+		RollbackTo: r.RollbackTo, Objects: r.Objects, Stored: r.Stored, Unseen: r.Unseen,
 	}
 }
 

@@ -438,7 +438,7 @@ func TestHistoryInTheStoredFormatOpens(t *testing.T) {
 	set, err := apply.ReadSet(t.Context(), s.client, "stored-history", "shop")
 	s.must(err)
 	testkit.Equal(t, "the set", fmt.Sprintf("%+v %+v", set.Hold, set.Revisions[0]), "held at revision 3, after a rollback from revision 2 "+
-		"{Number:1 Outcome:deployed Error: Time:2026-01-01 00:00:00 +0000 UTC User:admin Source:shop 1.0.0 RollbackTo:0 Objects:2 Stored:true}")
+		"{Number:1 Outcome:deployed Error: Time:2026-01-01 00:00:00 +0000 UTC User:admin Source:shop 1.0.0 RollbackTo:0 Objects:2 Stored:true Unseen:false}")
 
 	// The digests are as they were, so the input that was rolled back from is still known.
 	result, err := apply.Run(t.Context(), s.client, s.load(storedInput("2")...), storedOptions("2.0.0"))

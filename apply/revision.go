@@ -17,6 +17,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/execute"
 	"github.com/thole-dev/thole/apply/internal/history"
+	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/set"
@@ -82,7 +83,7 @@ func (r *run) checkFallback(ctx context.Context, p *plan.Plan) error {
 		return nil
 	}
 	previous := p.Cluster.Record.History.DeployedBefore(p.Revision.Number)
-	if previous == nil {
+	if previous == nil || previous.Unseen {
 		return nil
 	}
 	_, err := r.history().Read(ctx, *previous)
@@ -98,7 +99,8 @@ func (r *run) checkFallback(ctx context.Context, p *plan.Plan) error {
 
 // addOthers adds the members that a run does not prune to its revision, so that going back to that restores the whole set.
 func (r *run) addOthers(ctx context.Context, p *plan.Plan, content *history.Content) error {
-	others, all, err := (&observe.Observer{API: r.env.API, Input: p.Input}).Others(ctx, p.Cluster.Record)
+	members, all, err := observe.Members(ctx, r.env.API, p.Cluster.Record, p.Input.Manager)
+	others := slices.DeleteFunc(slices.SortedFunc(maps.Keys(members), object.Compare), func(id object.ID) bool { return p.Input.ByID[id] != nil })
 	content.Others, content.OthersUnknown = others, !all
 	previous := p.Cluster.Record.History.DeployedBefore(p.Unstored.Number)
 	if err != nil || len(others) == 0 || previous == nil || !previous.Stored {
@@ -107,7 +109,7 @@ func (r *run) addOthers(ctx context.Context, p *plan.Plan, content *history.Cont
 	earlier, err := r.history().ReadRest(ctx, *previous)
 	if err == nil {
 		content.Carry(earlier)
-	} else if !errors.Is(err, ErrNotStored) && !conn.Denied(err) {
+	} else if !isUnreadable(err) {
 		return err
 	}
 	return nil

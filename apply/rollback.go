@@ -143,7 +143,11 @@ func (r *run) goBack(ctx context.Context, result *Result, failure error) error {
 	if failed == nil || r.env.Lease == nil || r.plan.GoesBack || r.plan.Cluster.Record.History.DeployedBefore(failed.Number) == nil {
 		return errors.Join(failure, r.whyNotBack())
 	}
-	to := r.plan.Cluster.Record.History.DeployedBefore(failed.Number).Number
+	previous := r.plan.Cluster.Record.History.DeployedBefore(failed.Number)
+	if previous.Unseen {
+		return errors.Join(failure, fmt.Errorf("not rolled back: the first release of thole has deployed revision %d, and stored nothing of it", previous.Number))
+	}
+	to := previous.Number
 	back, err := newRollback(r.env.Client, r.opts.Set, to, r.opts)
 	if err == nil {
 		// A run that was not to prune loses nothing but what it has created itself.

@@ -172,6 +172,9 @@ func (r *run) prepare(ctx context.Context, objects []manifest.Object) (*plan.Pla
 }
 
 func (r *run) makePlan(ctx context.Context, record *set.Record, in *input.Input) (_ *plan.Plan, err error) {
+	if err := r.noteUnseen(ctx, record); err != nil {
+		return nil, err
+	}
 	if r.choose != nil {
 		if in, err = r.choose(ctx, record, in); err != nil {
 			return nil, err

@@ -46,6 +46,8 @@ func TestSetInTheStoredFormatOpens(t *testing.T) {
 		t.Errorf("the history is %+v, %v", revisions, err)
 	}
 	delete(now.Object["data"].(map[string]any), "history")
+	data := stored.Object["data"].(map[string]any)
+	data["jobs"] = data["jobs"].(string) + "\n"
 	want := "map[applyset.kubernetes.io/contains-group-kinds:ConfigMap,Job.batch applyset.kubernetes.io/tooling:thole/v1 example.invalid/note:added by someone else]"
 	if fmt.Sprint(now.GetAnnotations()) != want || fmt.Sprint(now.GetLabels(), now.Object["data"]) != fmt.Sprint(stored.GetLabels(), stored.Object["data"]) {
 		t.Errorf("the record is now %v", now)

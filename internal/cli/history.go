@@ -79,6 +79,9 @@ func noteOnRevision(r apply.Revision) string {
 	if r.RollbackTo != 0 {
 		notes = append(notes, fmt.Sprint("rollback to ", r.RollbackTo))
 	}
+	if r.Unseen {
+		notes = append(notes, "by the first release of thole")
+	}
 	if !r.Stored && r.Outcome != apply.Running && r.Outcome != apply.Interrupted {
 		notes = append(notes, "its objects are not stored")
 	}

@@ -79,6 +79,22 @@ func (c *Content) Manifests() []manifest.Object {
 	return objects
 }
 
+// Has reports whether any object or hook has that identity.
+func (c *Content) Has(id object.ID) bool {
+	return slices.ContainsFunc(c.Objects, func(o Object) bool { return o.ID() == id })
+}
+
+// Digests returns those that the content's members have once they are applied. Hooks are left out.
+func (c *Content) Digests() map[object.ID]string {
+	digests, reader := map[object.ID]string{}, input.Settings{PlainHooks: c.PlainHooks}
+	for _, o := range c.Objects {
+		if hook, _ := reader.HookOf(o.Manifest); hook == nil && !o.Kept { // It has been read before,
+			digests[o.ID()], _ = object.Digest(o.ID(), o.Manifest) // and has been JSON.
+		}
+	}
+	return digests
+}
+
 // Carry moves those of the Others that an earlier revision has into the objects, so that the content has the whole set.
 func (c *Content) Carry(earlier *Content) {
 	others, reader := sets.New(c.Others...), input.Settings{PlainHooks: earlier.PlainHooks}

@@ -6,7 +6,9 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/thole-dev/thole/apply/internal/api"
 	"github.com/thole-dev/thole/apply/internal/history"
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
@@ -68,16 +70,23 @@ func leftAlone(in *input.Input, o *input.Object, live *object.Stored) bool {
 		in.Ignore != nil && (in.Ignore(o.ID, given) || in.Ignore(o.ID, live.Meta))
 }
 
-// Others returns the set's members that are not in the input, and whether those are all.
-func (r *Observer) Others(ctx context.Context, record *set.Record) (others []object.ID, all bool, err error) {
-	labelled, unlisted, err := Labelled(ctx, r.API, record, nil)
-	for id, member := range labelled {
-		if r.Input.ByID[id] == nil && !member.IsHook() && record.Applier(id, member.Live.Meta, r.Input.Manager) != "" {
-			others = append(others, id)
+// Member is what an object's metadata tells of how it came to be in a set.
+type Member struct {
+	// Digest is that of the manifest with which it was last applied.
+	Digest  string
+	Created time.Time
+}
+
+// Members returns the set's members but for hooks, and whether those are all.
+func Members(ctx context.Context, c *api.Client, record *set.Record, manager string) (members map[object.ID]Member, all bool, err error) {
+	labelled, unlisted, err := Labelled(ctx, c, record, nil)
+	members = map[object.ID]Member{}
+	for id, o := range labelled {
+		if applier := record.Applier(id, o.Live.Meta, manager); applier != "" && !o.IsHook() {
+			members[id] = Member{Digest: o.Live.Meta.Annotations[object.DigestKey(applier)], Created: o.Live.Meta.CreationTimestamp.Time}
 		}
 	}
-	slices.SortFunc(others, object.Compare)
-	return others, len(unlisted) == 0, err
+	return members, len(unlisted) == 0, err
 }
 
 // IsHook reports whether the live object was created as a hook.

@@ -142,9 +142,6 @@ func (p *Plan) appliedAsMembers() (done []string) {
 	return done
 }
 
-// mostAdopted bounds the objects that a revision lists as adopted.
-const mostAdopted = 25
-
 // noteAdopted lists what was there before the revision, and was no member. It takes over the list of a revision that was not deployed, which may not be kept.
 func (p *Plan) noteAdopted(next, newest *set.Revision) {
 	if newest.Outcome != set.Deployed {
@@ -155,7 +152,7 @@ func (p *Plan) noteAdopted(next, newest *set.Revision) {
 			next.Adopted = append(next.Adopted, s.ID)
 		}
 	}
-	if len(next.Adopted) > mostAdopted {
+	if len(next.Adopted) > set.MostAdopted {
 		next.Adopted, next.AdoptedMore = nil, true
 	}
 }

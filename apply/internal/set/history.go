@@ -55,6 +55,9 @@ type Origin struct {
 	Version string `json:"version,omitempty"`
 }
 
+// MostAdopted bounds the objects that a revision lists as adopted.
+const MostAdopted = 25
+
 // Revision is one input that the set has had.
 type Revision struct {
 	Number int `json:"number"`
@@ -72,6 +75,8 @@ type Revision struct {
 	Input       string `json:"input"`
 	Objects     int    `json:"objects"`
 	DeleteHooks bool   `json:"deleteHooks,omitempty"`
+	// Unseen is set for a deployment by the first release, which a later run has found. Its input is not known.
+	Unseen bool `json:"unseen,omitempty"`
 	// Limit is how many revisions the run was to keep.
 	Limit int `json:"limit"`
 	// Parts counts, by namespace, the Secrets that may hold the objects. Stored is set once all do.

@@ -4,6 +4,7 @@
 package set
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
@@ -37,6 +38,8 @@ const (
 	statusKey            = "status"
 	// tooling carries the version of the format, not of the program.
 	tooling = "thole/v1"
+	// seal ends the key of the jobs in a record with revisions. The first release encodes that key anew with each write, and so breaks it.
+	seal = "\n"
 )
 
 // Ref names a set.
@@ -137,6 +140,8 @@ type Record struct {
 	// Adopted is the ID of a kubectl ApplySet whose members count as this set's.
 	Adopted string
 	History History
+	// Bypassed is set if the first release, which makes no revisions, has written a record that has some. See [seal].
+	Bypassed bool
 	// Holder is nil while no run has the lease.
 	Holder *Holder
 	// Owner, if set, is added to the ConfigMap's owners.
@@ -181,6 +186,7 @@ func Decode(ref Ref, stored *corev1.ConfigMap) (*Record, error) {
 	if r.History, err = decodeHistory(stored.Data[historyKey]); err != nil {
 		return nil, fmt.Errorf("%s: %w", where, err)
 	}
+	r.Bypassed = len(r.History.Revisions) > 0 && !strings.HasSuffix(stored.Data[jobsKey], seal)
 	if text := stored.Annotations[leaseAnnotation]; text != "" {
 		if err := json.Unmarshal([]byte(text), &r.Holder); err != nil {
 			return nil, fmt.Errorf("%s: the annotation %s cannot be read; remove it if no run is under way: %w", where, leaseAnnotation, err)
@@ -242,7 +248,11 @@ func (r *Record) Encode() *corev1.ConfigMap {
 	put(&out.Annotations, adoptedAnnotation, r.Adopted)
 	put(&out.Data, historyKey, r.History.encode())
 	put(&out.BinaryData, verifiedKey, encodeVersions(r.Verified))
-	put(&out.Data, jobsKey, jsonIf(len(r.Jobs) > 0, r.Jobs))
+	jobs := jsonIf(len(r.Jobs) > 0, r.Jobs)
+	if len(r.History.Revisions) > 0 && !r.Bypassed {
+		jobs = cmp.Or(jobs, "{}") + seal
+	}
+	put(&out.Data, jobsKey, jobs)
 	put(&out.Data, statusKey, r.Status)
 	if r.Owner != nil && len(out.OwnerReferences) == 0 {
 		out.OwnerReferences = []metav1.OwnerReference{*r.Owner}

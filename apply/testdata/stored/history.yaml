@@ -3,6 +3,7 @@ apiVersion: v1
 data:
   history: '{"version":1,"revisions":[{"number":1,"id":"5ljsqag7q5vt","outcome":"deployed","time":"2026-01-01T00:00:00Z","user":"admin","source":{"chart":"shop","version":"1.0.0"},"event":"install","input":"e903a7997845c91c1de53208df9e4530","objects":2,"limit":10,"parts":{"stored-history":1,"stored-history-db":1},"stored":true},{"number":2,"id":"gree7xlfgsdk","outcome":"deployed","time":"2026-01-01T00:00:00Z","user":"admin","source":{"chart":"shop","version":"2.0.0"},"event":"upgrade","input":"afb778df39cbf4c656b6efceed8bc9c2","objects":2,"limit":10,"parts":{"stored-history":1,"stored-history-db":1},"stored":true},{"number":3,"id":"z5iiagwsr4xz","outcome":"deployed","time":"2026-01-01T00:00:00Z","user":"admin","source":{"chart":"shop","version":"1.0.0"},"event":"rollback","rollbackTo":1,"input":"e903a7997845c91c1de53208df9e4530","objects":2,"limit":10,"parts":{"stored-history":1,"stored-history-db":1},"stored":true}],"hold":2,"applying":{"id":"z5iiagwsr4xz","done":["pre
     configmap/migrate in stored-history"],"finished":true}}'
+  jobs: "{}\n"
 kind: ConfigMap
 metadata:
   annotations:
