@@ -61,8 +61,8 @@ func Delete(ctx context.Context, c *thole.Client, objects []manifest.Object, opt
 	return r.bounded(ctx, "apply.Delete", nil)
 }
 
-// DeleteSet prunes a set to nothing, under the rules that keep data and between the delete hooks of its
-// newest revision, and then deletes its history and its record. While members are kept, the record stays.
+// DeleteSet prunes a set to nothing, under the rules that keep data and between the delete hooks of the newest
+// revision that has reached its objects, and then deletes its history and its record. While members are kept, the record stays.
 // For a set that does not exist, the error is [ErrNoSet].
 func DeleteSet(ctx context.Context, c *thole.Client, name string, opts DeleteOptions) (*Result, error) {
 	if name == "" {
@@ -73,12 +73,22 @@ func DeleteSet(ctx context.Context, c *thole.Client, name string, opts DeleteOpt
 		return nil, err
 	}
 	r.choose = func(ctx context.Context, record *set.Record, given *input.Input) (*input.Input, error) {
-		newest := record.History.Newest()
-		if opts.SkipHooks || newest == nil || !newest.DeleteHooks {
+		if opts.SkipHooks || !record.History.HasDeleteHooks() {
 			return given, nil
 		}
+		// A deletion that goes on has no members left to tell by.
+		revision := record.History.Find(record.History.Deleting.Revision)
+		var err error
+		if revision == nil {
+			revision, err = r.effective(ctx, record)
+		}
+		if err != nil || !revision.DeleteHooks {
+			return given, err
+		}
 		r.env.NoWait = false // A post-delete hook runs when the members are gone.
-		in, err := r.inputOf(ctx, *newest, r.settings, input.Delete)
+		settings := r.settings
+		settings.HooksOf = revision.Number
+		in, err := r.inputOf(ctx, *revision, settings, input.Delete)
 		if err != nil && ctx.Err() == nil {
 			err = fmt.Errorf("%w: %w", ErrDeleteHooks, err)
 		}

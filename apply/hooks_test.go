@@ -463,6 +463,65 @@ func TestDeleteHooksComeFromTheHistory(t *testing.T) {
 	s.ran("backup wipe wipe")
 }
 
+func TestHooksForTestsAndDeletionAreThoseOfWhatRuns(t *testing.T) {
+	input := func(value string, more ...string) []string {
+		return append(more, settings(value), namespaceDoc("$NS-more, labels: {version: v"+value+"}"), hookMap("smoke-"+value, "helm.sh/hook: test"),
+			handpods.Pod("backup-"+value, "ok", "helm.sh/hook: pre-delete"), handpods.Pod("wipe", "held", "helm.sh/hook: post-delete"))
+	}
+	fails := func(event string) string { return handpods.Pod("migrate", "fails", "helm.sh/hook: "+event) }
+	for name, c := range map[string]struct {
+		later [][]string
+		want  string
+	}{
+		"an upgrade has changed nothing":   {[][]string{input("2", fails("pre-upgrade"))}, "1"},
+		"it has dropped the hooks too":     {[][]string{{settings("2"), fails("pre-upgrade")}}, "1"},
+		"an upgrade has changed objects":   {[][]string{input("2", fails("post-upgrade"))}, "2"},
+		"one has, and the next one hasn't": {[][]string{input("2", fails("post-upgrade")), input("3", fails("pre-upgrade"))}, "2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStage(t)
+			s.run(asSet(), input("1")...)
+			for _, documents := range c.later {
+				_, err := s.try(asSet(), documents...)
+				s.is(err, status.ErrFailed)
+			}
+			s.did(testkit.Must(apply.Test(t.Context(), s.client, "app", apply.Options{})), "configmap/smoke-"+c.want+" ran")
+			s.Release("wipe", handpods.Fails)
+			for range 2 { // The second finds no member to go by.
+				_, err := s.deleteSet(apply.DeleteOptions{})
+				s.is(err, status.ErrFailed)
+			}
+			s.ran(strings.Repeat("migrate ", len(c.later)) + "backup-" + c.want + " wipe wipe")
+		})
+	}
+}
+
+func TestApplyingAPartOfASetKeepsItsHooksForTestsAndDeletion(t *testing.T) {
+	hooks := []string{hookMap("smoke", "thole.dev/hook: test"), hookMap("backup", "thole.dev/hook: pre-delete")}
+	for name, c := range map[string]struct {
+		chart string
+		rest  []string
+		want  int
+	}{
+		"a part":          {"", nil, 1},
+		"all the members": {"", []string{configMapDoc("other", "")}, 0},
+		"a chart":         {"web", nil, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			partial := apply.Options{Set: "app", Source: apply.Source{Chart: c.chart}}
+			s.run(partial, append([]string{settings("1"), configMapDoc("other", "")}, hooks...)...)
+			s.run(partial, append(c.rest, settings("2"))...)
+			s.run(partial, append(c.rest, settings("3"))...)
+			s.rollBack(0)
+			testkit.Equal(t, "the revision of the same input", s.run(partial, append(c.rest, settings("2"))...).Revision, 4)
+			s.run(partial, append(c.rest, settings("5"))...)
+			testkit.Equal(t, "tests", testkit.Must(apply.Test(t.Context(), s.client, "app", apply.Options{})).Count(apply.Ran), c.want)
+			testkit.Equal(t, "delete hooks", testkit.Must(s.deleteSet(apply.DeleteOptions{})).Count(apply.Ran), c.want)
+		})
+	}
+}
+
 func TestChartWithBothToolsAnnotations(t *testing.T) {
 	s := newScene(t)
 	input := []string{settings("1"), hookMap("both", "helm.sh/hook: post-upgrade, argocd.argoproj.io/hook: PreSync")}

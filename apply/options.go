@@ -232,7 +232,7 @@ type DeleteOptions struct {
 	LeaseDuration time.Duration
 	Progress      func(Event)
 	Limiter       *Limiter
-	// SkipHooks deletes a set without running the delete hooks of its newest revision.
+	// SkipHooks deletes a set without running its delete hooks.
 	SkipHooks bool
 	HookLog   func(hook ID, container, line string)
 	Status    func(*unstructured.Unstructured) (status.Status, bool)

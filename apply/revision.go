@@ -108,7 +108,9 @@ func (r *run) addOthers(ctx context.Context, p *plan.Plan, content *history.Cont
 	}
 	earlier, err := r.history().ReadRest(ctx, *previous)
 	if err == nil {
-		content.Carry(earlier)
+		if content.Carry(earlier); p.Input.Source.Chart == "" { // A chart that leaves a hook out has turned it off.
+			p.Unstored.DeleteHooks = content.CarryHooks(earlier) || p.Unstored.DeleteHooks
+		}
 	} else if !isUnreadable(err) {
 		return err
 	}
@@ -230,8 +232,13 @@ func (r *run) discard(ctx context.Context, revisions []set.Revision) (forget fun
 func (r *run) endHistory(ctx context.Context) error {
 	h := r.env.Lease.Record().History
 	// A run that is killed from here on must not send the next one looking for hooks.
-	if newest := h.Newest(); newest != nil && newest.DeleteHooks {
-		if err := r.env.Lease.Update(ctx, func(record *set.Record) { record.History.Newest().DeleteHooks = false }); err != nil {
+	if h.HasDeleteHooks() {
+		err := r.env.Lease.Update(ctx, func(record *set.Record) {
+			for i := range record.History.Revisions {
+				record.History.Revisions[i].DeleteHooks = false
+			}
+		})
+		if err != nil {
 			return err
 		}
 	}

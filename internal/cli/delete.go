@@ -20,8 +20,8 @@ func deleteCommand(a *app) *cobra.Command {
 		Long: `Delete objects, in the reverse of the order of applying, and wait until they are gone.
 
 What is named by file or as KIND/NAME is deleted whatever it holds. --applyset
-prunes the set to nothing, so it keeps data as pruning does, and runs the delete
-hooks of its newest revision. Deleting what is absent succeeds.`,
+prunes the set to nothing, so it keeps data as pruning does, and runs its delete
+hooks. Deleting what is absent succeeds.`,
 		Example: `  thole delete -f deploy
   thole delete deploy/web svc/web
   thole delete --applyset shop`,

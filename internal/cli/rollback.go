@@ -102,7 +102,7 @@ func testCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "test --applyset NAME",
 		Short: "Run the test hooks of a set",
-		Long: `Run the test hooks of a set's newest revision in order, with their logs, until one fails.
+		Long: `Run the test hooks of a set in order, with their logs, until one fails.
 
 They are the objects with the annotation helm.sh/hook or thole.dev/hook set to test.`,
 		Example:     `  thole test --applyset shop`,

@@ -46,7 +46,7 @@ type Object struct {
 	Source   manifest.Source `json:"source,omitzero"`
 	// Kept is set for an object that joins no set.
 	Kept bool `json:"kept,omitempty"`
-	// Carried is set for a member that was not in the input. It is as the last deployed revision had it.
+	// Carried is set for a member or hook that was not in the input. It is as the last deployed revision had it.
 	Carried bool `json:"carried,omitempty"`
 }
 
@@ -58,7 +58,7 @@ func ContentOf(in *input.Input) *Content {
 	}
 	for _, o := range slices.Concat(in.Objects, in.Hooks) {
 		if !o.Implied {
-			c.Objects = append(c.Objects, Object{Manifest: o.Manifest, Source: o.Source, Kept: o.Kept, Carried: o.Hook == nil && in.Carried[o.ID]})
+			c.Objects = append(c.Objects, Object{Manifest: o.Manifest, Source: o.Source, Kept: o.Kept, Carried: in.Carries(o)})
 		}
 	}
 	return c
@@ -106,6 +106,19 @@ func (c *Content) Carry(earlier *Content) {
 		}
 	}
 	c.Others = slices.DeleteFunc(c.Others, func(id object.ID) bool { return !others.Has(id) })
+}
+
+// CarryHooks adds an earlier revision's hooks for tests and deletion that the content lacks, and reports whether any is for deletion.
+func (c *Content) CarryHooks(earlier *Content) (forDeletion bool) {
+	own, reader := *c, input.Settings{PlainHooks: c.PlainHooks || earlier.PlainHooks}
+	for _, o := range earlier.Objects {
+		hook, _ := reader.HookOf(o.Manifest) // It has been read before.
+		if hook != nil && (hook.For(input.Delete) || hook.For(input.Test)) && !own.Has(o.ID()) {
+			o.Carried = true
+			c.Objects, forDeletion = append(c.Objects, o), forDeletion || hook.For(input.Delete)
+		}
+	}
+	return forDeletion
 }
 
 // Restore changes the settings to those with which the objects were read.

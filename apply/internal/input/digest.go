@@ -16,7 +16,7 @@ func (in *Input) identify() error {
 	public, private := []string{"version " + in.Source.Version}, map[string][]string{}
 	for _, o := range slices.Concat(in.Objects, in.Hooks) {
 		switch {
-		case o.Implied || o.Hook == nil && in.Carried[o.ID]:
+		case o.Implied || in.Carries(o):
 		case o.Is(builtin.Secret):
 			public, private[o.ID.Namespace] = append(public, o.ID.String()), append(private[o.ID.Namespace], o.Digest)
 		case o.Kept:

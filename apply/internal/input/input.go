@@ -86,6 +86,8 @@ type Settings struct {
 	// RollbackTo is the revision whose objects the input has, in a rollback. EndsHold is set if the source has moved on since one.
 	RollbackTo int
 	EndsHold   bool
+	// HooksOf is the revision whose hooks a deletion of the set runs.
+	HooksOf int
 	// Spared lists the members that a rollback does not prune, as no revision since has created them.
 	// With SpareAll, it prunes only those in Undone.
 	Spared   []object.ID
@@ -150,6 +152,11 @@ type Object struct {
 	Implied bool
 	// Kept marks an object that is applied as if outside a set.
 	Kept bool
+}
+
+// Carries reports whether a stored revision has the object from an earlier one. A hook that shares its name with a member is its own.
+func (in *Input) Carries(o *Object) bool {
+	return in.Carried[o.ID] && (o.Hook == nil || in.ByID[o.ID] == nil)
 }
 
 // SetOf returns the set that the object is to join, or nil.

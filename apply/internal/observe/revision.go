@@ -38,7 +38,7 @@ func (r *Observer) Compare(ctx context.Context, revision *set.Revision, objects 
 		doubted[in.Set.Namespace] = false
 	}
 	for _, o := range slices.Concat(in.Objects, in.Hooks) {
-		if !o.Is(builtin.Secret) || in.Carried[o.ID] {
+		if !o.Is(builtin.Secret) || in.Carries(o) {
 			continue
 		}
 		applied := ""

@@ -25,6 +25,7 @@ func (p *Plan) chooseRevision(deletions []*Step) {
 		if p.Event = input.Delete; record.History.Deleting.ID != "" {
 			p.Progress = record.History.Deleting
 		}
+		p.Progress.Revision = cmp.Or(in.HooksOf, p.Progress.Revision)
 	case record == nil:
 		p.Event = cmp.Or(in.SavedEvent, p.firstEvent(deletions))
 	case len(in.Objects)+len(in.Hooks) == 0 && !in.Prune && in.Source.Chart == "": // The run only deletes what it names.
@@ -92,7 +93,7 @@ func (p *Plan) beginRevision(newest *set.Revision, deletions []*Step) {
 	} else if p.Event == input.Upgrade && len(p.Cluster.Record.Scope.Kinds) > 0 && !in.AlwaysHooks && !p.changesInput(deletions) {
 		p.Progress.Done = p.appliedAsMembers()
 	}
-	next.Objects = len(slices.DeleteFunc(slices.Clone(in.Objects), func(o *input.Object) bool { return o.Implied || in.Carried[o.ID] }))
+	next.Objects = len(slices.DeleteFunc(slices.Clone(in.Objects), func(o *input.Object) bool { return o.Implied || in.Carries(o) }))
 	next.DeleteHooks = slices.ContainsFunc(in.Hooks, func(o *input.Object) bool { return o.Hook.For(input.Delete) })
 	if p.Revision = next; in.HistoryLimit > 0 {
 		p.Unstored = next

@@ -45,6 +45,8 @@ type Progress struct {
 	// Done has "PHASE KEY" for each hook that has succeeded.
 	Done     []string `json:"done,omitempty"`
 	Finished bool     `json:"finished,omitempty"`
+	// Revision is the one whose hooks a deletion runs.
+	Revision int `json:"revision,omitempty"`
 }
 
 // Origin is the part of a revision's source that is no secret.
@@ -139,6 +141,11 @@ func (h History) DeployedBefore(number int) *Revision {
 		}
 	}
 	return nil
+}
+
+// HasDeleteHooks reports whether any revision has.
+func (h History) HasDeleteHooks() bool {
+	return slices.ContainsFunc(h.Revisions, func(r Revision) bool { return r.DeleteHooks })
 }
 
 // Unstore notes that a revision's Secrets are gone.
