@@ -224,6 +224,7 @@ func (r *run) carryOut(ctx, untimed context.Context, p *plan.Plan) ([]*plan.Step
 		faults = append(faults, faultsOf(again, x.Steps[p.Recovery():], x.Recover(again))...)
 		cancel()
 	}
+	r.leaveReceipt(ctx, p, x.Steps)
 	if r.env.Lease == nil && !r.opts.Wait {
 		r.left = p.Cluster.Record
 	}

@@ -181,3 +181,17 @@ func (r *run) checkReviewed(ctx context.Context, p *plan.Plan, saved *planfile.R
 	}
 	return execute.CheckReviewed(ctx, r.env, p)
 }
+
+// leaveReceipt keeps the next run of a saved plan outside a set from running the hooks again that this one has finished.
+func (r *run) leaveReceipt(ctx context.Context, p *plan.Plan, steps []*plan.Step) {
+	s, receipt := p.Receipt(steps)
+	if s == nil || r.env.Mode != execute.Real {
+		return
+	}
+	ctx, cancel := execute.WithGrace(ctx)
+	defer cancel()
+	// Under a manager of its own, no apply removes it or takes it for a change.
+	if err := (api.Writer{Client: r.env.API, Manager: "thole-plan"}).Annotate(ctx, s.Address, s.Live().UID(), plan.ReceiptAnnotation, receipt); err != nil {
+		r.env.API.Conn.Warn(fmt.Sprintf("another run of the plan would run its hooks again, since they cannot be noted on %s: %v", s.ID, err))
+	}
+}

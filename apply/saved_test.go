@@ -287,3 +287,27 @@ func TestSavedPlanRunsNoHookThatWasNotShown(t *testing.T) {
 	s.says(fmt.Sprint(err), "this PreSync hook would run, which was not reviewed")
 	s.wroteNothing()
 }
+
+func TestSavedPlanOutsideASetRunsNoDeletedHookAgain(t *testing.T) {
+	s := newStage(t)
+	const policy = ", thole.dev/hook-delete-policy: hook-succeeded"
+	input := []string{
+		settings("1"), hookMap("account", "thole.dev/hook: pre-apply"+policy), handpods.Pod("migrate", "ok", "thole.dev/hook: pre-apply"+policy),
+		handpods.Pod("smoke", "held", "thole.dev/hook: post-apply"+policy+", thole.dev/wave: '1'"),
+		strings.Replace(handpods.Job("warm", "ok", "thole.dev/hook: post-apply"), "backoffLimit", "ttlSecondsAfterFinished: 0, backoffLimit", 1),
+	}
+	file := s.save("", apply.Options{}, input...)
+	s.Release("smoke", handpods.Fails)
+	_, err := s.runSaved(file, "")
+	s.is(err, status.ErrFailed)
+	s.eventually("the Job has deleted itself", func() bool { return s.get("job/warm") == nil })
+	s.Release("smoke", handpods.Succeeds)
+	s.mustRunSaved(file)
+	s.mustRunSaved(file)
+	s.wroteNothing()
+	s.ran("migrate warm smoke smoke")
+
+	s.did(s.run(apply.Options{}, settings("1")), "configmap/settings unchanged")
+	s.mustRunSaved(s.save("", apply.Options{}, input...))
+	s.ran("migrate warm smoke smoke migrate warm smoke")
+}

@@ -101,6 +101,14 @@ func (w Writer) Unmark(ctx context.Context, at object.Address, uid types.UID) er
 	return err
 }
 
+// Annotate sets one annotation of the object with that UID.
+func (w Writer) Annotate(ctx context.Context, at object.Address, uid types.UID, key, value string) error {
+	req := at.Request(conn.Patch)
+	req.ContentType, req.Repeatable = string(types.MergePatchType), true
+	_, err := w.write(ctx, req, map[string]any{"metadata": map[string]any{"uid": uid, "annotations": map[string]any{key: value}}}, nil)
+	return err
+}
+
 // SetMarks replaces the labels, annotations and managed fields of the object, if it still has the resource version.
 func (w Writer) SetMarks(ctx context.Context, at object.Address, meta *metav1.ObjectMeta) (*object.Stored, error) {
 	return w.patch(ctx, at, []patchStep{

@@ -27,7 +27,7 @@ func (p *Plan) chooseRevision(deletions []*Step) {
 		}
 		p.Progress.Revision = cmp.Or(in.HooksOf, p.Progress.Revision)
 	case record == nil:
-		p.Event = cmp.Or(in.SavedEvent, p.firstEvent(deletions))
+		p.Event, p.Progress.Done = cmp.Or(in.SavedEvent, p.firstEvent(deletions)), p.doneByReceipt()
 	case len(in.Objects)+len(in.Hooks) == 0 && !in.Prune && in.Source.Chart == "": // The run only deletes what it names.
 	default:
 		p.chooseInSet(deletions)
