@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply/internal/api"
@@ -21,14 +22,15 @@ import (
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/plan"
 	"github.com/thole-dev/thole/apply/internal/planfile"
+	"github.com/thole-dev/thole/apply/internal/secret"
 	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/internal/wire/decrypted"
 )
 
 // Save writes the plan with its objects and options, for [ReadPlan]. With a passphrase, all but what the diff shows is
-// encrypted. An input with Secrets or decrypted values needs one, and the error is [ErrPassphrase] without it. A plan cannot
-// be saved if an object would fail, or if its options have an Owner or a function that decides what the run does.
+// encrypted. An input with Secrets, decrypted values or [Source.Values] that look secret needs one, and the error is
+// [ErrPassphrase] without it. A plan cannot be saved if an object would fail, or if its options have an Owner or a function that decides what the run does.
 func (p *Plan) Save(ctx context.Context, w io.Writer, passphrase string) error {
 	r, o := p.dryRun(), p.opts
 	in := r.plan.Input
@@ -39,8 +41,13 @@ func (p *Plan) Save(ctx context.Context, w io.Writer, passphrase string) error {
 		return errors.New("a plan cannot be saved with the options Owner, Yield, YieldTo, RecreateIf, Ignore, KeepHold or Repair")
 	case o.DryRun == DryRunClient:
 		return errors.New("a plan that the server has not checked cannot be saved")
-	case passphrase == "" && (slices.ContainsFunc(slices.Concat(in.Objects, in.Hooks), hasSecretValues) || listsDecrypted(in.Source.Detail)):
+	// The plan has a digest of each value that it replaces, which would confirm a guess.
+	case passphrase == "" && slices.ContainsFunc(r.steps, func(s *plan.Step) bool { return s.IsObject() && decrypted.Fields(s.Before) != nil }):
 		return ErrPassphrase
+	case passphrase == "":
+		if err := checkPublic(in); err != nil {
+			return err
+		}
 	}
 	cluster, err := clusterOf(ctx, r.env.API)
 	if err != nil {
@@ -70,14 +77,33 @@ func (p *Plan) Save(ctx context.Context, w io.Writer, passphrase string) error {
 	return planfile.Write(w, changes, saved, passphrase)
 }
 
-func hasSecretValues(o *input.Object) bool {
-	return o.Is(builtin.Secret) || decrypted.Fields(o.Manifest) != nil
-}
-
-// listsDecrypted finds the decrypted values of a chart, which are stored even if no object has them.
-func listsDecrypted(detail []byte) bool {
-	var fields struct{ Decrypted []string }
-	return json.Unmarshal(detail, &fields) == nil && len(fields.Decrypted) > 0
+// checkPublic returns [ErrPassphrase] if the input has anything that must not be stored in clear.
+// A chart's values and notes are stored even if no object has them.
+func checkPublic(in *input.Input) error {
+	var manifests []map[string]any
+	for _, o := range slices.Concat(in.Objects, in.Hooks) {
+		if manifests = append(manifests, o.Manifest); o.Is(builtin.Secret) || decrypted.Fields(o.Manifest) != nil {
+			return ErrPassphrase
+		}
+	}
+	type lookup struct{ Kind string }
+	var chart struct {
+		Decrypted       []string
+		Defaults, Notes string
+		Seen            struct{ Lookups []lookup }
+	}
+	var defaults map[string]any
+	_ = json.Unmarshal(in.Source.Detail, &chart)          // Another caller's may be anything.
+	_ = yaml.Unmarshal([]byte(chart.Defaults), &defaults) // Without them, more values count.
+	switch path := secret.AmongValues(in.Source.Values, defaults, manifests); {
+	case len(chart.Decrypted) > 0:
+		return ErrPassphrase
+	case path != "":
+		return fmt.Errorf("the value %s looks like a secret: %w", path, ErrPassphrase)
+	case chart.Notes != "" && slices.Contains(chart.Seen.Lookups, lookup{builtin.Secret.Kind}):
+		return fmt.Errorf("the chart's notes may quote a Secret that it has looked up: %w", ErrPassphrase)
+	}
+	return nil
 }
 
 func fieldsOf(u *unstructured.Unstructured) map[string]any {

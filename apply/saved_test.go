@@ -199,6 +199,22 @@ func TestSavedPlanHoldsSecretsOnlyEncrypted(t *testing.T) {
 	s.has("secret/db", "data.password", base64.StdEncoding.EncodeToString([]byte("correct-horse-battery")))
 }
 
+func TestPlanNeedsAPassphraseForSecretsThatNoObjectHas(t *testing.T) {
+	s := newScene(t)
+	password := map[string]any{"db": map[string]any{"password": "hunter2"}}
+	for words, source := range map[string]apply.Source{
+		"<nil>": {Values: password, Detail: []byte(`{"defaults": "db: {password: hunter2}", "notes": "Hello"}`)},
+		"the value db.password looks like a secret": {Values: password},
+		"needs its passphrase":                      {Detail: []byte(`{"decrypted": ["a"]}`)},
+		"notes may quote a Secret":                  {Detail: []byte(`{"notes": "hunter2", "seen": {"lookups": [{"kind": "Secret"}]}}`)},
+	} {
+		plan := s.plan(asSet(func(o *apply.Options) { o.Source = source }), settings("1"))
+		s.says(fmt.Sprint(plan.Save(t.Context(), &bytes.Buffer{}, "")), words)
+	}
+	s.run(asSet(), hookMap("settings", "thole.dev/decrypted: data.key"))
+	s.is(s.plan(asSet(), settings("1")).Save(t.Context(), &bytes.Buffer{}, ""), apply.ErrPassphrase)
+}
+
 func TestWhatCannotBeSaved(t *testing.T) {
 	s := newScene(t)
 	for words, options := range map[string]apply.Options{
