@@ -522,6 +522,17 @@ func TestApplyingAPartOfASetKeepsItsHooksForTestsAndDeletion(t *testing.T) {
 	}
 }
 
+func TestDeletionUnderAnotherFieldManagerRunsNoHookAndKeepsTheHistory(t *testing.T) {
+	s := newScene(t)
+	s.run(asSet(func(o *apply.Options) { o.FieldManager = "ci" }), settings("1"), hookMap("wipe", "helm.sh/hook: post-delete"))
+	for _, manager := range []string{"thole", ""} {
+		s.did(testkit.Must(s.deleteSet(apply.DeleteOptions{FieldManager: manager})), "configmap/settings kept")
+		s.revisions("1 deployed")
+	}
+	s.did(testkit.Must(s.deleteSet(apply.DeleteOptions{FieldManager: "ci"})), "configmap/settings deleted", "configmap/wipe ran")
+	s.exists(false, "configmap/thole-set-app")
+}
+
 func TestChartWithBothToolsAnnotations(t *testing.T) {
 	s := newScene(t)
 	input := []string{settings("1"), hookMap("both", "helm.sh/hook: post-upgrade, argocd.argoproj.io/hook: PreSync")}

@@ -99,7 +99,7 @@ func (r *run) release(ctx context.Context, p *plan.Plan, steps []*plan.Step, not
 		}
 	}
 	// Members that are kept keep the record, but an input that comes later is an install.
-	if p.Input.Dissolve && !slices.ContainsFunc(steps, (*plan.Step).WentWrong) && ctx.Err() == nil {
+	if p.EndsHistory(steps) && ctx.Err() == nil {
 		if fault = r.endHistory(tidy); fault == nil && p.Dissolved(steps) {
 			return r.env.Lease.Remove(tidy)
 		} else if fault == nil {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/thole-dev/thole"
+	"github.com/thole-dev/thole/apply/internal/history"
 	"github.com/thole-dev/thole/apply/internal/input"
 	"github.com/thole-dev/thole/apply/internal/object"
 	"github.com/thole-dev/thole/apply/internal/observe"
@@ -107,6 +108,10 @@ func (r *run) inputOf(ctx context.Context, revision set.Revision, settings input
 	content, err := read(ctx, revision)
 	if err != nil {
 		return nil, err
+	}
+	// A deletion leaves the members of another field manager alone, so it must not run their hooks either.
+	if only == input.Delete && cmp.Or(content.Manager, settings.Manager) != settings.Manager {
+		content = &history.Content{}
 	}
 	content.Restore(&settings)
 	settings.Source.Origin, settings.Manager = revision.Origin, cmp.Or(r.opts.FieldManager, content.Manager, settings.Manager)

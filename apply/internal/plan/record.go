@@ -150,6 +150,13 @@ func NoteJobEnds(r *set.Record, steps []*Step) (changed bool) {
 	return changed
 }
 
+// EndsHistory reports whether the steps have deleted the set as far as it can be. What another field manager has applied still lives on.
+func (p *Plan) EndsHistory(steps []*Step) bool {
+	return p.Input.Dissolve && !slices.ContainsFunc(steps, func(s *Step) bool {
+		return s.WentWrong() || s.IsDeletion() && s.tracked() && s.Seen.Applier != p.Input.Manager
+	})
+}
+
 // Dissolved reports whether the steps have deleted the last member of a set that is to be deleted.
 func (p *Plan) Dissolved(steps []*Step) bool {
 	return p.Input.Dissolve && len(p.Cluster.Unlisted) == 0 && !slices.ContainsFunc(steps, (*Step).tracked)
