@@ -640,3 +640,12 @@ func TestSetWhoseDeletionWasCutShortIsInstalledAgain(t *testing.T) {
 	s.ran("setup backup backup wipe setup")
 	s.revisions("1 deployed", "2 deployed")
 }
+
+func TestPostDeleteHookOfTheSetsOwnKind(t *testing.T) {
+	s := newScene(t)
+	s.run(asSet(), widgetDefinitionDoc(""), settings("1"), `{apiVersion: $NS.example/v1, kind: Widget, metadata: {name: tidy, annotations: {helm.sh/hook: post-delete}}}`)
+	result, err := s.deleteSet(apply.DeleteOptions{})
+	s.must(err)
+	s.did(result, "configmap/settings deleted", "widget/tidy ran", "customresourcedefinition/widgets.$NS.example deleted")
+	s.exists(false, "configmap/thole-set-app")
+}

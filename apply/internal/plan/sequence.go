@@ -94,8 +94,12 @@ func (p *Plan) arrange(objects, deletions []*Step) {
 		q.barrier().LookAgain = true
 	}
 	if in.Dissolve {
-		// The hooks run in the set's namespaces, and may need what other hooks have left.
-		last := func(s *Step) bool { return len(post) > 0 && (s.Is(builtin.Namespace) || s.Seen.IsHook()) }
+		// The hooks run in the set's namespaces, may be of its kinds, and may need what other hooks have left.
+		last := func(s *Step) bool {
+			return slices.ContainsFunc(post, func(hook *Step) bool {
+				return s.Is(builtin.Namespace) || s.Seen.IsHook() || slices.Contains(hook.Containers(), s.ID)
+			})
+		}
 		q.barrier()
 		q.steps = append(q.steps, slices.DeleteFunc(slices.Clone(deletions), last)...)
 		q.hooks(post, never)
