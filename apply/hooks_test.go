@@ -649,3 +649,21 @@ func TestPostDeleteHookOfTheSetsOwnKind(t *testing.T) {
 	s.did(result, "configmap/settings deleted", "widget/tidy ran", "customresourcedefinition/widgets.$NS.example deleted")
 	s.exists(false, "configmap/thole-set-app")
 }
+
+func TestApplyCallsOffTheHookOfAnUnfinishedDeletion(t *testing.T) {
+	s := newStage(t)
+	input := []string{settings("1"), handpods.Pod("wipe", "held", "helm.sh/hook: post-delete")}
+	deleting := func() bool { return testkit.Must(apply.ReadSet(t.Context(), s.admin, "", "app")).Deleting }
+	s.run(asSet(), input...)
+	ctx, cancel := context.WithCancel(t.Context())
+	_, err := apply.DeleteSet(ctx, s.client, "app", apply.DeleteOptions{Progress: func(e apply.Event) {
+		if e.Phase == apply.PhaseWaiting && e.ID.Name == "wipe" {
+			cancel()
+		}
+	}})
+	s.is(err, context.Canceled)
+	testkit.Equal(t, "it is being deleted", deleting(), true)
+	s.run(apply.Options{Set: "app"}, input...)
+	s.wrote("-wipe +settings")
+	testkit.Equal(t, "it is being deleted", deleting(), false)
+}

@@ -48,6 +48,8 @@ type Set struct {
 	Newest    *Revision
 	// Hold is set from a rollback until the set gets another input, or is resumed.
 	Hold *Hold
+	// Deleting is set from the start of [DeleteSet] until that has succeeded, or the set is applied again.
+	Deleting bool
 
 	adopted string
 }
@@ -106,7 +108,7 @@ func listSets(ctx context.Context, configMaps thole.Resource[corev1.ConfigMap]) 
 
 func setOf(rec *set.Record) *Set {
 	s := &Set{
-		Namespace: rec.Ref.Namespace, Name: rec.Ref.Name, Status: rec.Status, Hold: holdOf(rec.History),
+		Namespace: rec.Ref.Namespace, Name: rec.Ref.Name, Status: rec.Status, Hold: holdOf(rec.History), Deleting: rec.History.Deleting.ID != "",
 		Kinds: rec.Scope.SortedKinds(), Namespaces: sets.List(rec.Scope.Namespaces), adopted: rec.Adopted,
 	}
 	if rec.Exists() {

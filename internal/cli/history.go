@@ -111,9 +111,13 @@ type setDocument struct {
 
 func setDocumentOf(s *apply.Set) setDocument {
 	newest, synced := cmp.Or(s.Newest, &apply.Revision{Time: s.Created}), gitops.StatusOf(s)
+	trouble := cmp.Or(newest.Error, synced.Error)
+	if s.Deleting {
+		trouble = "its deletion has not finished"
+	}
 	return setDocument{
 		Namespace: s.Namespace, Name: s.Name, Revision: newest.Number, Source: cmp.Or(newest.Source.String(), synced.Source), Outcome: newest.Outcome,
-		Objects: newest.Objects, Time: newest.Time, Hold: s.Hold, Error: cmp.Or(newest.Error, synced.Error),
+		Objects: newest.Objects, Time: newest.Time, Hold: s.Hold, Error: trouble,
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -147,7 +148,7 @@ func (c cluster) clearHook(ctx context.Context, t *task) error {
 	case err != nil:
 	case live == nil:
 		t.Gone = true
-	case live.UID() == t.Stored.UID() || live.Meta.Annotations[object.HookRunAnnotation] == t.Hook.Mark ||
+	case live.UID() == t.Stored.UID() || strings.HasPrefix(live.Meta.Annotations[object.HookRunAnnotation], t.Hook.Mark) ||
 		in.Dissolve && c.plan.Cluster.Record.Applier(t.ID, live.Meta, in.Manager) != "":
 		t.Gone, err = c.deleteHook(ctx, t, live)
 	default:

@@ -22,7 +22,7 @@ type HookRun struct {
 	// Phase is empty for a hook that has no turn in this run. Word is how its annotation names the phase.
 	Phase input.Phase
 	Word  string
-	// Mark is the value of [object.HookRunAnnotation] on the object that this turn creates.
+	// Mark is the value of [object.HookRunAnnotation] on the object that this turn creates. Without a turn, it is how those to delete begin.
 	Mark string
 	// Done is set if an earlier try has seen it succeed.
 	Done bool

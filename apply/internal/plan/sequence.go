@@ -84,6 +84,7 @@ func (p *Plan) arrange(objects, deletions []*Step) {
 	skipDone(hooks)
 	idle := p.idleHooks(slices.Concat(hooks, onFailure))
 	rewriteShared(objects, pre)
+	p.callOffDeletion(q, idle)
 	first := 0
 	for len(pre) > 0 && first < len(objects) && objects[first].Object.Wave == input.FirstWave {
 		first++
@@ -126,6 +127,16 @@ func (p *Plan) arrange(objects, deletions []*Step) {
 	q = &sequence{}
 	q.hooks(onFailure, never)
 	p.Steps = append(p.Steps, q.steps...)
+}
+
+// callOffDeletion first deletes the hooks that an unfinished deletion of the set has started, lest they act on what the run brings back.
+func (p *Plan) callOffDeletion(q *sequence, idle []*Step) {
+	if record := p.Cluster.Record; record != nil && record.History.Deleting.ID != "" && !p.Input.Dissolve && !p.Input.Test {
+		for _, s := range idle {
+			s.Hook.Mark = record.History.Deleting.ID + "/"
+		}
+		q.clear(idle, func(s *Step) bool { return s.Hook.RunsOnce && s.Hook.Unknown == nil && s.Hook.For(input.Delete) })
+	}
 }
 
 // waitOnlyForWrites lets the barriers pass at once that have nothing to hold back.
