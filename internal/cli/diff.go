@@ -64,7 +64,7 @@ The exit code is 0 without differences, 1 with them, and 2 for any error.`,
 			}
 			plan, err := f.newPlan(cmd, a, revision)
 			if err == nil && out != "" {
-				if err := savePlan(cmd.Context(), plan, out); err != nil {
+				if err := savePlan(cmd.Context(), plan, out, f.chart.values.Files); err != nil {
 					return f.advise(err)
 				}
 			}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/thole-dev/thole/apply"
 )
@@ -47,9 +48,20 @@ func readPlan(cmd *cobra.Command, path string, allowed ...string) (*apply.SavedP
 }
 
 // savePlan writes a file that only its owner can read. What was there stays until the plan is whole.
-func savePlan(ctx context.Context, plan *apply.Plan, path string) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+func savePlan(ctx context.Context, plan *apply.Plan, path string, values []string) error {
+	inputs := sets.New(values...)
+	for i := range plan.Changes {
+		inputs.Insert(plan.Changes[i].Source.File)
+	}
+	switch info, err := os.Stat(path); {
+	case err != nil:
+	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a file", path)
+	case slices.ContainsFunc(inputs.UnsortedList(), func(name string) bool {
+		input, err := os.Stat(name)
+		return err == nil && os.SameFile(input, info)
+	}):
+		return fmt.Errorf("%s is a part of the input, and the plan would overwrite it", path)
 	}
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-*")
 	if err != nil {
