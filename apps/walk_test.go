@@ -51,7 +51,7 @@ func TestFaultsOfTheTreeFailOnlyTheApplicationsInThem(t *testing.T) {
 		"broken/all.yaml": "kind: [unclosed",
 		"loop/all.yaml":   kustomization("inner", ""),
 		"inner/all.yaml":  kustomization("loop", ""),
-		"twice/all.yaml":  kustomization("broken2", shared) + helmRelease("broken2.helmrelease", "") + helmRelease("broken2", ""),
+		"twice/all.yaml":  kustomization("broken2", shared) + helmRelease("broken2.kustomization", "") + helmRelease("broken2", ""),
 	}.withChart())
 	o.fails("a", "cycle", "Kustomization ops/b")
 	o.fails("b", "cycle")
@@ -60,7 +60,7 @@ func TestFaultsOfTheTreeFailOnlyTheApplicationsInThem(t *testing.T) {
 	o.fails("broken", "broken/all.yaml:1")
 	o.fails("inner", "Kustomization ops/loop is declared beneath itself")
 	testkit.Equal(t, "note", fmt.Sprint(o.of("lonely").Incomplete), "[it depends on Kustomization ops/gone, which is not among the applications]")
-	o.fails("broken2.helmrelease", "its set would be that of HelmRelease ops/broken2.helmrelease")
+	testkit.Equal(t, "two applications with one set", len(slices.DeleteFunc(o.order, func(set string) bool { return set != "broken2.kustomization" })), 2)
 }
 
 func TestApplicationsThatNestWithoutEndAreStopped(t *testing.T) {
