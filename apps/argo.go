@@ -77,6 +77,7 @@ func (x *expanding) argoApplication(ctx context.Context) ([]manifest.Object, err
 		return nil, err
 	}
 	var objects []manifest.Object
+	var notAtHand error
 	var plain [][]byte // what the sources that are no charts give
 	for i, source := range sources {
 		if source.Ref != "" && source.Path == "" && source.Chart == "" {
@@ -89,10 +90,16 @@ func (x *expanding) argoApplication(ctx context.Context) ([]manifest.Object, err
 			text, _ := json.Marshal(more[i].Object) // It was read from JSON.
 			plain = append(plain, text)
 		}
-		if err = cmp.Or(one.failed, err); err != nil {
+		// The sources after one that is not at hand may have faults, and files that a commit changes.
+		if err = cmp.Or(one.failed, err); errors.Is(err, ErrNotExpanded) && !errors.Is(err, errPending) {
+			notAtHand = cmp.Or(notAtHand, err)
+		} else if err != nil {
 			return nil, err
 		}
 		objects = append(objects, more...)
+	}
+	if notAtHand != nil {
+		return nil, notAtHand
 	}
 	if len(x.charts) > 0 && plain != nil {
 		x.charts = append(x.charts, digest(plain...))

@@ -22,6 +22,9 @@ import (
 func (s *argoSource) helm(ctx context.Context) ([]manifest.Object, error) {
 	helm := cmp.Or(s.Helm, &spec.ArgoHelm{})
 	c, err := s.findChart(ctx, helm)
+	if errors.Is(err, ErrNotExpanded) {
+		s.lookAtValues(ctx, helm)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -67,6 +70,16 @@ func (s *argoSource) findChart(ctx context.Context, helm *spec.ArgoHelm) (*chart
 		s.got, s.dir = Artifact{Revision: c.Version()}, "."
 	}
 	return c, err
+}
+
+// lookAtValues has the files of values count as read, so that a comparison names those that change. Their faults show with the chart.
+func (s *argoSource) lookAtValues(ctx context.Context, helm *spec.ArgoHelm) {
+	all, _ := s.valuesFiles(ctx, helm)
+	for _, f := range all {
+		if f.fsys != nil {
+			_, _ = fs.Stat(f.fsys, f.name)
+		}
+	}
 }
 
 // valuesFile is a path, or a pattern, from a folder of a source. Without a file system, it is in the chart.

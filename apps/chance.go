@@ -13,7 +13,8 @@ import (
 // dropChance renders an application again, and takes the fields that come out differently for unchanged.
 func (c *comparison) dropChance(ctx context.Context, e *Expansion) {
 	again := map[apply.ID]packed{}
-	all := stateOf(Expand(ctx, e.Application, e.env)).objects
+	anew, err := Expand(ctx, e.Application, e.env)
+	all := stateOf(anew, err, e.env.Files).objects
 	for _, p := range all {
 		again[p.id] = p
 	}

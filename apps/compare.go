@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/apps/internal/files"
 	"github.com/thole-dev/thole/manifest"
 )
 
@@ -48,6 +50,8 @@ type state struct {
 	objects []packed
 	// reads has the specs of the sources that it has read, or tried to.
 	reads map[ID][]byte
+	// files has a digest of each file of the repository that it has read, if it is not expanded.
+	files map[string]string
 }
 
 type packed struct {
@@ -72,8 +76,16 @@ func identityOf(o manifest.Object) apply.ID {
 	return id
 }
 
-func stateOf(e *Expansion, err error) *state {
+func stateOf(e *Expansion, err error, repository fs.FS) *state {
 	s := &state{app: e.Application, err: err, charts: e.charts, crds: e.crds, prunes: e.ApplyOptions(apply.Options{Prune: true}).Prune, reads: e.sources}
+	if errors.Is(err, ErrNotExpanded) {
+		s.files = map[string]string{}
+		for _, name := range e.Reads.Files {
+			if text, err := files.Read(repository, name); err == nil {
+				s.files[name] = digest(text)
+			}
+		}
+	}
 	for _, o := range e.Placed() {
 		text, _ := json.Marshal(o.Object) // It was read from JSON.
 		s.objects = append(s.objects, packed{identityOf(o), o.Source, string(text)})
@@ -101,14 +113,14 @@ func Compare(ctx context.Context, entry *Application, before, after Env, names .
 	old := map[ID]*state{}
 	var oldOrder []*state
 	for e, err := range Walk(ctx, entry, before, names...) {
-		if s := stateOf(e, err); old[s.app.ID] == nil {
+		if s := stateOf(e, err, before.Files); old[s.app.ID] == nil {
 			old[s.app.ID], oldOrder = s, append(oldOrder, s)
 		}
 	}
 	var all []*comparison
 	now := map[ID]*state{}
 	for e, err := range Walk(ctx, entry, after, names...) {
-		s := stateOf(e, err)
+		s := stateOf(e, err, after.Files)
 		c := compareStates(old[s.app.ID], s)
 		if e.hasChart && len(c.pairs) > 0 {
 			c.dropChance(ctx, e)
@@ -269,7 +281,7 @@ var deploymentFields = []string{
 	"releaseName", "storageNamespace", "install", "upgrade", "test", "driftDetection", "project", "syncPolicy", "ignoreDifferences",
 }
 
-// changedSettings has all that has changed of an application that is not expanded, also in its sources.
+// changedSettings has all that has changed of an application that is not expanded, also in its sources and its files.
 func changedSettings(before, after *state) []string {
 	changed := changedPaths(before.app.spec, after.app.spec)
 	if !errors.Is(after.err, ErrNotExpanded) {
@@ -297,6 +309,11 @@ func changedSettings(before, after *state) []string {
 			for _, path := range changedPaths(was, after.reads[id]) {
 				changed = append(changed, fmt.Sprintf("%s of %s", path, id))
 			}
+		}
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(before.files)), maps.Keys(after.files))))) {
+		if before.files != nil && before.files[name] != after.files[name] {
+			changed = append(changed, "the file "+name)
 		}
 	}
 	return changed

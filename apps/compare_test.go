@@ -132,3 +132,30 @@ func TestAChangeOfAnObjectThatIsMarkedToBeLeftAloneIsIgnored(t *testing.T) {
 	got, _ := summary(testkit.Must(apps.Compare(t.Context(), entry, with("a: b", ""), with("a: c", configMap("z"+flux+"ssa: IfNotPresent}", "")))))
 	testkit.Equal(t, "changes", got, "web: ignored off it is marked to be left alone, ignored once it is marked to be created only, updated plain, created z")
 }
+
+func TestCompareNamesTheChangedFilesOfAnApplicationThatIsNotExpanded(t *testing.T) {
+	t.Parallel()
+	before := repo{
+		"cluster/apps.yaml": application("umbrella", "source: "+folder("umbrella", "helm: {valueFiles: [../values/umbrella.yaml]}")) + application("overlay", "source: "+folder("overlay", "")) +
+			application("several", "sources: [{repoURL: 'https://charts.invalid', chart: shop, helm: {valueFiles: [$own/values/shop.yaml]}}, "+folder("", "ref: own")+", "+folder("more", "")+"]"),
+		"umbrella/Chart.yaml":        "{apiVersion: v2, name: umbrella, version: 1.0.0, dependencies: [{name: shop, version: 1.0.0, repository: 'https://charts.invalid'}]}",
+		"overlay/kustomization.yaml": "{resources: ['https://files.invalid/all.yaml', a.yaml], patches: [{path: patch.yaml}]}",
+		"overlay/a.yaml":             configMap("a", ""), "overlay/patch.yaml": configMap("a", "k: v"), "more/a.yaml": configMap("a", ""),
+		"values/shop.yaml": "a: 1", "values/umbrella.yaml": "a: 1", "values/unused.yaml": "a: 1",
+	}
+	for file, want := range map[string]string{
+		"values/unused.yaml": "", "umbrella/values.yaml": "umbrella", "values/umbrella.yaml": "umbrella", "values/shop.yaml": "several",
+		"more/a.yaml": "several", "overlay/a.yaml": "overlay", "overlay/patch.yaml": "overlay",
+	} {
+		after := maps.Clone(before)
+		after[file] += "\n# Changed"
+		var got []string
+		for _, d := range testkit.Must(apps.Compare(t.Context(), entry, before.env(), after.env())) {
+			if d.Differs() {
+				got = append(got, d.Application.Name)
+				testkit.Equal(t, "what has changed", strings.Join(d.Settings, ", "), "the file "+file)
+			}
+		}
+		testkit.Equal(t, "the applications of "+file, strings.Join(got, " "), want)
+	}
+}

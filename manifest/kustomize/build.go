@@ -1,6 +1,7 @@
 package kustomize
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -75,7 +76,7 @@ func (r *reader) build() (docs []manifest.Rendered, err error) {
 	}()
 	if !isRemote(r.job.Dir) {
 		top, err := r.load(r.job.Dir, 0)
-		if err != nil {
+		if err = cmp.Or(err, r.refusal); err != nil {
 			return nil, err
 		}
 		// Kustomize keeps its schema in a global, which must not pass from one build to another.

@@ -215,10 +215,13 @@ func (r *reader) prepareRemote(k *kustomization, e entry, with preparation) erro
 		r.prepareDownload(e.path, with)
 		return nil
 	}
+	refusal := k.errorAt(e, refuseRemote("a URL"))
 	if address, _, _ := strings.Cut(e.path, "?"); !e.secret {
-		return k.errorAt(entry{at: e.at}, refuseRemote(withoutCredentials(address)))
+		refusal = k.errorAt(entry{at: e.at}, refuseRemote(withoutCredentials(address)))
 	}
-	return k.errorAt(e, refuseRemote("a URL"))
+	// It ends the build once the other files are read, which the caller may want to know of.
+	r.refusal = cmp.Or(r.refusal, refusal)
+	return nil
 }
 
 var (
