@@ -667,3 +667,34 @@ func TestApplyCallsOffTheHookOfAnUnfinishedDeletion(t *testing.T) {
 	s.wrote("-wipe +settings")
 	testkit.Equal(t, "it is being deleted", deleting(), false)
 }
+
+func TestRenamedHookDoesNotRunBesideItsUnfinishedPredecessor(t *testing.T) {
+	s := newStage(t)
+	migrate := func(name, image string) string { return handpods.Job(name, image, "thole.dev/hook: pre-apply") }
+	s.run(asSet(), settings("0"), migrate("migrate-0", handpods.Succeeds))
+	end := s.begin(asSet(), settings("1"), migrate("migrate-1", "held"))
+	s.Await("migrate-1")
+	_, _ = end(true)
+
+	s.run(asSet(), settings("2"), migrate("migrate-2", handpods.Succeeds))
+	s.wrote("-migrate-1 +migrate-2 +settings -migrate-0")
+}
+
+func TestPlanShowsChangesToHooksThatRunLater(t *testing.T) {
+	s := newStage(t)
+	later := func(name, event, image string) string { return handpods.Pod(name, image, "helm.sh/hook: "+event) }
+	same, install := later("same", "test", "a"), later("first", "post-install", handpods.Succeeds)
+	s.run(asSet(), settings("1"), same, install, later("backup", "pre-delete", "a"), later("check", "test", "a"))
+	next := []string{settings("1"), same, later("first", "post-install", "b"), later("check", "test", "b"), later("wipe", "post-delete", "a")}
+	shown := func() (all []string) {
+		for _, c := range s.plan(asSet(), next...).Changes {
+			if diff := c.Diff(); diff != "" {
+				all = append(all, fmt.Sprint(c.Name, " ", c.Hook, " ", c.Before != nil, " ", c.After != nil))
+			}
+		}
+		return all
+	}
+	testkit.Equal(t, "the differences", strings.Join(shown(), ", "), "check test true true, wipe post-delete false true, backup pre-delete true false")
+	s.run(asSet(), next...)
+	testkit.Equal(t, "the differences afterwards", len(shown()), 0)
+}

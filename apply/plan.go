@@ -51,6 +51,9 @@ func newPlan(ctx context.Context, opts Options, start starter) (*Plan, error) {
 	if result == nil {
 		return nil, err
 	}
+	if err == nil {
+		err = r.showLaterHooks(ctx, result)
+	}
 	p := &Plan{Result: *result, opts: opts, start: start, dryRun: func() *run { return r }, approved: map[types.UID]bool{}}
 	for i := range p.Changes {
 		if action := p.Changes[i].Action; action == Recreated || action == Pruned || action == Deleted {

@@ -85,7 +85,8 @@ type Change struct {
 	// Before and After are set in a plan or dry run, for an object that would
 	// change, or that a conflict or an immutable field keeps from changing. They
 	// lack what the server maintains, and thole's own marks. Before is
-	// nil for a creation, and After for a deletion.
+	// nil for a creation, and After for a deletion. In a plan, a skipped hook has them if it
+	// is for a test, rollback or deletion, and differs from the newest revision's.
 	Before, After *unstructured.Unstructured
 	// Local reports that the server's dry run of an apply could not tell, so that
 	// After was computed here.

@@ -120,7 +120,9 @@ func (a *app) showPlan(plan *apply.Result, stat bool, failure error) error {
 		return err
 	}
 	// Hooks that run each time are listed, and are no difference.
-	if slices.ContainsFunc(plan.Changes, func(c apply.Change) bool { return c.Action.Modifies() && (c.Hook == "" || c.After != nil) }) {
+	if slices.ContainsFunc(plan.Changes, func(c apply.Change) bool {
+		return c.Action.Modifies() && (c.Hook == "" || c.After != nil) || changesLaterHook(&c)
+	}) {
 		return exitWith(1, nil)
 	}
 	return nil
@@ -131,7 +133,19 @@ var planVerbs = map[apply.Action]string{
 	apply.Ran: "run",
 }
 
-func verbOf(c *apply.Change) string { return cmp.Or(planVerbs[c.Action], string(c.Action)) }
+func verbOf(c *apply.Change) string {
+	switch {
+	case !changesLaterHook(c):
+		return cmp.Or(planVerbs[c.Action], string(c.Action))
+	case c.After == nil:
+		return "drop"
+	}
+	return "store"
+}
+
+func changesLaterHook(c *apply.Change) bool {
+	return c.Hook != "" && c.Action == apply.Skipped && (c.Before != nil || c.After != nil)
+}
 
 func awaitsFailure(c *apply.Change) bool { return c.OnFailure && c.Action == apply.Skipped }
 

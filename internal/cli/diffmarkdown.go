@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"io"
 	"slices"
 	"strings"
@@ -14,11 +13,11 @@ import (
 func markdownEntries(group string, changes []apply.Change, stat bool) (entries []markdown.Entry) {
 	for i := range changes {
 		c := &changes[i]
-		if c.Before == nil && c.After == nil && c.Note == "" && c.Err == nil || c.Hook != "" && c.Action == apply.Skipped && !c.OnFailure {
+		if c.Before == nil && c.After == nil && (c.Note == "" && c.Err == nil || c.Hook != "" && c.Action == apply.Skipped && !c.OnFailure) {
 			continue
 		}
 		entry := markdown.Entry{
-			Group: group, Action: cmp.Or(planVerbs[c.Action], string(c.Action)), Object: c.String(),
+			Group: group, Action: verbOf(c), Object: c.String(),
 			Remark: strings.TrimLeft(remarkOn(c), ": "), Hunks: c.Diff(), CountsOnly: stat,
 			Urgent: slices.Contains([]apply.Action{apply.Pruned, apply.Deleted, apply.Recreated, apply.Failed}, c.Action),
 		}

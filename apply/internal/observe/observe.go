@@ -191,8 +191,10 @@ func (r *Observer) readValues(ctx context.Context, c *Cluster) error {
 			wanted = append(wanted, seen)
 		}
 	}
+	newest := c.Record.History.Newest()
 	for _, member := range c.Leaving {
-		if newService && member.Is(builtin.Service) { // It may have an address that the new one wants.
+		mayRun := newest != nil && newest.Outcome != set.Deployed && member.IsHook() && member.Is(builtin.Job, builtin.Pod)
+		if mayRun || newService && member.Is(builtin.Service) { // A Service may have an address that the new one wants.
 			wanted = append(wanted, member)
 		}
 	}

@@ -185,6 +185,12 @@ func HookStatus(u *unstructured.Unstructured) status.Status {
 // Awaited reports whether the hook's turn lasts until it is ready. Helm waits only for Jobs and Pods.
 func (s *Step) Awaited() bool { return s.Hook.Tool != input.Helm || s.Is(builtin.Job, builtin.Pod) }
 
+// stopsHook reports whether the step prunes a hook that is known to be running.
+func (s *Step) stopsHook() bool {
+	return s.Do == DoDelete && s.Seen.IsHook() && s.Is(builtin.Job, builtin.Pod) && s.Seen.Live.JSON != nil &&
+		HookStatus(&unstructured.Unstructured{Object: s.Seen.Live.Fields()}).State == status.Updating
+}
+
 // MayDeleteHook reports whether a delete policy holds for the object. As in Helm, none does for a CRD.
 // Nor does it for what is also an ordinary object of the input.
 func (p *Plan) MayDeleteHook(s *Step) bool { return !s.Is(builtin.CRD) && p.Input.ByID[s.ID] == nil }

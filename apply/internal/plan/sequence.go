@@ -85,6 +85,11 @@ func (p *Plan) arrange(objects, deletions []*Step) {
 	idle := p.idleHooks(slices.Concat(hooks, onFailure))
 	rewriteShared(objects, pre)
 	p.callOffDeletion(q, idle)
+	// A hook whose name changes with the input must not run beside the one that an earlier run has left unfinished.
+	if slices.ContainsFunc(hooks, func(s *Step) bool { return s.Do == DoHook && s.Hook.RunsOnce }) {
+		q.then(false, slices.DeleteFunc(slices.Clone(deletions), func(s *Step) bool { return !s.stopsHook() }))
+		deletions = slices.DeleteFunc(deletions, (*Step).stopsHook)
+	}
 	first := 0
 	for len(pre) > 0 && first < len(objects) && objects[first].Object.Wave == input.FirstWave {
 		first++
