@@ -231,7 +231,7 @@ func TestAGoTemplateWithoutEndFailsItsSetAlone(t *testing.T) {
 	for cause, name := range map[string]string{
 		"take more than 5s": `{{ range 1000000000000 }}{{ end }}`,
 		"of memory":         `{{ repeat 2000000000 "x" | len }}`,
-		"MiB of text":       `{{ range 100 }}{{ repeat 1000000 "x" }}{{ end }}`,
+		"MiB of text":       `{{ repeat 68000000 "x" }}`,
 	} {
 		t.Run(cause, func(t *testing.T) {
 			t.Parallel()
