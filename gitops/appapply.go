@@ -18,6 +18,7 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/wire/marked"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/status"
 )
@@ -107,6 +108,9 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 	result, err := run()
 	if result == nil && apierrors.IsNotFound(err) && x.createOwnNamespace(ctx) {
 		result, err = run()
+	}
+	if result == nil && errors.Is(err, thole.ErrUnknownKind) && len(x.reading.expansion.Children) > 0 {
+		err = errors.Join(err, x.createMissingNamespaces(ctx, objects, opts))
 	}
 	if result != nil {
 		for i := range result.Changes {
@@ -253,6 +257,26 @@ func (x *appRound) createOwnNamespace(ctx context.Context) bool {
 		return false
 	}
 	return createNamespace(ctx, x.clientAs(cmp.Or(spec.Parent, spec).Account.User()), spec.Namespace, nil, nil) == nil
+}
+
+// createMissingNamespaces is for a run that cannot begin without a kind, since the child that brings it may need them.
+// They join the set with the first run that does begin.
+func (x *appRound) createMissingNamespaces(ctx context.Context, objects []manifest.Object, opts apply.Options) error {
+	missing := slices.DeleteFunc(slices.Clone(objects), func(o manifest.Object) bool {
+		if o.GroupVersionKind().GroupKind() != builtin.Namespace {
+			return true
+		}
+		_, err := thole.For[corev1.Namespace](x.client).Metadata().Get(ctx, o.GetName())
+		return !apierrors.IsNotFound(err)
+	})
+	if len(missing) == 0 {
+		return nil
+	}
+	result, err := apply.Run(ctx, x.client, missing, apply.Options{
+		FieldManager: opts.FieldManager, Hooks: apply.HooksSkip, Ignore: Ignore(), Limiter: x.limiter, Timeout: opts.Timeout, Progress: x.tell,
+	})
+	logChanges(x.term.log, result, false)
+	return err
 }
 
 // createNamespace makes a namespace that joins no set. Its labels and annotations have a field manager of their own, since it may also be a member of one.

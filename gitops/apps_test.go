@@ -538,10 +538,12 @@ func TestObjectsWaitForTheApplicationsOfEarlierWaves(t *testing.T) {
 	testkit.Equal(t, "the order of a change", s.order("apply", "early", "operator", "late"), "early operator late")
 }
 
-func TestAnApplicationMayBringTheKindOfALaterWave(t *testing.T) {
-	s := newAppScene(t, files{"operator/crd.yaml": `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: issuers.$NS.example.com},
+const issuers = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: issuers.$NS.example.com},
   spec: {group: $NS.example.com, scope: Namespaced, names: {kind: Issuer, plural: issuers},
-    versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`, "operator/map.yaml": configMap("operator", "1")})
+    versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`
+
+func TestAnApplicationMayBringTheKindOfALaterWave(t *testing.T) {
+	s := newAppScene(t, files{"operator/crd.yaml": issuers, "operator/map.yaml": configMap("operator", "1")})
 	s.push(files{entry: waveMap("-1", "early", "1") + s.argo("operator", "syncPolicy: {automated: {}}") +
 		inWave("1", "---\n{apiVersion: $NS.example.com/v1, kind: Issuer, metadata: {name: issuer}}\n")})
 	s.sync()
@@ -559,4 +561,14 @@ func TestApplicationsOfTwoKindsMayHaveOneName(t *testing.T) {
 	s.sync()
 	s.expectMember("web", release, "web.helmrelease")
 	s.expectMember("settings", settings, "web")
+}
+
+func TestAChildMayNeedANamespaceOfTheParentWhoseKindItBrings(t *testing.T) {
+	s := newAppScene(t, files{
+		entry: strings.ReplaceAll(flux("operator"), "$NS", "$NS-operator") + "---\n{apiVersion: v1, kind: Namespace, metadata: {name: $NS-operator}}\n" +
+			"---\n{apiVersion: $NS.example.com/v1, kind: Issuer, metadata: {name: issuer}}\n",
+		"operator/crd.yaml": issuers, "operator/map.yaml": configMap("operator", "1"),
+	})
+	s.sync()
+	testkit.Equal(t, "the order", s.order("apply", "operator", "issuer"), "operator issuer")
 }
