@@ -5,7 +5,7 @@ import "github.com/thole-dev/thole/apply/internal/execute"
 // Phase is where an object stands in a run.
 type Phase string
 
-// The phases. An object is Done once, and a hook once for each turn. Waiting may come before that, and after
+// The phases. An object is Done once, and a hook each time it runs. Waiting may come before that, and after
 // it while the run waits for readiness, which ends in Ready or NotReady.
 const (
 	PhaseApplying = Phase(execute.Applying)

@@ -167,7 +167,7 @@ func NewLimiter(most int) *Limiter {
 	return &Limiter{shared: api.NewLimiter(max(most, 1)), names: &api.Names{}}
 }
 
-// DueSince returns the same limiter for the first run of a new set, which has waited for its turn since that time.
+// DueSince returns the same limiter for the first run of a new set, which has been waiting since that time.
 // That run may learn which of its objects do not exist from a list that another has made since then, and within the last second.
 // So many new sets in one namespace take a few lists, and not a request for each object.
 func (l *Limiter) DueSince(t time.Time) *Limiter {

@@ -50,7 +50,7 @@ const (
 	Absent    = Action(plan.Absent)  // was to be deleted, and did not exist
 	Kept      = Action(plan.Kept)    // left the input, and stays in the cluster and the set
 	Ignored   = Action(plan.Ignored) // picked by Options.Ignore, or marked to be left alone
-	Skipped   = Action(plan.Skipped) // not tried: what it needs failed, the run ended, or it is a hook whose turn it is not
+	Skipped   = Action(plan.Skipped) // not tried: what it needs failed, the run ended, or it is a hook for another event
 	Failed    = Action(plan.Failed)
 	Ran       = Action(plan.Ran) // a hook that has done its work
 )

@@ -23,8 +23,8 @@ func (k keeper) Show(objects stored.Objects)        { k.contents.shown.Store(&ob
 
 // Failed leaves the watch error handler out of what client-go also gets over without it.
 func (k keeper) Failed(err error) {
-	passing := utilnet.IsConnectionRefused(err) || apierrors.IsTooManyRequests(err)
-	if watcher.Interrupted(err) || passing && k.HasSynced() {
+	temporary := utilnet.IsConnectionRefused(err) || apierrors.IsTooManyRequests(err)
+	if watcher.Interrupted(err) || temporary && k.HasSynced() {
 		logger.Info("A watch has ended early, and is being started again", "kind", k.kind.Kind, "reason", err.Error())
 	} else {
 		k.report(err)

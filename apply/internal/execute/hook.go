@@ -20,7 +20,7 @@ import (
 	"github.com/thole-dev/thole/status"
 )
 
-// runHook gives a hook its turn, and notes in the record that it has succeeded.
+// runHook runs a hook, and notes in the record that it has succeeded.
 func (c cluster) runHook(ctx context.Context, t *task, stepAside func()) plan.Outcome {
 	if c.plan.Input.Repair && !t.Hook.Done && c.plan.Revision == nil {
 		return plan.Failure(errors.New("this " + t.Hook.Word + " hook has not succeeded yet, and a repair runs no hooks"))
@@ -44,7 +44,7 @@ func (c cluster) runHook(ctx context.Context, t *task, stepAside func()) plan.Ou
 		}
 	}
 	if t.Hook.TTL != nil {
-		_ = c.writer.SetTTL(ctx, t.Address, outcome.Stored.UID(), t.Hook.TTL) // Without it, the Job stays until the hook's next turn.
+		_ = c.writer.SetTTL(ctx, t.Address, outcome.Stored.UID(), t.Hook.TTL) // Without it, the Job stays until the hook runs again.
 	}
 	return outcome
 }
@@ -140,7 +140,7 @@ func mayHavePods(at object.Address, live *object.Stored) bool {
 	return !at.Is(builtin.Pod) && plan.HookStatus(&unstructured.Unstructured{Object: live.Fields()}).State == status.Updating
 }
 
-// clearHook deletes what a hook's turn has left. When the set is deleted, that is whatever the set has of that name.
+// clearHook deletes what a hook has left. When the set is deleted, that is whatever the set has of that name.
 func (c cluster) clearHook(ctx context.Context, t *task) error {
 	in := c.plan.Input
 	live, err := c.API.Get(ctx, t.Address)

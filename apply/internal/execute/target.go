@@ -20,7 +20,7 @@ type target interface {
 	replace(context.Context, *task, *plan.Write) (*object.Stored, error)
 	remove(context.Context, *plan.Guard, *task) (plan.Outcome, error)
 
-	// runHook gives a hook its turn, and clearHook deletes what that has left.
+	// runHook runs a hook, and clearHook deletes what that has left.
 	runHook(ctx context.Context, t *task, stepAside func()) plan.Outcome
 	clearHook(context.Context, *task) error
 

@@ -38,7 +38,7 @@ const (
 	Test     Event = "test"
 )
 
-// Phase is when in a run a hook has its turn.
+// Phase is the part of a run that a hook belongs to.
 type Phase string
 
 // The phases.
@@ -99,7 +99,7 @@ type Hook struct {
 	// RunsOnce is set for what does its work when it is created, such as a Job.
 	RunsOnce                                    bool
 	DeleteBefore, DeleteSucceeded, DeleteFailed bool
-	// Unknown is set if the server lacks the hook's kind, which matters only when it is the hook's turn.
+	// Unknown is set if the server lacks the hook's kind, which matters only when the hook is to run.
 	Unknown error
 
 	moments []moment

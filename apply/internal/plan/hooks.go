@@ -16,13 +16,13 @@ import (
 	"github.com/thole-dev/thole/status"
 )
 
-// HookRun is one turn of a hook. A hook for several phases has a step for each.
+// HookRun is a hook in one phase. A hook for several phases has a step for each.
 type HookRun struct {
 	*input.Hook
-	// Phase is empty for a hook that has no turn in this run. Word is how its annotation names the phase.
+	// Phase is empty for a hook that does not run this time. Word is how its annotation names the phase.
 	Phase input.Phase
 	Word  string
-	// Mark is the value of [object.HookRunAnnotation] on the object that this turn creates. Without a turn, it is how those to delete begin.
+	// Mark is the value of [object.HookRunAnnotation] on the object that the step creates. Without a phase, it is how those to delete begin.
 	Mark string
 	// Done is set if an earlier try has seen it succeed.
 	Done bool
@@ -30,7 +30,7 @@ type HookRun struct {
 	TTL any
 }
 
-// Name is how the record notes the turn.
+// Name is how the record notes that it has succeeded.
 func (h *HookRun) Name() string { return string(h.Phase) + " " + h.Key }
 
 // hookSteps returns the steps of a phase, in order.
@@ -127,7 +127,7 @@ func (p *Plan) idleHooks(steps []*Step) (idle []*Step) {
 	return idle
 }
 
-// HookMove is how a hook's turn begins.
+// HookMove is how a hook's step begins.
 type HookMove int
 
 // The moves.
@@ -136,9 +136,9 @@ const (
 	WriteHook HookMove = iota
 	// ReplaceHook deletes the one that is there first.
 	ReplaceHook
-	// AwaitHook takes the one that is there for this turn's.
+	// AwaitHook waits for the one that is there.
 	AwaitHook
-	// KeepHook lets the one that is there stand for this turn, though it does not run again.
+	// KeepHook leaves the one that is there, which does not run again.
 	KeepHook
 )
 
@@ -182,7 +182,7 @@ func HookStatus(u *unstructured.Unstructured) status.Status {
 	return own
 }
 
-// Awaited reports whether the hook's turn lasts until it is ready. Helm waits only for Jobs and Pods.
+// Awaited reports whether the step waits until the hook is ready. Helm waits only for Jobs and Pods.
 func (s *Step) Awaited() bool { return s.Hook.Tool != input.Helm || s.Is(builtin.Job, builtin.Pod) }
 
 // stopsHook reports whether the step prunes a hook that is known to be running.

@@ -128,7 +128,7 @@ func (p *Plan) changesInput(deletions []*Step) bool {
 	})
 }
 
-// appliedAsMembers names the turns of the hooks that have done their work as members, in a set from before there were revisions.
+// appliedAsMembers gives the [HookRun.Name] of the hooks that have done their work as members, in a set from before there were revisions.
 func (p *Plan) appliedAsMembers() (done []string) {
 	for _, o := range p.Input.Hooks {
 		live, job := p.Cluster.Objects[o.ID].Live, p.Cluster.Record.Jobs[o.ID.Namespace+"/"+o.ID.Name]
