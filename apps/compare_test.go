@@ -159,3 +159,16 @@ func TestCompareNamesTheChangedFilesOfAnApplicationThatIsNotExpanded(t *testing.
 		testkit.Equal(t, "the applications of "+file, strings.Join(got, " "), want)
 	}
 }
+
+func TestCompareShowsANewDefaultBesideAnUnknownVariable(t *testing.T) {
+	t.Parallel()
+	with := func(size string) apps.Env {
+		return repo{
+			"cluster/apps.yaml": kustomization("web", "postBuild: {substitute: {APP: web}, substituteFrom: [{kind: Secret, name: elsewhere}]}"),
+			"web/all.yaml":      configMap("'${NAME:=${APP}}'", "host: 'www.${DOMAIN}', size: '${SIZE:-"+size+"}'"),
+		}.env()
+	}
+	got, hunks := summary(testkit.Must(apps.Compare(t.Context(), entry, with("5Gi"), with("1Gi"))))
+	testkit.Equal(t, "changes", got, "web: updated web")
+	testkit.Equal(t, "the diff "+hunks, strings.Contains(hunks, "   host: www.${DOMAIN}\n-  size: 5Gi\n+  size: 1Gi"), true)
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -70,11 +71,12 @@ func (x *expanding) loadWithVariables(ctx context.Context, b build, keys *keyRin
 		return manifest.Loader{Decrypter: keys}.Load(ctx, rendered{built})
 	}
 	var mu sync.Mutex
+	var defaulted map[string]bool
 	used, keepUnknown := map[string]string{}, false
 	load := func(ofSecret func(string) string) ([]manifest.Object, error) {
 		return manifest.Loader{Decrypter: keys, Variables: func(name string) (string, bool) {
 			value, defined := v.values[name]
-			if !defined && keepUnknown {
+			if !defined && keepUnknown && !defaulted[name] {
 				return "${" + name + "}", true
 			}
 			if v.secret[name] {
@@ -87,7 +89,7 @@ func (x *expanding) loadWithVariables(ctx context.Context, b build, keys *keyRin
 	}
 	objects, err := load(strings.Clone)
 	if errors.Is(err, manifest.ErrUndefined) && v.unknown != nil {
-		keepUnknown = true
+		keepUnknown, defaulted = true, alwaysDefaulted(built)
 		x.noteIncomplete("its variables are not all known: %v", v.unknown)
 		objects, err = load(strings.Clone)
 	}
@@ -107,6 +109,20 @@ func (x *expanding) loadWithVariables(ctx context.Context, b build, keys *keyRin
 		decrypted.Note(o.Object, changedFields(o.Object, others[i].Object)...)
 	}
 	return objects, nil
+}
+
+var reference = regexp.MustCompile(`\$\{#?(\w+)(:?=|:-)?`)
+
+// alwaysDefaulted is true of the variables that have a default wherever they are used.
+func alwaysDefaulted(built manifest.Rendering) map[string]bool {
+	defaulted := map[string]bool{}
+	for _, document := range built.Documents {
+		for _, m := range reference.FindAllStringSubmatch(document.JSON, -1) {
+			sofar, seen := defaulted[m[1]]
+			defaulted[m[1]] = m[2] != "" && (sofar || !seen)
+		}
+	}
+	return defaulted
 }
 
 // scramble replaces each letter and digit by another, so that a number stays a number, and base64 stays base64.
