@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -366,6 +367,22 @@ func TestTheChartsOfAnArgoCDKustomizationSeeTheCluster(t *testing.T) {
 	}))
 	o.field("live", "seen", "data.is", "true false false")
 	o.field("given", "seen", "data.is", "false true true")
+}
+
+func TestAnArgoCDKustomizationIsBuiltOnceAlsoWithACluster(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	r := repo{
+		"cluster/apps.yaml": application("web", "source: "+folder("web", "")), "web/kustomization.yaml": "helmCharts: [{name: shop, releaseName: shop}]",
+		"web/charts/shop/Chart.yaml": "{apiVersion: v2, name: shop, version: 1.0.0}", "web/charts/shop/templates/a.yaml": configMap("a", ""),
+	}
+	reads := func(env apps.Env) int64 {
+		files := counting{env.Files, new(atomic.Int64)}
+		env.Files = files
+		walkFrom(t, s.entry, env).has("web", "shop/a")
+		return files.n.Load()
+	}
+	testkit.Equal(t, "reads", reads(s.env(r)), reads(r.env()))
 }
 
 func TestReadingAloneFindsNoDifferenceInWhatFluxSpellsOtherwise(t *testing.T) {
