@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/thole-dev/thole/internal/wire/decrypted"
+	"github.com/thole-dev/thole/internal/wire/download"
 	"github.com/thole-dev/thole/manifest/internal/document"
-	"github.com/thole-dev/thole/manifest/internal/download"
 )
 
 // Subfolders says what to do with the folders inside a folder.

@@ -11,8 +11,8 @@ import (
 	"helm.sh/helm/v4/pkg/helmpath"
 	"sigs.k8s.io/yaml"
 
+	"github.com/thole-dev/thole/internal/wire/download"
 	"github.com/thole-dev/thole/manifest"
-	"github.com/thole-dev/thole/manifest/internal/download"
 	"github.com/thole-dev/thole/manifest/internal/registry"
 )
 

@@ -9,8 +9,8 @@ import (
 	"path"
 	"strings"
 
+	"github.com/thole-dev/thole/internal/wire/download"
 	"github.com/thole-dev/thole/manifest"
-	"github.com/thole-dev/thole/manifest/internal/download"
 )
 
 // ErrOffline says that a chart or a dependency would have to be fetched, and [Loader.Offline] is set.

@@ -13,8 +13,8 @@ import (
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/internal/wire/child"
 	"github.com/thole-dev/thole/internal/wire/decrypted"
+	"github.com/thole-dev/thole/internal/wire/download"
 	"github.com/thole-dev/thole/manifest"
-	"github.com/thole-dev/thole/manifest/internal/download"
 )
 
 // Options say what to render a chart for.

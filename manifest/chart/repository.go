@@ -17,9 +17,9 @@ import (
 	"github.com/opencontainers/go-digest"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/thole-dev/thole/internal/wire/download"
 	"github.com/thole-dev/thole/internal/wire/spelling"
 	"github.com/thole-dev/thole/manifest"
-	"github.com/thole-dev/thole/manifest/internal/download"
 	"github.com/thole-dev/thole/manifest/internal/registry"
 )
 

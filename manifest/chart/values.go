@@ -19,9 +19,9 @@ import (
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	"helm.sh/helm/v4/pkg/strvals"
 
+	"github.com/thole-dev/thole/internal/wire/download"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/internal/document"
-	"github.com/thole-dev/thole/manifest/internal/download"
 	"github.com/thole-dev/thole/manifest/internal/encrypted"
 )
 

@@ -22,10 +22,10 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/openapi"
 
 	"github.com/thole-dev/thole/internal/wire/child"
+	"github.com/thole-dev/thole/internal/wire/download"
 	"github.com/thole-dev/thole/internal/wire/nested"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/internal/document"
-	"github.com/thole-dev/thole/manifest/internal/download"
 )
 
 // maxCopied bounds what the copy operations of one JSON patch add to an object.

@@ -13,9 +13,9 @@ import (
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
+	"github.com/thole-dev/thole/internal/wire/download"
 	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/internal/document"
-	"github.com/thole-dev/thole/manifest/internal/download"
 )
 
 // reader is kustomize's file system and network, in the child. It reads each file before kustomize does,

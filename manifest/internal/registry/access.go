@@ -16,7 +16,7 @@ import (
 	"oras.land/oras-go/v2/registry/remote/auth"
 	"oras.land/oras-go/v2/registry/remote/credentials"
 
-	"github.com/thole-dev/thole/manifest/internal/download"
+	"github.com/thole-dev/thole/internal/wire/download"
 )
 
 // Access says how to reach a server. Package chart documents the fields.

@@ -17,7 +17,7 @@ import (
 	"oras.land/oras-go/v2/registry/remote/auth"
 	"oras.land/oras-go/v2/registry/remote/errcode"
 
-	"github.com/thole-dev/thole/manifest/internal/download"
+	"github.com/thole-dev/thole/internal/wire/download"
 )
 
 // ErrAccessDenied says that a server wants a login, or did not accept the one that it got.
