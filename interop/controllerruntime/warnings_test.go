@@ -54,7 +54,7 @@ func TestWarningsGoWhereTheyGoWithoutTheAdapter(t *testing.T) {
 			install(config, warningHandler{all, name})
 			mgr := testkit.Must(ctrl.NewManager(config, options))
 			stop := f.start(mgr)
-			f.check(mgr.GetCache().List(t.Context(), &corev1.EndpointsList{})) //nolint:staticcheck // The server warns of it too.
+			f.check(mgr.GetCache().List(t.Context(), &corev1.EndpointsList{})) // The server warns of this kind.
 			stop()
 			return strings.Join(slices.Compact(all.told), "")
 		}

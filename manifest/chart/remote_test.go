@@ -151,8 +151,8 @@ func TestRepositories(t *testing.T) {
 			testkit.Equal(t, "version", versionOf(t, loader, chart.Source{Chart: "db", Repository: r.URL + "/charts", Version: version}), version)
 			return r.asked()
 		}
-		age := func(file string, hours time.Duration) {
-			testkit.Check(t, os.Chtimes(file, time.Time{}, time.Now().Add(-hours*time.Hour)))
+		age := func(file string, hours int) {
+			testkit.Check(t, os.Chtimes(file, time.Time{}, time.Now().Add(-time.Duration(hours)*time.Hour)))
 		}
 		fetch("1.2.0")
 		fetch("1.10.0")
@@ -164,7 +164,7 @@ func TestRepositories(t *testing.T) {
 		for i, name := range names {
 			file := filepath.Join(loader.CacheDir, name)
 			testkit.Check(t, errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, nil, 0o600), os.Truncate(file, 100<<20)))
-			age(file, time.Duration(i+1))
+			age(file, i+1)
 		}
 		fetch("1.2.0")
 		fetch("2.0.0")
