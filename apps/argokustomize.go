@@ -19,7 +19,7 @@ import (
 
 func (s *argoSource) kustomize(ctx context.Context, file string) ([]manifest.Object, error) {
 	keys := s.ownKeys()
-	b := build{fsys: s.got.Files, dir: s.dir, file: file, keys: keys, charts: s.helmCharts()}
+	b := build{fsys: s.got.Files, dir: s.dir, file: file, keys: keys, charts: s.helmCharts(), remotes: s.remoteBases(s.of.Project)}
 	if s.Kustomize != nil {
 		b.edit = func(k *types.Kustomization) error {
 			return cmp.Or(s.editKustomization(k), b.addComponents(k, s.Kustomize.Components, s.Kustomize.IgnoreMissingComponents))

@@ -85,11 +85,12 @@ type build struct {
 	anyFile bool
 	keys    manifest.Decrypter
 	charts  *kustomize.Charts
+	remotes *kustomize.Remotes
 }
 
 // Render makes a build an input of [manifest.Load].
 func (b build) Render(ctx context.Context) (manifest.Rendering, error) {
-	folder := kustomize.Folder{FS: b.fsys, Path: b.dir, AnyFile: b.anyFile, Decrypter: b.keys, Charts: b.charts}
+	folder := kustomize.Folder{FS: b.fsys, Path: b.dir, AnyFile: b.anyFile, Decrypter: b.keys, Charts: b.charts, Remotes: b.remotes}
 	var k, original types.Kustomization
 	file := b.file
 	if file == "" {

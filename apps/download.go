@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"os"
@@ -14,20 +15,53 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/thole-dev/thole/internal/wire/download"
 	"github.com/thole-dev/thole/internal/wire/gitfetch"
+	"github.com/thole-dev/thole/manifest"
 	"github.com/thole-dev/thole/manifest/chart"
 	"github.com/thole-dev/thole/manifest/oci"
 )
 
-// download fetches a remote. It may leave out the content if the revision is have.
-func download(ctx context.Context, r Remote, have string) (fetched, error) {
+// get fetches a remote. It may leave out the content if the revision is have.
+func get(ctx context.Context, r Remote, have string) (fetched, error) {
 	switch r.Kind {
 	case RemoteGit:
 		return downloadGit(ctx, r, have)
 	case RemoteOCI:
 		return downloadOCI(ctx, r, have)
+	case RemoteFile:
+		got, err := downloadFile(ctx, r, have)
+		if err != nil {
+			err = fmt.Errorf("%s: %w", r, download.WithoutURL(err))
+		}
+		return got, err
 	}
 	return downloadChart(ctx, r, have)
+}
+
+// maxFileSize bounds a [RemoteFile].
+const maxFileSize = 64 << 20
+
+func downloadFile(ctx context.Context, r Remote, have string) (fetched, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.URL, nil)
+	if err != nil {
+		return fetched{}, err
+	}
+	if strings.HasSuffix(have, `"`) {
+		request.Header.Set("If-None-Match", have)
+	}
+	body, err := download.Open(download.Client(nil), request)
+	if errors.Is(err, download.ErrNotModified) && have != "" {
+		return fetched{Artifact: Artifact{Revision: have}}, nil
+	} else if err != nil {
+		return fetched{}, err
+	}
+	defer body.Close()
+	data, err := io.ReadAll(io.LimitReader(body, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return fetched{}, fmt.Errorf("%w: more than %d MiB", manifest.ErrLimit, maxFileSize>>20)
+	}
+	return fetched{Artifact: Artifact{Revision: cmp.Or(body.Tag, digest(data)), Data: data}}, err
 }
 
 // credential returns the first of the keys that the remote's Secrets have.

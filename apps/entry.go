@@ -94,7 +94,7 @@ func (x *expanding) plainEntry(ctx context.Context, at string, keys *keyRing) ([
 	if file, err := kustomizationIn(fsys, at); err != nil {
 		return nil, err
 	} else if file != "" {
-		return x.loadAll(ctx, loader, at, []any{build{fsys: fsys, dir: at, file: file, anyFile: true, keys: keys, charts: x.helmCharts()}})
+		return x.loadAll(ctx, loader, at, []any{build{fsys: fsys, dir: at, file: file, anyFile: true, keys: keys, charts: x.helmCharts(), remotes: x.remoteBases("")}})
 	}
 	if _, err := fs.Stat(fsys, path.Join(at, "Chart.yaml")); err == nil {
 		return x.entryChart(ctx, fsys, at)
@@ -114,7 +114,7 @@ func (x *expanding) plainEntry(ctx context.Context, at string, keys *keyRing) ([
 		if err != nil {
 			return nil, err
 		}
-		inputs = append(inputs, build{fsys: fsys, dir: dir, file: file, anyFile: true, keys: keys, charts: x.helmCharts()})
+		inputs = append(inputs, build{fsys: fsys, dir: dir, file: file, anyFile: true, keys: keys, charts: x.helmCharts(), remotes: x.remoteBases("")})
 	}
 	return x.loadAll(ctx, loader, at, inputs)
 }

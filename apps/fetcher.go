@@ -102,7 +102,7 @@ func (f *Fetcher) update(ctx context.Context, e *fetchEntry, again bool) (moved 
 	}
 	bounded, cancel := context.WithTimeoutCause(ctx, fetchTimeout, fmt.Errorf("no answer within %v", fetchTimeout))
 	defer cancel()
-	got, err := download(bounded, e.remote, have)
+	got, err := get(bounded, e.remote, have)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {

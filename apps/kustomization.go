@@ -58,7 +58,7 @@ func (x *expanding) kustomization(ctx context.Context) ([]manifest.Object, error
 	if err != nil {
 		return nil, err
 	}
-	b := build{fsys: fsys, anyFile: true, charts: x.helmCharts()}
+	b := build{fsys: fsys, anyFile: true, charts: x.helmCharts(), remotes: x.remoteBases("")}
 	if b.dir, err = folderIn(fsys, "spec.path", k.Path); err != nil {
 		return nil, err
 	}

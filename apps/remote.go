@@ -23,6 +23,7 @@ const (
 	RemoteGit   RemoteKind = iota // a git repository
 	RemoteOCI                     // the files of an artifact in a registry
 	RemoteChart                   // a chart in a Helm repository or a registry
+	RemoteFile                    // a file that a kustomization names by its URL
 )
 
 // Remote is one revision, or the newest in a range, of a source outside the repository.
@@ -56,11 +57,12 @@ func (r Remote) Key() string {
 
 // Artifact is a remote as it was fetched.
 type Artifact struct {
-	// Revision is a commit or a digest.
+	// Revision is a commit, a digest or an entity tag.
 	Revision string
-	// Files must be safe for concurrent use. A [RemoteChart] has Chart instead.
+	// Files must be safe for concurrent use. A [RemoteChart] has Chart instead, and a [RemoteFile] Data.
 	Files fs.FS
 	Chart *chart.Chart
+	Data  []byte
 }
 
 var scpLike = regexp.MustCompile(`^[^/:]+@[^/:]+:`)

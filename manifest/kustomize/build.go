@@ -63,6 +63,9 @@ func serve(c child.Conn) error {
 	if done.Rendering.Documents, err = r.build(); err != nil {
 		explained := r.explain(err)
 		done.Source, done.Fault = explained.Source, newFault(explained.Err)
+		if errors.Is(err, ErrRemote) {
+			done.Needs = r.needs
+		}
 	}
 	done.Rendering.Empty = r.empty
 	return c.Encode(message{Result: &done})

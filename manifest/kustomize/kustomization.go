@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -70,7 +71,11 @@ func (k *kustomization) errorAt(e entry, err error) error {
 	if plainPath.MatchString(e.path) && !e.secret {
 		what += ": " + e.path
 	}
-	return &manifest.Error{Source: manifest.Source{File: k.name, Line: k.locator.Line(0, e.at)}, Err: fmt.Errorf("%s: %w", what, err)}
+	return &manifest.Error{Source: k.sourceOf(e), Err: fmt.Errorf("%s: %w", what, err)}
+}
+
+func (k *kustomization) sourceOf(e entry) manifest.Source {
+	return manifest.Source{File: k.name, Line: k.locator.Line(0, e.at)}
 }
 
 var errNoKustomization = errors.New("the folder has no kustomization.yaml, kustomization.yml or Kustomization")
@@ -99,6 +104,9 @@ func (r *reader) load(dir string, depth int) (*kustomization, error) {
 	r.kustomizations[dir], r.top = k, cmp.Or(r.top, k.name)
 	err := r.prepare(path, func(name string, raw []byte) ([]byte, error) { return r.decode(k, name, raw) })
 	if err != nil {
+		return nil, err
+	}
+	if err := r.useFetchedBases(k, path); err != nil {
 		return nil, err
 	}
 	size := 1
@@ -148,6 +156,25 @@ func (r *reader) decode(k *kustomization, name string, raw []byte) ([]byte, erro
 		return nil, err
 	}
 	return []byte(text), k.Unmarshal([]byte(text))
+}
+
+// useFetchedBases has the kustomization at path name the folders that its remote bases were fetched to.
+func (r *reader) useFetchedBases(k *kustomization, path string) (err error) {
+	replaced := false
+	for _, paths := range [][]string{k.Resources, k.Bases, k.Components} { //nolint:staticcheck // Kustomize still builds the deprecated fields.
+		for i, address := range paths {
+			if dir, has := r.job.Bases[address]; has {
+				paths[i], _ = filepath.Rel(k.dir.String(), dir) // Both are absolute.
+				replaced = true
+			}
+		}
+	}
+	if replaced {
+		var text string
+		text, err = toJSON(k.Kustomization)
+		r.prepared[path] = []byte(text)
+	}
+	return err
 }
 
 // addMember adds the objects of a resource file, or a base or component, which it also returns.
@@ -211,13 +238,21 @@ func (r *reader) prepareFile(k *kustomization, e entry, with preparation) error 
 }
 
 func (r *reader) prepareRemote(k *kustomization, e entry, with preparation) error {
-	if !r.job.Confined {
+	n := need{Address: e.path, Base: slices.Contains([]string{"resources", "bases", "components"}, e.at[0]) && namesBase(e.path)}
+	if !n.Base {
+		n.Address = asRequested(e.path)
+	}
+	if _, has := r.job.Files[n.Address]; !r.job.Confined || has && !n.Base {
 		r.prepareDownload(e.path, with)
 		return nil
 	}
 	refusal := k.errorAt(e, refuseRemote("a URL"))
 	if address, _, _ := strings.Cut(e.path, "?"); !e.secret {
 		refusal = k.errorAt(entry{at: e.at}, refuseRemote(withoutCredentials(address)))
+	}
+	known := func(other need) bool { return other.Address == n.Address && other.Base == n.Base }
+	if n.Source = k.sourceOf(e); !e.secret && (n.Base || remoteFile.MatchString(e.path)) && !slices.ContainsFunc(r.needs, known) {
+		r.needs = append(r.needs, n)
 	}
 	// It ends the build once the other files are read, which the caller may want to know of.
 	r.refusal = cmp.Or(r.refusal, refusal)
@@ -235,7 +270,7 @@ func isRemote(path string) bool { return remote.MatchString(path) }
 
 func withoutCredentials(text string) string { return credentials.ReplaceAllString(text, "://") }
 
-// ErrRemote marks a remote file or base in a [Folder] with an FS.
+// ErrRemote marks a remote file or base in a [Folder] with an FS and without Remotes.
 var ErrRemote = errors.New("nothing remote is fetched here")
 
 func refuseRemote(address string) error {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/thole-dev/thole/internal/wire/child"
 	"github.com/thole-dev/thole/manifest"
+	"github.com/thole-dev/thole/manifest/internal/document"
 )
 
 // Folder is a kustomization, as an input of [manifest.Load]. Plugins are refused.
@@ -22,7 +23,7 @@ type Folder struct {
 	// with kubectl the kustomization may name remote files and bases, the latter fetched with git.
 	Path string
 	// FS, if set, holds Path, and suits a kustomization that is not trusted: the build reads nothing else, uses
-	// no network and runs no program. So it refuses remote files and bases, and folders (though not files) as
+	// no network and runs no program. So it refuses remote files and bases without Remotes, and folders (though not files) as
 	// generators, transformers or validators. To keep links inside a folder on disk, take FS from [os.Root].
 	FS fs.FS
 	// Decrypter decrypts the SOPS files that kustomize must see in the clear: patches, and the files of a
@@ -32,6 +33,8 @@ type Folder struct {
 	AnyFile bool
 	// Charts may be nil. A kustomization's helmCharts are rendered by package chart, with no helm program.
 	Charts *Charts
+	// Remotes, if set, fetch the remote files and bases of a folder in FS.
+	Remotes *Remotes
 }
 
 // Build loads the [Folder] dir on disk.
@@ -51,16 +54,32 @@ func KeepProcesses(ctx context.Context) (_ context.Context, stop func()) { retur
 
 // Render builds the kustomization. If ctx ends, the build is killed.
 func (f Folder) Render(ctx context.Context) (manifest.Rendering, error) {
-	source := manifest.Source{File: withoutCredentials(f.Path)}
 	files, job, err := f.open()
 	if err != nil {
-		return manifest.Rendering{}, &manifest.Error{Source: source, Err: err}
+		return manifest.Rendering{}, &manifest.Error{Source: manifest.Source{File: job.Shown}, Err: err}
 	}
 	if f.FS == nil {
 		// A build that is killed cannot remove its clones. One without remote bases needs no folder for them.
 		job.TempDir, _ = os.MkdirTemp("", "thole-kustomize-")
 		defer os.RemoveAll(job.TempDir)
 	}
+	fetched, budget := mounts{f.FS, map[string]fs.FS{}}, &document.Budget{}
+	for {
+		rendering, needs, err := f.build(ctx, files, job)
+		if len(needs) == 0 || f.Remotes == nil {
+			return rendering, err
+		}
+		for _, n := range needs {
+			if err := f.Remotes.fetch(ctx, n, &job, fetched, budget); err != nil {
+				return manifest.Rendering{}, &manifest.Error{Source: n.Source, Err: err}
+			}
+		}
+		f.FS, files = fetched, &fileServer{fs: fetched}
+	}
+}
+
+// build runs the job once. With the error it says what would have to be fetched, if that is all that is wrong.
+func (f Folder) build(ctx context.Context, files *fileServer, job job) (manifest.Rendering, []need, error) {
 	var done result
 	secrets := decryptions{with: f.Decrypter}
 	charts := chartServer{Folder: f, secrets: &secrets}
@@ -69,7 +88,7 @@ func (f Folder) Render(ctx context.Context) (manifest.Rendering, error) {
 	if job.Confined {
 		run = child.RunInPool
 	}
-	err = run(ctx, workName, func(c child.Conn) error {
+	err := run(ctx, workName, func(c child.Conn) error {
 		for err := c.Encode(job); ; {
 			var m message
 			if err == nil {
@@ -93,23 +112,23 @@ func (f Folder) Render(ctx context.Context) (manifest.Rendering, error) {
 		}
 	})
 	if err != nil {
-		return manifest.Rendering{}, &manifest.Error{Source: source, Err: err}
+		return manifest.Rendering{}, nil, &manifest.Error{Source: manifest.Source{File: job.Shown}, Err: err}
 	}
 	if charts.failed != nil {
-		return manifest.Rendering{}, charts.failed
+		return manifest.Rendering{}, nil, charts.failed
 	}
 	if done.Fault != nil {
-		return manifest.Rendering{}, &manifest.Error{Source: done.Source, Err: secrets.explain(done.Fault)}
+		return manifest.Rendering{}, done.Needs, &manifest.Error{Source: done.Source, Err: secrets.explain(done.Fault)}
 	}
 	done.Rendering.Decrypted = secrets.values
-	return done.Rendering, nil
+	return done.Rendering, nil, nil
 }
 
 func (f Folder) open() (*fileServer, job, error) {
 	files := &fileServer{fs: f.FS}
 	j := job{Dir: f.Path, Shown: withoutCredentials(f.Path), Confined: f.FS != nil, AnyFile: f.AnyFile && f.FS != nil}
 	if j.Confined {
-		j.Dir = mount(f.Path)
+		j.Dir, j.Files, j.Bases = mount(f.Path), map[string][]byte{}, map[string]string{}
 	} else if isRemote(f.Path) {
 		return files, j, nil
 	}

@@ -18,6 +18,9 @@ type job struct {
 	Confined   bool
 	AnyFile    bool
 	TempDir    string
+	// Files and Bases are what has been fetched for a confined build, by address: a file's content, and a base's folder.
+	Files map[string][]byte
+	Bases map[string]string
 }
 
 // message asks to resolve a path, to read or decrypt a file or to render a chart, or ends the build.
@@ -42,6 +45,8 @@ type result struct {
 	Rendering manifest.Rendering
 	Fault     *fault
 	Source    manifest.Source
+	// Needs is set if the fault is only that these have not been fetched.
+	Needs []need
 }
 
 // fault is an error on its way between the processes. It still answers [errors.Is] for the sentinels.

@@ -40,6 +40,7 @@ type reader struct {
 	top    string // the first kustomization's file
 	byKind map[string][]*resource
 	empty  []string
+	needs  []need
 	// masked is set once a text has needed [document.Mask], and sawSecret once one has mentioned a Secret.
 	masked, sawSecret bool
 	// ownSchema is set once a kustomization has the field openapi.
@@ -153,21 +154,31 @@ func (r *reader) prepare(path string, with preparation) error {
 
 // prepareDownload notes how to prepare a remote file, if kustomize comes to fetch it.
 func (r *reader) prepareDownload(address string, with preparation) {
-	if parsed, err := url.ParseRequestURI(address); err == nil {
-		r.downloads[parsed.String()] = with
+	r.downloads[asRequested(address)] = with
+}
+
+// asRequested returns the spelling that an address has in a request.
+func asRequested(address string) string {
+	if parsed, err := url.Parse(address); err == nil {
+		return parsed.String()
 	}
+	return address
 }
 
 // RoundTrip is the only way in which kustomize fetches a file.
 func (r *reader) RoundTrip(request *http.Request) (*http.Response, error) {
 	name := download.Name(request.URL)
-	if r.refusal == nil && r.job.Confined {
+	fetched, has := r.job.Files[request.URL.String()]
+	if r.refusal == nil && r.job.Confined && !has {
 		r.refusal = errorIn(r.top, refuseRemote(name))
 	}
 	if r.refusal != nil {
 		return nil, r.refusal
 	}
-	body, err := download.Open(r.client, request)
+	body, err := io.NopCloser(bytes.NewReader(fetched)), error(nil)
+	if !has {
+		body, err = download.Open(r.client, request)
+	}
 	if err != nil && !os.IsTimeout(err) {
 		r.failedDownload = errorIn(name, err)
 		return nil, r.failedDownload

@@ -32,13 +32,26 @@ func Name(address *url.URL) string {
 	return (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path}).String()
 }
 
+// ErrNotModified answers a request with If-None-Match.
+var ErrNotModified = errors.New("the server answered that nothing has changed")
+
+// Body is that of a reply.
+type Body struct {
+	io.Reader
+	io.Closer
+	// Tag is the reply's ETag, if it has one.
+	Tag string
+}
+
 // Open returns the body of a successful reply that is not a web page.
-func Open(client *http.Client, request *http.Request) (io.ReadCloser, error) {
+func Open(client *http.Client, request *http.Request) (*Body, error) {
 	response, err := client.Do(request)
 	if err != nil {
 		return nil, WithoutURL(err)
 	}
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode == http.StatusNotModified {
+		return nil, errors.Join(ErrNotModified, response.Body.Close())
+	} else if response.StatusCode != http.StatusOK {
 		return nil, errors.Join(fmt.Errorf("the server answered %s", response.Status), response.Body.Close())
 	}
 	body := bufio.NewReader(response.Body)
@@ -49,10 +62,7 @@ func Open(client *http.Client, request *http.Request) (io.ReadCloser, error) {
 	if strings.HasPrefix(http.DetectContentType(start), "text/html") {
 		return nil, errors.Join(errors.New("this is a web page, not a manifest; use the address of the raw file"), response.Body.Close())
 	}
-	return struct {
-		io.Reader
-		io.Closer
-	}{body, response.Body}, nil
+	return &Body{body, response.Body, response.Header.Get("ETag")}, nil
 }
 
 // WithoutURL returns the cause of a [url.Error], whose own message quotes the whole address.
