@@ -613,12 +613,13 @@ func TestHookThatAChartMakesOnceOutlivesItsTemplate(t *testing.T) {
 	chart := func(o *apply.Options) { o.Source.Chart = "web" }
 	const hook = "helm.sh/hook: pre-install"
 	web := deploymentDoc("replicas: 0,", "envFrom: [{configMapRef: {name: seed}}],")
-	input := []string{web, secretDoc("password, annotations: {"+hook+"}", "stringData: {key: a}"), hookMap("seed", hook), hookMap("scratch", hook)}
+	input := []string{web, secretDoc("password, annotations: {"+hook+"}", "stringData: {key: a}"), hookMap("seed", hook), hookMap("id", hook),
+		"{apiVersion: v1, kind: ServiceAccount, metadata: {name: scratch, annotations: {" + hook + "}}}"}
 	s.run(asSet(chart), input...)
-	s.did(s.run(asSet(chart), web), "deployment/web unchanged", "configmap/scratch pruned", "configmap/seed kept", "secret/password kept")
+	s.did(s.run(asSet(chart), web), "deployment/web unchanged", "configmap/id kept", "configmap/seed kept", "secret/password kept", "serviceaccount/scratch pruned")
 	s.run(asSet(chart), web)
 	s.wroteNothing()
-	s.did(s.run(asSet(chart, losingData), web), "deployment/web unchanged", "configmap/seed kept", "secret/password pruned")
+	s.did(s.run(asSet(chart, losingData), web), "deployment/web unchanged", "configmap/id pruned", "configmap/seed kept", "secret/password pruned")
 	_, err := s.deleteSet(apply.DeleteOptions{})
 	s.must(err)
 	s.exists(false, "configmap/seed", "configmap/thole-set-app")

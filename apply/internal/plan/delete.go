@@ -69,8 +69,9 @@ func (p *Plan) keepsHook(s *Step) (_ Outcome, stays bool) {
 			return Outcome{Action: Kept, Note: "a hook of the chart has made it, and " + o.ID.String() + " needs it"}, true
 		}
 	}
-	kept := Outcome{Action: Kept, Note: "a hook of the chart has made it, and its values may be nowhere else", HoldsData: true}
-	return kept, s.Is(builtin.Secret) && !in.AllowDataLoss
+	kept := Outcome{Action: Kept, Note: "a hook of the chart has made it, and what it holds may be nowhere else", HoldsData: true}
+	holdsNothing := s.Is(builtin.Job, builtin.Pod, builtin.ServiceAccount) || s.ID.Group == builtin.RBACGroup
+	return kept, !holdsNothing && !in.AllowDataLoss
 }
 
 // keepOwners keeps the owners of what stays, which the garbage collector would take along with them.
