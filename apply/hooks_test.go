@@ -539,6 +539,11 @@ func TestChartWithBothToolsAnnotations(t *testing.T) {
 	chart := func(o *apply.Options) { o.Source.Chart = "web" }
 	s.did(&s.plan(asSet(chart), input...).Result, "configmap/settings created", "configmap/both skipped")
 	s.did(&s.plan(asSet(chart, func(o *apply.Options) { o.WaitForWaves = true }), input...).Result, "configmap/both ran", "configmap/settings created")
+
+	// Helm makes an ordinary object of what is a hook only to Argo CD.
+	input = []string{hookMap("skip", "argocd.argoproj.io/hook: Skip"), hookMap("sync", "argocd.argoproj.io/hook: PostSync, argocd.argoproj.io/hook-delete-policy: HookSucceeded")}
+	s.did(s.run(asSet(chart), input...), "configmap/skip created", "configmap/sync created")
+	s.did(s.run(asSet(chart), input[0]), "configmap/skip unchanged", "configmap/sync pruned")
 }
 
 func TestBadHookAndWaveAnnotationsAreNamed(t *testing.T) {

@@ -133,7 +133,7 @@ func (s *Settings) HookOf(fields map[string]any) (*Hook, error) {
 	// A chart may have annotations for both Helm and Argo CD, and each of those reads its own.
 	tools := []Tool{Thole, Argo, Helm}
 	if s.Source.Chart != "" && !s.WaitForWaves {
-		tools = []Tool{Thole, Helm, Argo}
+		tools = []Tool{Thole, Helm}
 	}
 	for _, tool := range tools {
 		if events := strings.TrimSpace(nested.Text(annotations, string(tool)+"hook")); events != "" {
