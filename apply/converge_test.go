@@ -18,6 +18,7 @@ import (
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
+	"github.com/thole-dev/thole/internal/wire/nested"
 )
 
 // subject is a kind of object. Each «a|b» in its template is a choice, and the edits are patches that others may make.
@@ -190,4 +191,14 @@ func theirItem(item any, theirs map[string]any) map[string]any {
 		}
 	}
 	return nil
+}
+
+func TestPullSecretWithoutANameIsNotAddedAgain(t *testing.T) {
+	s := newScene(t)
+	web := func(spec string) string {
+		return strings.Replace(deploymentDoc(spec, ""), "containers:", "imagePullSecrets: [{name: null}], containers:", 1)
+	}
+	s.run(asSet(), web("replicas: 0,"))
+	s.run(asSet(), web("replicas: 0, minReadySeconds: 1,"))
+	testkit.Equal(t, "pull secrets", len(nested.Maps(s.get("deployment/web").Object, "spec", "template", "spec", "imagePullSecrets")), 1)
 }

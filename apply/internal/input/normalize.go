@@ -50,6 +50,9 @@ func (in *Input) normalize(o *Object) (err error) {
 	if err := in.addOwner(metadata, o.ID.Namespace); err != nil {
 		return err
 	}
+	if !o.Custom() {
+		o.Manifest = namingPullSecrets(o.ID.GroupKind(), o.Manifest)
+	}
 	if o.Is(builtin.Secret) {
 		if o.Manifest, err = secret.Normalize(o.Manifest); err != nil {
 			return err
@@ -60,6 +63,18 @@ func (in *Input) normalize(o *Object) (err error) {
 	}
 	o.Digest, err = object.Digest(o.ID, o.Manifest)
 	return err
+}
+
+// namingPullSecrets gives "" for the "name:" that a template leaves without a value. The server
+// finds no item by a null, so each apply would add another, and restart the pods.
+func namingPullSecrets(kind schema.GroupKind, manifest map[string]any) map[string]any {
+	path := builtin.PodSpec(kind, "imagePullSecrets")
+	for i, item := range nested.At[[]any](manifest, path...) {
+		if reference, isMap := item.(map[string]any); isMap && reference["name"] == nil {
+			manifest = fields.At(path...).Index(i).Key("name").With(manifest, "")
+		}
+	}
+	return manifest
 }
 
 func (in *Input) readYields(o *Object, given *unstructured.Unstructured) (err error) {
