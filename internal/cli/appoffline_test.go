@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"sync/atomic"
 	"testing"
 
@@ -11,7 +12,7 @@ import (
 	"github.com/thole-dev/thole/internal/testkit/sopstest"
 )
 
-func TestOfflineApplicationsAskNoKeyService(t *testing.T) {
+func TestNoKeyServiceIsAskedOffline(t *testing.T) {
 	h := newKeyHolder(t)
 	var asked atomic.Int32
 	vault := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -33,6 +34,9 @@ func TestOfflineApplicationsAskNoKeyService(t *testing.T) {
 	})
 	asked.Store(0)
 	h.hides(0, "render --apps -f . --path cluster --offline", "their values are made up")
+	validate := newProcess(t, h.kubeconfig, "", "thole", "validate", "-f", filepath.Join(h.dir, "web"), "--offline")
+	validate.Env = append(validate.Env, "VAULT_TOKEN=any")
+	testkit.Equal(t, "the exit code of validate", validate.exitCode(t), 0)
 	testkit.Equal(t, "requests offline", asked.Load(), 0)
 	h.shows("render --apps -f . --path cluster --app own --strict", "1 expanded")
 	testkit.Equal(t, "requests otherwise", asked.Load() > 0, true)

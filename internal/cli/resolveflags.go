@@ -21,6 +21,8 @@ type resolveFlags struct {
 	keySecret string
 	// standIns is set by a command that can do without the values of a file for which there is no key.
 	standIns bool
+	// offline asks no key service.
+	offline bool
 	// ignoreMAC is for objects that are decrypted after kustomize has changed them, as Flux does.
 	ignoreMAC bool
 }
@@ -46,7 +48,7 @@ func (f *resolveFlags) configure(ctx context.Context, a *app, loader *manifest.L
 	}
 	if f.keySecret == "" {
 		keys := sops.Ambient()
-		keys.StandIns, keys.IgnoreMAC, loader.Decrypter = f.standIns, f.ignoreMAC, keys
+		keys.StandIns, keys.IgnoreMAC, keys.Offline, loader.Decrypter = f.standIns, f.ignoreMAC, f.offline, keys
 		return nil
 	}
 	c, err := a.client(ctx)

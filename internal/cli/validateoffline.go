@@ -39,7 +39,7 @@ func (f *offlineFlags) prepare(a *app, cmd *cobra.Command, in *inputs) error {
 	if f.on && (a.sandbox || in.resolve.keySecret != "") {
 		return usagef("--offline excludes --sandbox and --decryption-secret, which need a cluster")
 	}
-	in.chart.offline, in.resolve.standIns = f.on, f.on && !f.strict
+	in.chart.offline, in.resolve.offline, in.resolve.standIns = f.on, f.on, f.on && !f.strict
 	return nil
 }
 
