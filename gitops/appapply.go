@@ -61,15 +61,15 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 	x.drifts = x.letsDriftBe(ctx, deployed)
 	var generated sync.Map
 	opts.Ignore = func(id apply.ID, object metav1.Object) bool {
-		// The reading has no claim on a hook whose name the run makes. That is asked about as the input has it, before it is as the server has it.
-		if _, claimed := x.reading.claim(id); !claimed && object.GetUID() == "" {
+		// The reading does not list a hook whose name the run makes. That is asked about as the input has it, before it is as the server has it.
+		if _, listed := x.reading.find(id); !listed && object.GetUID() == "" {
 			generated.Store(id, true)
 		}
 		if _, own := generated.Load(id); own {
 			return ignore(id, object)
 		}
 		// What an earlier round has left to another application is not in place yet.
-		if _, inInput := x.reading.claim(id); x.drifts && inInput && !slices.ContainsFunc(x.leftBefore, func(o stranger) bool { return o.ID == id }) {
+		if _, inInput := x.reading.find(id); x.drifts && inInput && !slices.ContainsFunc(x.leftBefore, func(o stranger) bool { return o.ID == id }) {
 			return true
 		}
 		return ignore(id, object) || x.leaves(ctx, patient, id, object)
@@ -143,7 +143,7 @@ func (x *appRound) forget(ctx context.Context, deadline time.Time) error {
 	}
 	left, err := x.membersOf(ctx, x.client, set)
 	left = slices.DeleteFunc(left, func(id apply.ID) bool {
-		_, inInput := x.reading.claim(id)
+		_, inInput := x.reading.find(id)
 		return inInput
 	})
 	if err != nil || len(left) == 0 {
@@ -152,7 +152,7 @@ func (x *appRound) forget(ctx context.Context, deadline time.Time) error {
 	// One that another application has is handed over, which may be under way.
 	x.stepAside()
 	x.awaitSurvey(ctx)
-	left = slices.DeleteFunc(left, func(id apply.ID) bool { return len(x.claims.others(id, x.a)) > 0 })
+	left = slices.DeleteFunc(left, func(id apply.ID) bool { return len(x.owners.others(id, x.a)) > 0 })
 	if x.mu.Unlock(); len(left) == 0 {
 		return nil
 	}
@@ -172,7 +172,7 @@ func (x *appRound) letsDriftBe(ctx context.Context, deployed bool) bool {
 func (x *appRound) leaves(ctx context.Context, patient func() time.Time, id apply.ID, object metav1.Object) bool {
 	o := stranger{ID: id, set: object.GetAnnotations()[marked.MemberAnnotation], commit: x.commit}
 	// Only what is on the server has a UID.
-	if _, inInput := x.reading.claim(id); object.GetUID() == "" || inInput && (o.set == "" || keyOf(o.set) == x.a.key) {
+	if _, inInput := x.reading.find(id); object.GetUID() == "" || inInput && (o.set == "" || keyOf(o.set) == x.a.key) {
 		return false
 	}
 	ctx, cancel := context.WithDeadline(ctx, patient())
@@ -231,7 +231,7 @@ func (x *appRound) checkHealth(ctx context.Context, opts apply.Options) error {
 	// What it has in common with another application is applied by that one, and is still part of its health.
 	x.mu.Lock()
 	for id := range x.left {
-		if _, inInput := x.reading.claim(id); inInput && (opts.Wait || opts.WaitIfNew) {
+		if _, inInput := x.reading.find(id); inInput && (opts.Wait || opts.WaitIfNew) {
 			targets = append(targets, status.Target{Kind: id.GroupKind().WithVersion(""), Namespace: id.Namespace, Name: id.Name})
 		}
 	}
@@ -251,7 +251,7 @@ func (x *appRound) checkHealth(ctx context.Context, opts apply.Options) error {
 func (x *appRound) createOwnNamespace(ctx context.Context) bool {
 	x.stepAside()
 	spec, surveyed := x.reading.spec, x.awaitSurvey(ctx)
-	declared := len(x.claims.others(apply.ID{Kind: "Namespace", Name: spec.Namespace}, nil)) > 0
+	declared := len(x.owners.others(apply.ID{Kind: "Namespace", Name: spec.Namespace}, nil)) > 0
 	x.mu.Unlock()
 	if !surveyed || declared && spec.Parent != nil {
 		return false

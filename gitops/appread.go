@@ -39,8 +39,8 @@ type reading struct {
 	expansion *apps.Expansion
 	objects   []packedObject
 	digest    string
-	// claims is sorted.
-	claims []claim
+	// input is sorted.
+	input []inputObject
 	// mentions has the words of the files, if they could not be read as objects. If none were found, anywhere has those of the whole repository.
 	mentions, anywhere words
 }
@@ -153,10 +153,10 @@ func (r *reading) pack(e *apps.Expansion) error {
 			digest.Write(text)
 		}
 		if r.objects[i] = (packedObject{o.Source, text}); o.GetName() != "" {
-			r.claims = append(r.claims, claimOf(o, r.spec.Namespace, text))
+			r.input = append(r.input, inputObjectOf(o, r.spec.Namespace, text))
 		}
 	}
-	slices.SortFunc(r.claims, claim.compare)
+	slices.SortFunc(r.input, inputObject.compare)
 	r.expansion, r.digest, e.Objects = e, fmt.Sprintf("%.6x", digest.Sum(nil)), nil
 	return nil
 }
@@ -194,7 +194,7 @@ func (s *appSync) accept(a *application, r *reading, files *snapshot.Snapshot, p
 	if a.broke = ""; len(r.expansion.Children)+len(a.children) > 0 {
 		s.regrown = false
 	}
-	s.claims.replace(a, a.good, r)
+	s.owners.replace(a, a.good, r)
 	s.declare(a, a.good, r)
 	a.good = r
 }

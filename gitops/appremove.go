@@ -176,7 +176,7 @@ func (s *appSync) whyNotRemoved(d *departure) string {
 		return fmt.Sprintf("it has left %s, whose objects have not all been applied", d.parent.spec.ID)
 	}
 	for _, o := range d.staying {
-		others := s.claims.others(o.ID, nil)
+		others := s.owners.others(o.ID, nil)
 		// Only a new look shows whether another process has taken it.
 		taken := (s.fetched || !d.lookedAgain) && slices.ContainsFunc(others, func(a *application) bool { return !a.selected && s.syncedElsewhere(a).kind == ready })
 		if why := s.whyNotPruned(nil, o); why != "" && !taken {

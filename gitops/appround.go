@@ -223,7 +223,7 @@ func (x *appRound) conclude(round Round, interrupted bool) {
 		return
 	}
 	refused := func(c apply.Change) bool {
-		_, inInput := r.claim(c.ID)
+		_, inInput := r.find(c.ID)
 		return c.Action == apply.Failed && (inInput || c.Hook != "")
 	}
 	if a.held = x.term.hold != nil; !x.repair && !a.held && round.Result.RolledBack == nil && !slices.ContainsFunc(round.Result.Changes, refused) {
@@ -254,7 +254,7 @@ func (x *appRound) spread(result *apply.Result) {
 		}
 		// Two that have created it at the same time have not seen each other.
 		if c.Action == apply.Created {
-			for _, other := range x.claims.others(c.ID, a) {
+			for _, other := range x.owners.others(c.ID, a) {
 				other.again = other.again || other.round.busy || other.tried != nil
 			}
 		}

@@ -53,7 +53,7 @@ type appSync struct {
 	mu sync.Mutex
 	fetchState
 	treeState
-	claims     claims
+	owners     owners
 	departures map[inventory.Key]*departure
 	saving     attempt
 	rights     map[question]answer
@@ -113,7 +113,7 @@ func (s *Syncer) newAppSync(once, entryOnly bool) *appSync {
 		Syncer: s, once: once, entryOnly: entryOnly, began: time.Now(), limiter: apply.NewLimiter(apply.DefaultConcurrency), router: newRouter(), wake: make(chan struct{}, 1),
 		env:        apps.Env{Declared: &apps.Declarations{}, Client: s.clientOf, AllowUndefined: s.opts.Apps.AllowUndefined},
 		fetchState: fetchState{fetchWanted: true, changes: map[apps.ID]note{}, refreshing: map[string]bool{}, unreachable: map[string]string{}},
-		claims:     newClaims(), rights: map[question]answer{}, departures: map[inventory.Key]*departure{}, changed: map[inventory.Key][]apply.Change{},
+		owners:     newOwners(), rights: map[question]answer{}, departures: map[inventory.Key]*departure{}, changed: map[inventory.Key][]apply.Change{},
 	}
 	a.env.Fetch, a.refreshes = a.fetcher.Fetch, queue.New(refreshesAtOnce, readingPatience, &a.jobs)
 	a.charts = queue.New(chartsAtOnce, readingPatience, &a.jobs)

@@ -262,7 +262,7 @@ func (s *appSync) endSurvey() {
 			continue
 		}
 		delete(s.bySet, key)
-		s.claims.replace(a, a.good, nil)
+		s.owners.replace(a, a.good, nil)
 		s.router.remove(setID(key.Namespace, key.Set))
 		s.declare(a, a.good, nil)
 	}

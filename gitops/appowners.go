@@ -18,19 +18,19 @@ import (
 
 var seed = maphash.MakeSeed()
 
-// claim is an object that a reading has. It has a namespace even if its kind has none, which may not be known yet.
-type claim struct {
+// inputObject is an object that a reading has. It has a namespace even if its kind has none, which may not be known yet.
+type inputObject struct {
 	apply.ID
 	content uint64
 }
 
-func claimOf(o manifest.Object, namespace string, text []byte) claim {
+func inputObjectOf(o manifest.Object, namespace string, text []byte) inputObject {
 	id := apply.ID{Group: o.GroupVersionKind().Group, Kind: o.GetKind(), Namespace: cmp.Or(o.GetNamespace(), namespace), Name: o.GetName()}
-	return claim{id, maphash.Bytes(seed, text)}
+	return inputObject{id, maphash.Bytes(seed, text)}
 }
 
 // compare puts the namespace last, and takes none for any.
-func (c claim) compare(other claim) int {
+func (c inputObject) compare(other inputObject) int {
 	order := cmp.Or(cmp.Compare(c.Name, other.Name), cmp.Compare(c.Kind, other.Kind), cmp.Compare(c.Group, other.Group))
 	if other.Namespace == "" {
 		return order
@@ -38,41 +38,41 @@ func (c claim) compare(other claim) int {
 	return cmp.Or(order, cmp.Compare(c.Namespace, other.Namespace))
 }
 
-// claim returns the reading's claim on an object of the cluster. The reading may be nil.
-func (r *reading) claim(id apply.ID) (_ claim, has bool) {
+// find returns what the reading has of an object of the cluster. The reading may be nil.
+func (r *reading) find(id apply.ID) (_ inputObject, has bool) {
 	if r == nil {
-		return claim{}, false
+		return inputObject{}, false
 	}
-	i, has := slices.BinarySearchFunc(r.claims, claim{ID: id}, claim.compare)
+	i, has := slices.BinarySearchFunc(r.input, inputObject{ID: id}, inputObject.compare)
 	if !has {
-		return claim{}, false
+		return inputObject{}, false
 	}
-	return r.claims[i], true
+	return r.input[i], true
 }
 
-// claims says which applications have an object, by their last good readings.
-type claims struct {
+// owners says which applications have an object, by their last good readings.
+type owners struct {
 	byObject   map[apply.ID][]*application
 	namespaces sets.Set[string]
 }
 
-func newClaims() claims { return claims{map[apply.ID][]*application{}, sets.New[string]()} }
+func newOwners() owners { return owners{map[apply.ID][]*application{}, sets.New[string]()} }
 
 // replace takes nil for no reading.
-func (c claims) replace(a *application, before, after *reading) {
-	for _, old := range cmp.Or(before, &reading{}).claims {
+func (c owners) replace(a *application, before, after *reading) {
+	for _, old := range cmp.Or(before, &reading{}).input {
 		if c.byObject[old.ID] = slices.DeleteFunc(c.byObject[old.ID], func(other *application) bool { return other == a }); len(c.byObject[old.ID]) == 0 {
 			delete(c.byObject, old.ID)
 		}
 	}
-	for _, next := range cmp.Or(after, &reading{}).claims {
+	for _, next := range cmp.Or(after, &reading{}).input {
 		c.byObject[next.ID] = append(c.byObject[next.ID], a)
 		c.namespaces.Insert(next.Namespace)
 	}
 }
 
 // others returns the applications beside one, which may be nil, that have an object of the cluster.
-func (c claims) others(id apply.ID, beside *application) (all []*application) {
+func (c owners) others(id apply.ID, beside *application) (all []*application) {
 	if id.Namespace != "" {
 		all = slices.Clone(c.byObject[id])
 	} else {
@@ -97,7 +97,7 @@ func keyOf(set string) inventory.Key {
 
 // whyLeft says why a round on the reading must neither write nor prune the object. It is empty if the round may.
 func (s *appSync) whyLeft(a *application, r *reading, o stranger) string {
-	mine, inInput := r.claim(o.ID)
+	mine, inInput := r.find(o.ID)
 	if !inInput {
 		return s.whyNotPruned(a, o)
 	}
@@ -105,8 +105,8 @@ func (s *appSync) whyLeft(a *application, r *reading, o stranger) string {
 	if owner == nil || owner == a || !owner.attached {
 		return ""
 	}
-	theirs, shared := owner.good.claim(o.ID)
-	if _, still := a.good.claim(o.ID); shared && (!still || theirs.content == mine.content) {
+	theirs, shared := owner.good.find(o.ID)
+	if _, still := a.good.find(o.ID); shared && (!still || theirs.content == mine.content) {
 		return "it is applied by " + owner.spec.String()
 	}
 	return ""
@@ -117,7 +117,7 @@ func (s *appSync) whyNotPruned(a *application, o stranger) string {
 	if s.surveying {
 		return "another application may have it, and not all are read yet"
 	}
-	for _, other := range s.claims.others(o.ID, a) {
+	for _, other := range s.owners.others(o.ID, a) {
 		if s.couldTake(other, o.ID) {
 			return "it is moving to " + other.spec.String()
 		}
@@ -125,8 +125,8 @@ func (s *appSync) whyNotPruned(a *application, o stranger) string {
 	// No option lets a namespace go with another application's objects in it. Without this one, the data guard sees to that.
 	if o.Kind == "Namespace" && s.opts.AllowDataLoss {
 		for _, other := range s.order {
-			inside := func(c claim) bool { return c.Namespace == o.Name }
-			if other != a && (other.key.Namespace == o.Name || other.good != nil && slices.ContainsFunc(other.good.claims, inside)) {
+			inside := func(c inputObject) bool { return c.Namespace == o.Name }
+			if other != a && (other.key.Namespace == o.Name || other.good != nil && slices.ContainsFunc(other.good.input, inside)) {
 				return "it holds objects of " + other.spec.String()
 			}
 		}
@@ -178,7 +178,7 @@ func (s *appSync) mayTake(ctx context.Context, id apply.ID, set string) bool {
 	surveyed := s.awaitSurvey(ctx)
 	defer s.mu.Unlock()
 	if owner := s.bySet[keyOf(set)]; surveyed && owner != nil {
-		_, still := owner.good.claim(id)
+		_, still := owner.good.find(id)
 		return !still && !owner.frozen()
 	}
 	entry, listed := s.inventory.Get(keyOf(set))
