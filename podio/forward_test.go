@@ -106,12 +106,20 @@ func TestAForwardOutlivesARollout(t *testing.T) {
 	if _, err := forwarder.Listen(f.ctx, ":0", "8080"); err == nil || !strings.Contains(err.Error(), "it declares 80 (http)") {
 		t.Errorf("a port that the Service lacks: %v", err)
 	}
+	var got string
+	var refused error
 	serves := func(want string) func() bool {
 		return func() bool {
-			got, _ := f.get(&http.Transport{}, "http://"+listener.Addr().String())
+			got, refused = f.get(&http.Transport{}, "http://"+listener.Addr().String())
 			return got == want
 		}
 	}
+	defer func() {
+		if t.Failed() {
+			pods, err := thole.For[corev1.Pod](f.direct).List(f.ctx)
+			t.Logf("the last answer: %q, %v; the pods: %v, %v", got, refused, pods, err)
+		}
+	}()
 	testkit.Eventually(f, "the old pod serves", serves("old"))
 	f.proxy.ResetConnections()
 	if !serves("old")() {
