@@ -96,3 +96,77 @@ func TestRemoteBasesAndFilesAreSources(t *testing.T) {
 	o.has("newest", "mapped")
 	testkit.Equal(t, "a file is not expanded offline", errors.Is(o.failure("missing", "would have to be fetched"), apps.ErrNotExpanded), true)
 }
+
+func TestARemoteBaseReadsNothingOfTheRepositoryThatNamesIt(t *testing.T) {
+	t.Parallel()
+	const upstream = "https://git.invalid/org/upstream.git"
+	bases := repo{
+		"inside/kustomization.yaml": "resources: [../shared, '" + upstream + "//other']",
+		"shared/kustomization.yaml": "configMapGenerator: [{name: shared, options: {disableNameSuffixHash: true}}]",
+		"other/kustomization.yaml":  "resources: [a.yaml]", "other/a.yaml": configMap("private", ""),
+	}
+	r := repo{
+		"cluster/apps.yaml": kustomization("inside", ""), "inside/kustomization.yaml": "resources: ['" + upstream + "//inside']",
+		"private/kustomization.yaml": "resources: [a.yaml]", "private/a.yaml": configMap("private", "colour: red"),
+		"private/chart/Chart.yaml": "{apiVersion: v2, name: chart, version: 1.0.0}",
+	}
+	ways := map[string]string{
+		"base":      "resources: [../../private]",
+		"file":      "resources: [../../private/a.yaml]",
+		"generator": "configMapGenerator: [{name: copy, files: ['/<files>/private/a.yaml']}]",
+		"chart":     "{helmGlobals: {chartHome: ../../private}, helmCharts: [{name: chart}]}",
+		"plugin":    "{resources: [../other], transformers: ['{apiVersion: builtin, kind: PatchTransformer, metadata: {name: p}, path: ../../private/a.yaml}']}",
+		"folder":    "{resources: [../other], transformers: [../plugins]}",
+		"capitals":  "{resources: [../other], transformers: ['{apiVersion: builtin, kind: PatchTransformer, metadata: {name: p}, Path: ../../private/a.yaml}']}",
+		"filed":     "{resources: [../other], transformers: [../plugin.yaml]}",
+	}
+	bases["plugin.yaml"] = "{apiVersion: builtin, kind: PatchStrategicMergeTransformer, metadata: {name: p}, paths: [../../private/a.yaml]}"
+	bases["plugins/kustomization.yaml"], bases["plugins/p.yaml"] = "resources: [p.yaml]", bases["plugin.yaml"]
+	for name, text := range ways {
+		bases[name+"/kustomization.yaml"], r[name+"/kustomization.yaml"] = text, "resources: ['"+upstream+"//"+name+"']"
+		r["cluster/apps.yaml"] += kustomization(name, "")
+	}
+	env := r.env()
+	env.Sources = map[string]fs.FS{upstream: bases.fs()}
+	o := walkFrom(t, entry, env)
+	o.has("inside", "private", "shared")
+	for name := range ways {
+		o.fails(name, name+"/kustomization.yaml:1", "outside the repository of this remote base")
+	}
+}
+
+func TestAFolderOfTransformersMayBeRemote(t *testing.T) {
+	t.Parallel()
+	const upstream = "https://git.invalid/org/upstream.git"
+	env := repo{
+		"cluster/apps.yaml": kustomization("web", ""), "web/a.yaml": configMap("a", ""),
+		"web/kustomization.yaml": "{resources: [a.yaml], transformers: ['" + upstream + "//prefix?ref=v1']}",
+	}.env()
+	env.Sources = map[string]fs.FS{upstream: repo{
+		"prefix/kustomization.yaml": "resources: [p.yaml]",
+		"prefix/p.yaml":             "{apiVersion: builtin, kind: PrefixTransformer, metadata: {name: p}, prefix: x-, fieldSpecs: [{path: metadata/name}]}",
+	}.fs()}
+	walkFrom(t, entry, env).has("web", "x-a")
+}
+
+func TestFaultsOfRemoteAddressesAreNamedWithoutPasswords(t *testing.T) {
+	t.Parallel()
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, configMap("one", "")) }))
+	defer site.Close()
+	login := func(password string) string { return strings.Replace(site.URL, "://", "://me:"+password+"@", 1) }
+	for name, c := range map[string]struct{ resources, spec, want string }{
+		"a slash in a file's password": {login("hunter2/x") + "/a.yaml", "", "the URL is not valid"},
+		"a slash in a base's password": {"git::" + login("hunter2/x") + "/org/repo.git//base", "", "the URL is not valid"},
+		"a tenant's password":          {login("hunter2?x") + "/a.yaml", "serviceAccountName: tenant", "the URL is not valid"},
+		"no such folder":               {ownURL + "//absent", "", "has no folder absent"},
+		"an object twice":              {login("hunter2") + "/a.yaml', '" + site.URL + "/b.yaml", "", "already registered id"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			env, _ := repo{"cluster/apps.yaml": kustomization("web", c.spec), "web/kustomization.yaml": "resources: ['" + c.resources + "']"}.fetching(t)
+			err := walkFrom(t, entry, env).failure("web", "web/kustomization.yaml", c.want)
+			if text := err.Error(); strings.Contains(text, "hunter2") || strings.Contains(text, "'git'") {
+				t.Error(err)
+			}
+		})
+	}
+}

@@ -300,6 +300,31 @@ func sameAsKubectl(t *testing.T, dir string) {
 	}
 }
 
+func TestAFolderOfPluginsGivesWhatKubectlGives(t *testing.T) {
+	const builtin = "apiVersion: builtin\nmetadata: {name: p}\n"
+	dir := onDisk(t, map[string]string{
+		"kustomization.yaml":            "{resources: [a.yaml], generators: [generate, retarget], transformers: [change]}",
+		"a.yaml":                        "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}",
+		"settings.env":                  "colour=red\n",
+		"patch.yaml":                    "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {patched: 'yes'}}",
+		"generate/kustomization.yaml":   "resources: [p.yaml]",
+		"generate/p.yaml":               builtin + "kind: ConfigMapGenerator\nenvs: [settings.env]",
+		"retarget/kustomization.yaml":   `{resources: [p.yaml], patches: [{target: {name: p}, patch: '[{"op": "replace", "path": "/envs/0", "value": "settings.env"}]'}]}`,
+		"retarget/p.yaml":               builtin + "kind: SecretGenerator\nenvs: [absent.env]",
+		"change/kustomization.yaml":     "resources: [p.yaml, sub]",
+		"change/p.yaml":                 builtin + "kind: PatchTransformer\npath: patch.yaml",
+		"change/sub/kustomization.yaml": "resources: [p.yaml]",
+		"change/sub/p.yaml":             builtin + "kind: PrefixTransformer\nprefix: x-\nfieldSpecs: [{path: metadata/name}]",
+	})
+	sameAsKubectl(t, dir)
+	want, wantErr := Build(t.Context(), dir)
+	got, err := BuildFS(t.Context(), os.DirFS(dir), ".")
+	same := func(a, b manifest.Object) bool { return reflect.DeepEqual(a.Object, b.Object) }
+	if err := errors.Join(wantErr, err); err != nil || !slices.EqualFunc(got, want, same) || len(got) != 3 {
+		t.Errorf("got %v, want %v; error %v", got, want, err)
+	}
+}
+
 func TestFleetsAgreeWithKubectl(t *testing.T) {
 	for name, fleet := range fleets {
 		t.Run(name, func(t *testing.T) { sameAsKubectl(t, onDisk(t, fleet(40))) })

@@ -63,6 +63,9 @@ func serve(c child.Conn) error {
 	if done.Rendering.Documents, err = r.build(); err != nil {
 		explained := r.explain(err)
 		done.Source, done.Fault = explained.Source, newFault(explained.Err)
+		if j.Confined { // Kustomize tries as a repository any remote file that it cannot use.
+			done.Fault.Message = strings.TrimSuffix(done.Fault.Message, ": no 'git' program on path")
+		}
 		if errors.Is(err, ErrRemote) {
 			done.Needs = r.needs
 		}

@@ -67,11 +67,13 @@ func (r *reader) requestFor(k *kustomization, helm types.HelmChart, at []string)
 		home = filepath.Join(home, helm.Name+"-"+helm.Version)
 	}
 	local := entry{path: filepath.Join(home, helm.Name), at: at}
-	switch dir, file, err := r.CleanedAbs(k.pathOf(local)); {
+	switch dir, file, err := r.resolve(k, local); {
 	case helm.Name == "":
 		return request, k.errorAt(entry{at: at}, errors.New("the chart has no name"))
 	case strings.Contains(helm.NameTemplate, "{{"):
 		return request, k.errorAt(entry{at: at}, errors.New("a nameTemplate is not supported; set releaseName"))
+	case errors.Is(err, errOutsideBase):
+		return request, k.errorAt(local, err)
 	case err == nil && file == "":
 		request.Folder, request.Shown = dir.String(), r.name(dir.String())
 	case helm.Repo == "":

@@ -63,6 +63,11 @@ func entries(paths []string, at ...string) []entry {
 	return all
 }
 
+// mayBeFolder reports whether the entry is in a list that takes both files and kustomizations.
+func (e entry) mayBeFolder() bool {
+	return len(e.at) == 2 && slices.Contains([]string{"resources", "bases", "generators", "transformers", "validators"}, e.at[0])
+}
+
 // plainPath matches the paths that a message may quote. Any other may be a literal that has slipped out of its generator.
 var plainPath = regexp.MustCompile(`^[\pL\pN_./\\@-]+$`)
 
@@ -127,7 +132,7 @@ func (r *reader) load(dir string, depth int) (*kustomization, error) {
 			}
 		}
 	}
-	if err := r.prepareOthers(k); err != nil {
+	if err := r.prepareOthers(k, depth); err != nil {
 		return nil, err
 	}
 	k.FixKustomization()
@@ -158,25 +163,6 @@ func (r *reader) decode(k *kustomization, name string, raw []byte) ([]byte, erro
 	return []byte(text), k.Unmarshal([]byte(text))
 }
 
-// useFetchedBases has the kustomization at path name the folders that its remote bases were fetched to.
-func (r *reader) useFetchedBases(k *kustomization, path string) (err error) {
-	replaced := false
-	for _, paths := range [][]string{k.Resources, k.Bases, k.Components} { //nolint:staticcheck // Kustomize still builds the deprecated fields.
-		for i, address := range paths {
-			if dir, has := r.job.Bases[address]; has {
-				paths[i], _ = filepath.Rel(k.dir.String(), dir) // Both are absolute.
-				replaced = true
-			}
-		}
-	}
-	if replaced {
-		var text string
-		text, err = toJSON(k.Kustomization)
-		r.prepared[path] = []byte(text)
-	}
-	return err
-}
-
 // addMember adds the objects of a resource file, or a base or component, which it also returns.
 func (r *reader) addMember(k *kustomization, e entry, depth int) (*kustomization, error) {
 	addObjects := func(name string, raw []byte) ([]byte, error) {
@@ -187,7 +173,7 @@ func (r *reader) addMember(k *kustomization, e entry, depth int) (*kustomization
 		}
 		return text, err
 	}
-	dir, file, err := r.CleanedAbs(k.pathOf(e))
+	dir, file, err := r.resolve(k, e)
 	if isRemote(e.path) && (err != nil || file == "") {
 		k.hasRemote = true
 		return nil, r.prepareRemote(k, e, addObjects)
@@ -195,6 +181,15 @@ func (r *reader) addMember(k *kustomization, e entry, depth int) (*kustomization
 	if err != nil || file != "" {
 		return nil, r.prepareFile(k, e, addObjects)
 	}
+	base, err := r.loadBase(k, e, dir, depth)
+	if err == nil {
+		k.members = append(k.members, member{base: base})
+	}
+	return base, err
+}
+
+// loadBase loads the kustomization in the folder that an entry has resolved to.
+func (r *reader) loadBase(k *kustomization, e entry, dir filesys.ConfirmedDir, depth int) (*kustomization, error) {
 	if depth == maxBaseDepth {
 		return nil, k.errorAt(e, fmt.Errorf("%w: bases are nested more than %d deep", manifest.ErrLimit, maxBaseDepth))
 	}
@@ -205,7 +200,6 @@ func (r *reader) addMember(k *kustomization, e entry, depth int) (*kustomization
 	case base.size == 0:
 		return nil, k.errorAt(e, errors.New("a cycle: this base includes the kustomization that names it"))
 	}
-	k.members = append(k.members, member{base: base})
 	return base, nil
 }
 
@@ -216,12 +210,23 @@ func (k *kustomization) pathOf(e entry) string {
 	return k.dir.Join(e.path)
 }
 
+var errOutsideBase = errors.New("this is outside the repository of this remote base")
+
+// resolve finds what a kustomization names.
+func (r *reader) resolve(k *kustomization, e entry) (filesys.ConfirmedDir, string, error) {
+	dir, file, err := r.CleanedAbs(k.pathOf(e))
+	if err == nil && r.job.leavesBase(k.dir.String(), dir.String()) {
+		return "", "", errOutsideBase
+	}
+	return dir, file, err
+}
+
 // prepareFile prepares a file that the kustomization names. Without a preparation, kustomize gets the file byte for byte.
 func (r *reader) prepareFile(k *kustomization, e entry, with preparation) error {
 	if remoteFile.MatchString(e.path) {
 		return r.prepareRemote(k, e, with)
 	}
-	dir, file, err := r.CleanedAbs(k.pathOf(e))
+	dir, file, err := r.resolve(k, e)
 	switch {
 	case err != nil:
 		return k.errorAt(e, err)
@@ -235,44 +240,4 @@ func (r *reader) prepareFile(k *kustomization, e entry, with preparation) error 
 		return err
 	}
 	return r.prepare(dir.Join(file), with)
-}
-
-func (r *reader) prepareRemote(k *kustomization, e entry, with preparation) error {
-	n := need{Address: e.path, Base: slices.Contains([]string{"resources", "bases", "components"}, e.at[0]) && namesBase(e.path)}
-	if !n.Base {
-		n.Address = asRequested(e.path)
-	}
-	if _, has := r.job.Files[n.Address]; !r.job.Confined || has && !n.Base {
-		r.prepareDownload(e.path, with)
-		return nil
-	}
-	refusal := k.errorAt(e, refuseRemote("a URL"))
-	if address, _, _ := strings.Cut(e.path, "?"); !e.secret {
-		refusal = k.errorAt(entry{at: e.at}, refuseRemote(withoutCredentials(address)))
-	}
-	known := func(other need) bool { return other.Address == n.Address && other.Base == n.Base }
-	if n.Source = k.sourceOf(e); !e.secret && (n.Base || remoteFile.MatchString(e.path)) && !slices.ContainsFunc(r.needs, known) {
-		r.needs = append(r.needs, n)
-	}
-	// It ends the build once the other files are read, which the caller may want to know of.
-	r.refusal = cmp.Or(r.refusal, refusal)
-	return nil
-}
-
-var (
-	remoteFile = regexp.MustCompile(`(?i)^https?:`)
-	// remote matches all that kustomize takes for a URL or a git repository.
-	remote      = regexp.MustCompile(`(?i)^(git::|(https?|ssh|file):|github\.com[/:]|[a-z][a-z0-9-]*@)`)
-	credentials = regexp.MustCompile(`://[^/\s]+@`)
-)
-
-func isRemote(path string) bool { return remote.MatchString(path) }
-
-func withoutCredentials(text string) string { return credentials.ReplaceAllString(text, "://") }
-
-// ErrRemote marks a remote file or base in a [Folder] with an FS and without Remotes.
-var ErrRemote = errors.New("nothing remote is fetched here")
-
-func refuseRemote(address string) error {
-	return fmt.Errorf("%s is named, but %w; keep a copy beside the kustomization", address, ErrRemote)
 }

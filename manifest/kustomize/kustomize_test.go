@@ -167,7 +167,9 @@ func TestBuildFSStaysInside(t *testing.T) {
 		"secretGenerator: [{name: a, env: URL}]":          "nothing remote",
 		"transformers: [plugin.yaml]":                     "nothing remote",
 		fmt.Sprintf("transformers: [%q]", plugin):         "nothing remote",
-		"transformers: [nested]":                          "must be a file",
+		"transformers: [nested]":                          "nothing remote",
+		"transformers: [patched]":                         "nothing remote",
+		"transformers: [.]":                               "a cycle",
 		"generators: [exec.yaml]":                         "plugins disabled",
 		"resources: [../outside.yaml]":                    "outside",
 		"resources: [DIR/outside.yaml]":                   "outside",
@@ -176,12 +178,14 @@ func TestBuildFSStaysInside(t *testing.T) {
 		dir := t.TempDir()
 		fill := strings.NewReplacer("URL", server.URL+"/a.yaml", "DIR", dir).Replace
 		err := os.CopyFS(dir, files(map[string]string{
-			"outside.yaml":                   configMap("outside"),
-			"repo/kustomization.yaml":        fill(kustomization),
-			"repo/link.yaml":                 "-> ../outside.yaml",
-			"repo/plugin.yaml":               fill(plugin),
-			"repo/nested/kustomization.yaml": fill("resources: [URL]"),
-			"repo/exec.yaml":                 "apiVersion: a.invalid/v1\nkind: X\nmetadata:\n  name: x\n  annotations:\n    config.kubernetes.io/function: 'exec: {path: ./absent}'\n",
+			"outside.yaml":                    configMap("outside"),
+			"repo/kustomization.yaml":         fill(kustomization),
+			"repo/link.yaml":                  "-> ../outside.yaml",
+			"repo/plugin.yaml":                fill(plugin),
+			"repo/nested/kustomization.yaml":  fill("resources: [URL]"),
+			"repo/patched/kustomization.yaml": fill(`{resources: [p.yaml], patches: [{target: {name: p}, patch: '[{"op": "add", "path": "/path", "value": "URL"}]'}]}`),
+			"repo/patched/p.yaml":             "{apiVersion: builtin, kind: PatchTransformer, metadata: {name: p}}",
+			"repo/exec.yaml":                  "apiVersion: a.invalid/v1\nkind: X\nmetadata:\n  name: x\n  annotations:\n    config.kubernetes.io/function: 'exec: {path: ./absent}'\n",
 		}))
 		root, openErr := os.OpenRoot(filepath.Join(dir, "repo"))
 		if err := errors.Join(err, openErr); err != nil {

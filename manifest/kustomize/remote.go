@@ -3,6 +3,7 @@ package kustomize
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
@@ -50,12 +51,32 @@ func (r *Remotes) fetch(ctx context.Context, n need, j *job, into mounts, budget
 	if err != nil {
 		return err
 	}
+	if _, err := fs.Stat(files, base.dir); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s has no folder %s", withoutCredentials(base.repository), base.dir)
+	}
 	name := base.String()
 	for into.bases[name] != nil {
 		name += "'"
 	}
 	into.bases[name], j.Bases[n.Address] = files, mount(path.Join(name, base.dir))
 	return nil
+}
+
+// leavesBase reports whether a resolved path leads from a remote base back into the repository that uses it.
+func (j *job) leavesBase(from, to string) bool { return j.isFetched(from) && !j.isFetched(to) }
+
+// isFetched reports whether a resolved path is in the repository of a remote base.
+func (j *job) isFetched(name string) bool {
+	top := func(name string) string {
+		top, _, _ := strings.Cut(unmount(name), "/")
+		return top
+	}
+	for _, dir := range j.Bases {
+		if top(dir) == top(name) {
+			return true
+		}
+	}
+	return false
 }
 
 // remoteBase is a folder of a git repository.

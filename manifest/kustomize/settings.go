@@ -11,7 +11,6 @@ import (
 	"unicode/utf8"
 
 	"sigs.k8s.io/kustomize/api/types"
-	"sigs.k8s.io/yaml"
 
 	"github.com/thole-dev/thole/manifest/internal/document"
 )
@@ -19,7 +18,7 @@ import (
 // prepareOthers prepares all that a kustomization names besides its resources: patches, generators, plugins and their settings.
 //
 //nolint:staticcheck // Kustomize still builds the deprecated fields.
-func (r *reader) prepareOthers(k *kustomization) error {
+func (r *reader) prepareOthers(k *kustomization, depth int) error {
 	var first error
 	check := func(err error) { first = cmp.Or(first, err) }
 	for _, e := range slices.Concat(entries(k.Configurations, "configurations"), entries(k.Crds, "crds")) {
@@ -50,7 +49,7 @@ func (r *reader) prepareOthers(k *kustomization) error {
 		check(r.prepareGenerator(k, generator.KvPairSources, at("secretGenerator", i), true))
 	}
 	for _, e := range slices.Concat(entries(k.Generators, "generators"), entries(k.Transformers, "transformers"), entries(k.Validators, "validators")) {
-		check(r.preparePlugins(k, e))
+		check(r.preparePlugins(k, e, depth))
 	}
 	return first
 }
@@ -86,32 +85,6 @@ func checkInline(k *kustomization, e entry, with preparation) error {
 		return fault
 	}
 	return k.errorAt(entry{at: e.at}, fmt.Errorf("line %d of its text: %w", max(fault.Source.Line, 1), fault.Err))
-}
-
-// preparePlugins takes the configurations of built-in plugins: as text, in a file, or as the output of a kustomization.
-func (r *reader) preparePlugins(k *kustomization, e entry) error {
-	prepare := func(name string, raw []byte) ([]byte, error) {
-		configs, text, err := r.objectsIn(name, raw)
-		for _, config := range configs {
-			var sources types.KvPairSources
-			kind := config.GetKind()
-			if err == nil && (kind == "SecretGenerator" || kind == "ConfigMapGenerator") && yaml.Unmarshal([]byte(config.text), &sources) == nil {
-				err = r.prepareGenerator(k, sources, e.at, kind == "SecretGenerator")
-			}
-		}
-		return text, err
-	}
-	switch {
-	case isInline(e.path):
-		return checkInline(k, e, prepare)
-	case isRemote(e.path):
-		return r.prepareRemote(k, e, prepare)
-	case !r.IsDir(k.pathOf(e)):
-		return r.prepareFile(k, e, prepare)
-	case r.job.Confined:
-		return k.errorAt(e, errors.New("this is a folder; here a generator, transformer or validator must be a file"))
-	}
-	return nil
 }
 
 func (r *reader) prepareGenerator(k *kustomization, sources types.KvPairSources, at []string, secret bool) error {
