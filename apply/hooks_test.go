@@ -704,3 +704,18 @@ func TestPlanShowsChangesToHooksThatRunLater(t *testing.T) {
 	s.run(asSet(), next...)
 	testkit.Equal(t, "the differences afterwards", len(shown()), 0)
 }
+
+func TestAStoredChartHasTheHooksThatItsRunHad(t *testing.T) {
+	s := newScene(t)
+	chart, spare := func(o *apply.Options) { o.Source.Chart = "web" }, func(o *apply.Options) { o.Prune = false }
+	ordinary := hookMap("ordinary", "argocd.argoproj.io/hook: PostDelete")
+	s.run(asSet(chart), settings("1"), ordinary, hookMap("backup", "helm.sh/hook: pre-delete, argocd.argoproj.io/hook: Skip"))
+	s.did(&s.plan(asSet(chart), settings("1")).Result, "configmap/settings unchanged", "configmap/ordinary pruned", "configmap/backup skipped")
+
+	// A revision that has spared the object brings it back.
+	s.run(asSet(chart, spare), settings("2"))
+	s.run(asSet(chart), settings("3"))
+	s.exists(false, "configmap/ordinary")
+	s.rollBack(2)
+	s.exists(true, "configmap/ordinary")
+}

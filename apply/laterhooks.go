@@ -63,9 +63,8 @@ type laterHook struct {
 }
 
 func laterHooks(content *history.Content) (hooks []laterHook) {
-	reader := input.Settings{PlainHooks: content.PlainHooks}
 	for _, o := range content.Objects {
-		hook, _ := reader.HookOf(o.Manifest) // It has been read before.
+		hook := content.HookOf(o)
 		if hook != nil && (hook.For(input.Test) || hook.For(input.Delete) || hook.For(input.Rollback) && !hook.For(input.Upgrade)) {
 			hooks = append(hooks, laterHook{manifest.Object{Unstructured: &unstructured.Unstructured{Object: o.Manifest}}, ID(o.ID()), hook})
 		}

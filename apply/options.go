@@ -64,6 +64,9 @@ type Options struct {
 	// WaitForWaves does as Argo CD does: each of its sync waves begins only when
 	// the one before is ready, and its annotations count before Helm's in a chart.
 	WaitForWaves bool
+	// Partial tells [Run] that the objects are only the first waves of what Source has. No post-hook runs, and the revision
+	// ends as [Interrupted]. The next one from the same Source is the same install or upgrade, and repeats no hook.
+	Partial bool
 
 	// Source is stored with the revision.
 	Source Source

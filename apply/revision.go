@@ -167,7 +167,7 @@ const mostErrorBytes = 1000
 // ending returns the change to a set's history that says how the run has ended.
 func ending(p *plan.Plan, err error) func(*set.History) {
 	return func(h *set.History) {
-		if h.Applying.ID == p.Progress.ID && err == nil {
+		if h.Applying.ID == p.Progress.ID && err == nil && !p.Input.Partial {
 			h.Applying.Finished = true
 		}
 		newest := h.Newest()
@@ -175,7 +175,7 @@ func ending(p *plan.Plan, err error) func(*set.History) {
 			return
 		}
 		newest.Outcome, newest.Error, newest.WaitsUntil = set.Deployed, "", time.Time{}
-		if errors.Is(err, context.Canceled) {
+		if errors.Is(err, context.Canceled) || err == nil && p.Input.Partial {
 			newest.Outcome = set.Interrupted
 		} else if err != nil {
 			newest.Outcome, newest.Error = set.Failed, strings.ToValidUTF8(fmt.Sprintf("%.*s", mostErrorBytes, err), "")

@@ -36,6 +36,7 @@ func Run(ctx context.Context, c *thole.Client, objects []manifest.Object, opts O
 	if err != nil {
 		return nil, err
 	}
+	r.settings.Partial = opts.Partial
 	return r.apply(ctx, objects)
 }
 

@@ -572,3 +572,19 @@ func TestAChildMayNeedANamespaceOfTheParentWhoseKindItBrings(t *testing.T) {
 	s.sync()
 	testkit.Equal(t, "the order", s.order("apply", "operator", "issuer"), "operator issuer")
 }
+
+func TestHooksRunOnceWhileALaterWaveLacksItsKind(t *testing.T) {
+	hook := func(name, annotations string) string {
+		return "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + ", annotations: {" + annotations + "}}}\n"
+	}
+	const automated = "syncPolicy: {automated: {}}"
+	s := newAppScene(t, files{"operator/crd.yaml": issuers, "operator/map.yaml": configMap("operator", "1")})
+	s.push(files{entry: s.argo("parent", automated), "parent/all.yaml": s.argo("operator", automated) + waveMap("-1", "early", "1") +
+		hook("migrate", "helm.sh/hook: 'pre-install,pre-upgrade'") + hook("seed", "helm.sh/hook: post-install") +
+		inWave("1", "---\n{apiVersion: $NS.example.com/v1, kind: Issuer, metadata: {name: issuer}}\n")})
+	s.sync()
+	testkit.Equal(t, "the order", s.order("apply", "migrate", "early", "operator", "issuer", "seed"), "migrate early operator issuer seed")
+	testkit.Equal(t, "replaced", s.order("delete", "migrate"), "")
+	s.sync()
+	s.expectNoWrites()
+}

@@ -117,7 +117,7 @@ func (x *appRound) runOpenWaves(ctx context.Context, objects []manifest.Object, 
 	// No run begins with a kind that a child is yet to bring, and that child may need the open waves.
 	if result == nil && errors.Is(err, thole.ErrUnknownKind) && len(closed) > 0 {
 		if result, err = nil, nil; len(open) > 0 {
-			opts.Prune, opts.Wait, opts.SetStatus = false, true, ""
+			opts.Partial, opts.Prune, opts.Wait, opts.SetStatus = true, false, true, ""
 			result, err = apply.Run(ctx, x.client, open, opts)
 		}
 		if err == nil && (result == nil || result.Hold == nil) {

@@ -32,6 +32,7 @@ type Content struct {
 	Detail  []byte         `json:"detail,omitempty"`
 
 	Manager      string `json:"fieldManager,omitempty"`
+	Chart        string `json:"chart,omitempty"`
 	PlainHooks   bool   `json:"plainHooks,omitempty"`
 	WaitForWaves bool   `json:"waitForWaves,omitempty"`
 	// Others lists the members that were neither in the input nor in the last deployed revision, of a run that did not prune.
@@ -53,7 +54,7 @@ type Object struct {
 // ContentOf returns what there is to store of an input. It shares the manifests.
 func ContentOf(in *input.Input) *Content {
 	c := &Content{
-		Values: in.Source.Values, Detail: in.Source.Detail, Manager: in.Manager, PlainHooks: in.PlainHooks, WaitForWaves: in.WaitForWaves,
+		Values: in.Source.Values, Detail: in.Source.Detail, Manager: in.Manager, Chart: in.Source.Chart, PlainHooks: in.PlainHooks, WaitForWaves: in.WaitForWaves,
 		Others: in.Spared, OthersUnknown: in.SpareAll,
 	}
 	for _, o := range slices.Concat(in.Objects, in.Hooks) {
@@ -84,12 +85,20 @@ func (c *Content) Has(id object.ID) bool {
 	return slices.ContainsFunc(c.Objects, func(o Object) bool { return o.ID() == id })
 }
 
+// HookOf returns what the run of this content has taken an object for, which is nil for an ordinary one.
+func (c *Content) HookOf(o Object) *input.Hook {
+	reader := input.Settings{PlainHooks: c.PlainHooks, WaitForWaves: c.WaitForWaves}
+	reader.Source.Chart = c.Chart
+	hook, _ := reader.HookOf(o.Manifest) // It has been read before.
+	return hook
+}
+
 // Digests returns those that the content's members have once they are applied. Hooks are left out.
 func (c *Content) Digests() map[object.ID]string {
-	digests, reader := map[object.ID]string{}, input.Settings{PlainHooks: c.PlainHooks}
+	digests := map[object.ID]string{}
 	for _, o := range c.Objects {
-		if hook, _ := reader.HookOf(o.Manifest); hook == nil && !o.Kept { // It has been read before,
-			digests[o.ID()], _ = object.Digest(o.ID(), o.Manifest) // and has been JSON.
+		if c.HookOf(o) == nil && !o.Kept {
+			digests[o.ID()], _ = object.Digest(o.ID(), o.Manifest) // It has been JSON.
 		}
 	}
 	return digests
@@ -97,9 +106,9 @@ func (c *Content) Digests() map[object.ID]string {
 
 // Carry moves those of the Others that an earlier revision has into the objects, so that the content has the whole set.
 func (c *Content) Carry(earlier *Content) {
-	others, reader := sets.New(c.Others...), input.Settings{PlainHooks: earlier.PlainHooks}
+	others := sets.New(c.Others...)
 	for _, o := range earlier.Objects {
-		if hook, _ := reader.HookOf(o.Manifest); hook == nil && others.Has(o.ID()) { // It has been read before.
+		if others.Has(o.ID()) && earlier.HookOf(o) == nil && c.HookOf(o) == nil {
 			others.Delete(o.ID())
 			o.Carried = true
 			c.Objects = append(c.Objects, o)
@@ -110,10 +119,10 @@ func (c *Content) Carry(earlier *Content) {
 
 // CarryHooks adds an earlier revision's hooks for tests and deletion that the content lacks, and reports whether any is for deletion.
 func (c *Content) CarryHooks(earlier *Content) (forDeletion bool) {
-	own, reader := *c, input.Settings{PlainHooks: c.PlainHooks || earlier.PlainHooks}
+	own := *c
 	for _, o := range earlier.Objects {
-		hook, _ := reader.HookOf(o.Manifest) // It has been read before.
-		if hook != nil && (hook.For(input.Delete) || hook.For(input.Test)) && !own.Has(o.ID()) {
+		hook := c.HookOf(o)
+		if hook != nil && earlier.HookOf(o) != nil && (hook.For(input.Delete) || hook.For(input.Test)) && !own.Has(o.ID()) {
 			o.Carried = true
 			c.Objects, forDeletion = append(c.Objects, o), forDeletion || hook.For(input.Delete)
 		}
@@ -134,7 +143,7 @@ func (c *Content) Restore(s *input.Settings) {
 	s.Carried = carried
 	s.Keep = func(id object.ID) bool { return kept[id] }
 	s.Source.Values, s.Source.Detail, s.Source.Outdates = c.Values, c.Detail, 0
-	s.PlainHooks, s.WaitForWaves = c.PlainHooks, c.WaitForWaves
+	s.PlainHooks, s.WaitForWaves, s.Partial = c.PlainHooks, c.WaitForWaves, false
 	s.Spared, s.SpareAll = c.Others, c.OthersUnknown
 }
 

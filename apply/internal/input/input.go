@@ -75,7 +75,7 @@ type Settings struct {
 	RunID, TryID string
 	Source       Source
 	// Test makes the run one of test hooks.
-	Test, SkipHooks, AlwaysHooks, PlainHooks, WaitForWaves, WaitIfNew, Repair bool
+	Test, SkipHooks, AlwaysHooks, PlainHooks, WaitForWaves, WaitIfNew, Repair, Partial bool
 	// HistoryLimit is how many revisions to keep. NeedsHistory makes it an error if one cannot be stored.
 	HistoryLimit int
 	NeedsHistory bool

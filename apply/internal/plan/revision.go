@@ -76,7 +76,7 @@ func (p *Plan) chooseInSet(deletions []*Step) {
 
 func (p *Plan) beginRevision(newest *set.Revision, deletions []*Step) {
 	in := p.Input
-	next := &set.Revision{Number: 1, ID: in.RunID, Origin: in.Source.Origin, RollbackTo: in.RollbackTo, Input: in.Digest, Limit: in.HistoryLimit}
+	next := &set.Revision{Number: 1, ID: in.RunID, Origin: in.Source.Origin, RollbackTo: in.RollbackTo, Input: in.Digest, Limit: in.HistoryLimit, Partial: in.Partial}
 	switch {
 	case newest == nil:
 		p.Event = p.firstEvent(deletions)
@@ -90,6 +90,10 @@ func (p *Plan) beginRevision(newest *set.Revision, deletions []*Step) {
 	if next.Event = string(p.Event); newest != nil {
 		next.Number = newest.Number + 1
 		p.noteAdopted(next, newest)
+		completes := newest.Partial && newest.Outcome != set.Deployed && newest.Origin == next.Origin && newest.Event == next.Event
+		if applying := p.Cluster.Record.History.Applying; completes && applying.ID != "" {
+			p.Progress = applying
+		}
 	} else if p.Event == input.Upgrade && len(p.Cluster.Record.Scope.Kinds) > 0 && !in.AlwaysHooks && !p.changesInput(deletions) {
 		p.Progress.Done = p.appliedAsMembers()
 	}

@@ -80,6 +80,9 @@ func (q *sequence) waves(steps []*Step, allWait bool) {
 func (p *Plan) arrange(objects, deletions []*Step) {
 	in, q, never := p.Input, &sequence{}, func(*Step) bool { return false }
 	pre, sync, post, onFailure := p.hookSteps(input.Pre), p.hookSteps(input.Sync), p.hookSteps(input.Post), p.hookSteps(input.OnFailure)
+	if in.Partial {
+		post = nil
+	}
 	hooks := slices.Concat(pre, sync, post)
 	skipDone(hooks)
 	idle := p.idleHooks(slices.Concat(hooks, onFailure))

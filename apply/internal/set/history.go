@@ -79,6 +79,8 @@ type Revision struct {
 	DeleteHooks bool   `json:"deleteHooks,omitempty"`
 	// Unseen is set for a deployment by the first release, which a later run has found. Its input is not known.
 	Unseen bool `json:"unseen,omitempty"`
+	// Partial is set if the input was only the first waves of the source.
+	Partial bool `json:"partial,omitempty"`
 	// Limit is how many revisions the run was to keep.
 	Limit int `json:"limit"`
 	// Parts counts, by namespace, the Secrets that may hold the objects. Stored is set once all do.
