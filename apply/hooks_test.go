@@ -690,8 +690,7 @@ func TestPlanShowsChangesToHooksThatRunLater(t *testing.T) {
 	s := newStage(t)
 	later := func(name, event, image string) string { return handpods.Pod(name, image, "helm.sh/hook: "+event) }
 	same, install := later("same", "test", "a"), later("first", "post-install", handpods.Succeeds)
-	s.run(asSet(), settings("1"), same, install, later("backup", "pre-delete", "a"), later("check", "test", "a"))
-	next := []string{settings("1"), same, later("first", "post-install", "b"), later("check", "test", "b"), later("wipe", "post-delete", "a")}
+	next := []string{settings("1"), same, install, later("backup", "pre-delete", "a"), later("check", "test", "a")}
 	shown := func() (all []string) {
 		for _, c := range s.plan(asSet(), next...).Changes {
 			if diff := c.Diff(); diff != "" {
@@ -700,6 +699,10 @@ func TestPlanShowsChangesToHooksThatRunLater(t *testing.T) {
 		}
 		return all
 	}
+	testkit.Equal(t, "the differences of an install", strings.Join(shown(), ", "),
+		"settings  false true, first post-install false true, same test false true, backup pre-delete false true, check test false true")
+	s.run(asSet(), next...)
+	next = []string{settings("1"), same, later("first", "post-install", "b"), later("check", "test", "b"), later("wipe", "post-delete", "a")}
 	testkit.Equal(t, "the differences", strings.Join(shown(), ", "), "check test true true, wipe post-delete false true, backup pre-delete true false")
 	s.run(asSet(), next...)
 	testkit.Equal(t, "the differences afterwards", len(shown()), 0)

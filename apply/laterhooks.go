@@ -19,16 +19,20 @@ func (r *run) showLaterHooks(ctx context.Context, result *Result) error {
 	}
 	in, newest := r.plan.Input, r.plan.Cluster.Record.History.Newest()
 	after := laterHooks(history.ContentOf(in))
-	if newest == nil || len(after) == 0 && !newest.DeleteHooks {
+	var before []laterHook
+	switch {
+	case newest == nil && r.plan.Event == input.Install && in.HistoryLimit > 0:
+	case newest == nil, len(after) == 0 && !newest.DeleteHooks:
 		return nil
+	default:
+		stored, err := r.history().ReadRest(ctx, *newest)
+		if isUnreadable(err) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		before = laterHooks(stored)
 	}
-	stored, err := r.history().ReadRest(ctx, *newest)
-	if isUnreadable(err) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	before := laterHooks(stored)
 	for i := range result.Changes {
 		c := &result.Changes[i]
 		old := slices.IndexFunc(before, func(h laterHook) bool { return h.id == c.ID })
