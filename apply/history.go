@@ -29,6 +29,9 @@ const (
 type Source struct {
 	// These are stored in the set's record, and must hold no credentials.
 	Path, Commit, Chart, Version string
+	// Release is the "NAMESPACE/NAME" that a chart was rendered for, and is stored there too.
+	// A run for another one than the set has last deployed is an install.
+	Release string
 	// Values, such as a chart's, and Detail, which is the caller's own, are stored only in a Secret.
 	// A plan is saved only with a passphrase if Detail is JSON that lists secret values under "decrypted".
 	// Other Values or another Version make a new revision, even of the same objects.
@@ -98,7 +101,7 @@ func holdOf(h set.History) *Hold {
 func revisionOf(record *set.Record, r set.Revision) Revision {
 	return Revision{
 		Number: r.Number, Outcome: Outcome(record.OutcomeOf(r, time.Now())), Error: r.Error, Time: r.Time, User: r.User,
-		Source:     Source{Path: r.Origin.Path, Commit: r.Origin.Commit, Chart: r.Origin.Chart, Version: r.Origin.Version},
+		Source:     Source{Path: r.Origin.Path, Commit: r.Origin.Commit, Chart: r.Origin.Chart, Version: r.Origin.Version, Release: r.Origin.Release},
 		RollbackTo: r.RollbackTo, Objects: r.Objects, Stored: r.Stored, Unseen: r.Unseen,
 	}
 }

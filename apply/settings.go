@@ -21,7 +21,7 @@ import (
 )
 
 func (s Source) internal() input.Source {
-	origin := set.Origin{Path: s.Path, Commit: s.Commit, Chart: s.Chart, Version: s.Version}
+	origin := set.Origin{Path: s.Path, Commit: s.Commit, Chart: s.Chart, Version: s.Version, Release: s.Release}
 	return input.Source{Origin: origin, Values: s.Values, Detail: s.Detail, Outdates: s.Outdates}
 }
 

@@ -33,7 +33,7 @@ func isLive(records []*record) bool {
 func (r *record) summary() apply.Revision {
 	summary := apply.Revision{
 		Number: r.Version, Outcome: apply.Interrupted, Time: r.Info.LastDeployed.UTC(),
-		Source: apply.Source{Chart: r.Chart.Metadata.Name, Version: r.Chart.Metadata.Version},
+		Source: apply.Source{Chart: r.Chart.Metadata.Name, Version: r.Chart.Metadata.Version, Release: r.Namespace + "/" + r.Name},
 	}
 	switch r.Info.Status {
 	case common.StatusDeployed, common.StatusSuperseded:

@@ -42,6 +42,9 @@ func readPast(ctx context.Context, c *thole.Client, opts Options) (*past, error)
 		p.fetch = func(ctx context.Context, of apply.Revision) (*revision, error) { return readRevision(ctx, c, set, of) }
 		// Without a history, only the newest revision is known.
 		p.installed = p.installed || set.Newest.Outcome == apply.Deployed || p.current == nil && set.Newest.Number > 1
+		if last := cmp.Or(p.current, set.Newest).Source.Release; last != "" && last != opts.release() {
+			p.installed = false
+		}
 		p.next, p.deployedUnseen = set.Newest.Number+1, p.current == nil
 		return p, nil
 	}

@@ -45,6 +45,9 @@ type Options struct {
 	HelmNamespace string
 }
 
+// release returns the [apply.Source.Release].
+func (o Options) release() string { return o.Render.Namespace + "/" + o.Render.Release }
+
 // Release is a chart made ready for one run. Its Objects go to package apply, with options that [Release.Configure] has seen.
 type Release struct {
 	Objects []manifest.Object
@@ -70,7 +73,7 @@ func (r *Release) IsUpgrade() bool { return r.detail.Upgrade }
 func (r *Release) Configure(o *apply.Options) {
 	o.Set, o.Namespace = r.set, r.setNamespace
 	o.Source.Chart, o.Source.Version, o.Source.Values, o.Source.Detail = r.source.Chart, r.source.Version, r.source.Values, r.source.Detail
-	o.Source.Outdates = r.source.Outdates
+	o.Source.Release, o.Source.Outdates = r.source.Release, r.source.Outdates
 	keep := o.Keep
 	o.Keep = func(id apply.ID) bool { return r.detail.inCRDs(id) || keep != nil && keep(id) }
 	if r.InHelm {
@@ -126,7 +129,7 @@ func Prepare(ctx context.Context, c *thole.Client, from *chart.Chart, opts Optio
 		}
 	}
 	r.set, r.setNamespace, r.InHelm, r.Warnings = opts.Set, opts.SetNamespace, earlier.inHelm, append(r.Warnings, earlier.warnings...)
-	r.source = apply.Source{Chart: from.Name(), Version: from.Version(), Values: opts.Render.Values}
+	r.source = apply.Source{Chart: from.Name(), Version: from.Version(), Release: opts.release(), Values: opts.Render.Values}
 	// Also with the same objects, an export or a reuse of the values must not find an earlier chart's detail.
 	if newest := earlier.known[earlier.next-1]; newest != nil && newest.detail.isOutdatedBy(r) {
 		r.source.Outdates = newest.Number

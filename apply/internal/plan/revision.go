@@ -82,7 +82,7 @@ func (p *Plan) beginRevision(newest *set.Revision, deletions []*Step) {
 		p.Event = p.firstEvent(deletions)
 	case in.RollbackTo != 0:
 		p.Event = input.Rollback
-	case newest.Outcome != set.Deployed && newest.Event == string(input.Install), p.reinstalls(deletions):
+	case p.installsRelease(newest), p.reinstalls(deletions):
 		p.Event = input.Install
 	default:
 		p.Event = input.Upgrade
@@ -102,6 +102,16 @@ func (p *Plan) beginRevision(newest *set.Revision, deletions []*Step) {
 	if p.Revision = next; in.HistoryLimit > 0 {
 		p.Unstored = next
 	}
+}
+
+// installsRelease reports whether the set runs another release than the input's, or has not finished installing it.
+func (p *Plan) installsRelease(newest *set.Revision) bool {
+	next, unfinished := p.Input.Source.Origin, newest.Outcome != set.Deployed && newest.Event == string(input.Install)
+	deployed := p.Cluster.Record.History.DeployedBefore(newest.Number + 1)
+	if deployed == nil {
+		return unfinished
+	}
+	return next.IsOtherRelease(deployed.Origin) || unfinished && !next.IsOtherRelease(newest.Origin)
 }
 
 // reinstalls reports whether a deletion of the set has removed its members, and has stopped short of its history.

@@ -55,6 +55,12 @@ type Origin struct {
 	Commit  string `json:"commit,omitempty"`
 	Chart   string `json:"chart,omitempty"`
 	Version string `json:"version,omitempty"`
+	Release string `json:"release,omitempty"`
+}
+
+// IsOtherRelease reports whether both name a release, and not the same one.
+func (o Origin) IsOtherRelease(than Origin) bool {
+	return o.Release != "" && than.Release != "" && o.Release != than.Release
 }
 
 // MostAdopted bounds the objects that a revision lists as adopted.
