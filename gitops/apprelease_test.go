@@ -34,3 +34,21 @@ func TestAnotherReleaseNameIsAnInstall(t *testing.T) {
 	testkit.Equal(t, "hooks of the release that still runs", hooksFor("releaseName: other, values: {a: 2}"), "upgrade")
 	s.expect("other", "false")
 }
+
+func TestARenamedHelmReleaseGoesOnWithUpgrades(t *testing.T) {
+	repository := withChart(".Release.IsInstall", files{entry: helmRelease("web")})
+	repository["chart/templates/bad.yaml"] = "{{ if .Values.bad }}\n" + configMap("worse_name", "1") + "{{ end }}"
+	repository["chart/templates/map.yaml"] += `{{ $owner := lookup "v1" "ConfigMap" .Release.Namespace "web" | dig "metadata" "annotations" "meta.helm.sh/release-name" "none" }}` +
+		"\n" + configMap("owner", "{{ $owner }}")
+	s := newAppScene(t, repository)
+	s.sync()
+	s.push(files{entry: helmRelease("second", "releaseName: web", "values: {a: 1}")})
+	s.sync()
+	s.expect("web", "false", "owner", "web")
+
+	s.push(files{entry: helmRelease("third", "releaseName: web", "values: {bad: true}")})
+	s.fails(s.try(), "worse_name")
+	s.push(files{entry: helmRelease("third", "releaseName: web")})
+	s.sync()
+	s.expect("web", "false", "owner", "web")
+}

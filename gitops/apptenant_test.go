@@ -115,6 +115,7 @@ func TestARenameRunsNoDeleteHookAndAReleaseKeepsItsSet(t *testing.T) {
 	s.push(files{"web/all.yaml": helmRelease("other", "releaseName: web")})
 	s.sync()
 	s.expectMember("web", uid, "other")
+	s.expect("web", password)
 	testkit.Equal(t, "hooks", hooks(), 0)
 	s.push(files{entry: configMap("rest", "1")})
 	s.sync()

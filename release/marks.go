@@ -12,14 +12,14 @@ import (
 // Charts tell their own objects from others' by Helm's marks, and leave out or refuse one that lacks them. A
 // set's members have no such marks, or Helm would take them for its own, so lookups show them as if they had.
 
-// showingMarks returns a cluster in which the members of the release's set have Helm's marks.
-func showingMarks(cluster chart.Cluster, opts Options) chart.Cluster {
+// showingMarks returns a cluster in which the members of the release's set, and of its former one if any, have Helm's marks.
+func showingMarks(cluster chart.Cluster, opts Options, former string) chart.Cluster {
 	ask := cluster.Lookup
 	if ask == nil {
 		return cluster
 	}
 	show := func(object map[string]any) map[string]any {
-		if nested.Text(object, "metadata", "annotations", marked.MemberAnnotation) != opts.SetNamespace+"/"+opts.Set {
+		if set := nested.Text(object, "metadata", "annotations", marked.MemberAnnotation); set == "" || set != former && set != opts.SetNamespace+"/"+opts.Set {
 			return object
 		}
 		return withMarks(object, opts.Render.Release, opts.Render.Namespace)

@@ -20,6 +20,8 @@ type past struct {
 	next      int
 	installed bool
 	inHelm    bool
+	// former is the set, as NAMESPACE/NAME, if the past is that of another than the release's.
+	former string
 	// deployedUnseen is set if something has been deployed of which there is no history.
 	deployedUnseen bool
 	// current is the last revision that was deployed, or else the newest. It is nil before the first.
@@ -38,15 +40,7 @@ func readPast(ctx context.Context, c *thole.Client, opts Options) (*past, error)
 	case err != nil && !errors.Is(err, apply.ErrNoSet):
 		return nil, err
 	case err == nil && set.Newest != nil:
-		p := newPast(set.Revisions, set.Hold)
-		p.fetch = func(ctx context.Context, of apply.Revision) (*revision, error) { return readRevision(ctx, c, set, of) }
-		// Without a history, only the newest revision is known.
-		p.installed = p.installed || set.Newest.Outcome == apply.Deployed || p.current == nil && set.Newest.Number > 1
-		if last := cmp.Or(p.current, set.Newest).Source.Release; last != "" && last != opts.release() {
-			p.installed = false
-		}
-		p.next, p.deployedUnseen = set.Newest.Number+1, p.current == nil
-		return p, nil
+		return pastOf(ctx, c, set, opts)
 	}
 	namespace := cmp.Or(opts.HelmNamespace, opts.Render.Namespace)
 	records, err := readRecords(ctx, c, namespace, opts.Render.Release)
@@ -66,6 +60,26 @@ func readPast(ctx context.Context, c *thole.Client, opts Options) (*past, error)
 	p.next, p.inHelm = records[len(records)-1].Version+1, true
 	p.fetch = func(ctx context.Context, of apply.Revision) (*revision, error) {
 		return records[slices.IndexFunc(records, func(r *record) bool { return r.Version == of.Number })].revision(ctx, c)
+	}
+	return p, nil
+}
+
+// pastOf is for a set that has a revision.
+func pastOf(ctx context.Context, c *thole.Client, set *apply.Set, opts Options) (*past, error) {
+	p := newPast(set.Revisions, set.Hold)
+	p.fetch = func(ctx context.Context, of apply.Revision) (*revision, error) { return readRevision(ctx, c, set, of) }
+	// Without a history, only the newest revision is known.
+	p.installed = p.installed || set.Newest.Outcome == apply.Deployed || p.current == nil && set.Newest.Number > 1
+	p.next, p.deployedUnseen = set.Newest.Number+1, p.current == nil
+	if last := cmp.Or(p.current, set.Newest).Source.Release; last != "" && last != opts.release() {
+		p.installed = false
+	} else if !p.installed && p.current != nil {
+		// A set that has taken over from a former one begins with an upgrade.
+		stored, err := p.read(ctx, *p.current)
+		if err != nil && !isLost(err) {
+			return p, err
+		}
+		p.installed = stored != nil && stored.detail.Upgrade
 	}
 	return p, nil
 }

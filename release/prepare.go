@@ -85,6 +85,7 @@ func (r *Release) Configure(o *apply.Options) {
 //
 // If the chart and the values are those of the current revision, and the chart would make nothing else of
 // the cluster, it returns that revision's objects. So random values and the time cause no change by themselves.
+// A new set goes on from another in its namespace that has the same release and its objects.
 func Prepare(ctx context.Context, c *thole.Client, from *chart.Chart, opts Options) (*Release, error) {
 	if opts.Render.Release == "" {
 		return nil, errors.New("the release has no name")
@@ -100,7 +101,21 @@ func Prepare(ctx context.Context, c *thole.Client, from *chart.Chart, opts Optio
 			return nil, err
 		}
 	}
-	opts.Render.Cluster = remembering(showingMarks(opts.Render.Cluster, opts))
+	r, err := prepareAfter(ctx, c, from, opts, earlier)
+	if err != nil || earlier.next > 1 {
+		return r, err
+	}
+	former, err := readFormer(ctx, c, opts, r)
+	if err != nil {
+		return nil, err
+	} else if former == nil {
+		return r, nil
+	}
+	return prepareAfter(ctx, c, from, opts, former)
+}
+
+func prepareAfter(ctx context.Context, c *thole.Client, from *chart.Chart, opts Options, earlier *past) (*Release, error) {
+	opts.Render.Cluster = remembering(showingMarks(opts.Render.Cluster, opts, earlier.former))
 	if opts.ReuseValues {
 		if err := earlier.reuseValues(ctx, &opts.Render); err != nil {
 			return nil, err
