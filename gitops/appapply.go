@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -159,13 +160,20 @@ func (x *appRound) forget(ctx context.Context, deadline time.Time) error {
 	return apply.DisownMembers(ctx, x.client, x.a.key.Namespace, x.a.key.Set, left)
 }
 
-// letsDriftBe reports whether the application does not heal itself, and its revision is in place. A rollback is no drift: its hold is kept.
+// letsDriftBe reports whether the application does not heal itself, and its revision is in place.
 func (x *appRound) letsDriftBe(ctx context.Context, deployed bool) bool {
 	if x.reading.spec.SelfHeal || !deployed || x.term.stored.Error != "" {
 		return false
 	}
 	set, err := apply.ReadSet(ctx, x.client, x.a.key.Namespace, x.a.key.Set)
-	return !errors.Is(err, apply.ErrNoSet) && (err != nil || set.Hold == nil)
+	return !errors.Is(err, apply.ErrNoSet) && (err != nil || !x.rolledBack(set))
+}
+
+// rolledBack reports whether a rollback holds the set, or has been resumed and no round has followed. Neither is drift.
+func (x *appRound) rolledBack(set *apply.Set) bool {
+	r := set.Newest
+	return set.Hold != nil ||
+		r != nil && r.RollbackTo != 0 && !r.Time.Before(StatusOf(set).Since) && !strings.HasSuffix(r.Source.Commit, "+"+x.reading.digest)
 }
 
 // leaves reports whether an object is to be left to another application.

@@ -138,15 +138,20 @@ func (s *appSync) awaitsFetch(a *application, wanted bool) bool {
 }
 
 // repairIfDue goes back to the reading that was applied last, whatever is wrong with a newer one.
+// For an application that does not heal itself, the round only looks for a rollback.
 func (s *appSync) repairIfDue(ctx context.Context, a *application) {
-	if a.deployed == nil || s.once || a.state == StateSuspended || !a.deployed.spec.SelfHeal {
+	if a.deployed == nil || s.once || a.state == StateSuspended {
 		return
+	}
+	nextRound := a.term.ledger.nextRound
+	if !a.deployed.spec.SelfHeal {
+		nextRound = a.term.ledger.nextRepair
 	}
 	if a.unrepaired && !a.again && s.reached(a.round.retryAt) {
 		a.again, a.dueAt = true, time.Now()
 	}
 	if a.drifted.Swap(false) {
-		due, ok := a.term.ledger.nextRound()
+		due, ok := nextRound()
 		if due = latest(due, a.restUntil, time.Now().Add(repairGather)); ok && (a.dueAt.IsZero() || due.Before(a.dueAt)) {
 			a.dueAt = due
 		}
@@ -154,7 +159,7 @@ func (s *appSync) repairIfDue(ctx context.Context, a *application) {
 	if a.dueAt.IsZero() || !s.reached(a.dueAt) || a.unsettled() && a == s.root {
 		return
 	}
-	if due, ok := a.term.ledger.nextRound(); !a.again && (!ok || due.After(time.Now())) {
+	if due, ok := nextRound(); !a.again && (!ok || due.After(time.Now())) {
 		a.dueAt = time.Time{}
 		a.drifted.Store(true)
 		signal(s.wake)

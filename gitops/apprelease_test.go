@@ -3,7 +3,9 @@ package gitops_test
 import (
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 )
@@ -51,4 +53,49 @@ func TestARenamedHelmReleaseGoesOnWithUpgrades(t *testing.T) {
 	s.push(files{entry: helmRelease("third", "releaseName: web")})
 	s.sync()
 	s.expect("web", "false", "owner", "web")
+}
+
+func TestARollbackIsNoDriftToAnApplicationThatLetsDriftBe(t *testing.T) {
+	s := newAppScene(t, withChart(".Values.k", files{"argo/all.yaml": configMap("argo", "1") + configMap("drifts", "1")}))
+	commit := func(value string) string {
+		return s.push(files{
+			entry:           helmRelease("flux", "values: {k: "+value+"}") + s.argo("argo", "syncPolicy: {automated: {}}"),
+			"argo/all.yaml": configMap("argo", value) + configMap("drifts", "1"),
+		})
+	}
+	each := func(do func(set string)) { do("flux"); do("argo") }
+	rollBack := func(set string) { testkit.Must(apply.Rollback(t.Context(), s.admin, set, 0, apply.Options{})) }
+	resume := func(set string) { testkit.Must(apply.Resume(t.Context(), s.admin, "", set)) }
+	r := s.start()
+	s.awaitCommit(r, commit("1"))
+	s.awaitCommit(r, commit("2"))
+
+	each(rollBack)
+	s.awaitStates(r, "flux", "held", "argo", "held")
+	each(resume)
+	each(func(name string) { s.await(name, "2") })
+	s.awaitStates(r, "flux", "synced", "argo", "synced")
+
+	// Looking for a rollback repairs nothing, also while the newest commit cannot be read.
+	s.push(files{"argo/all.yaml": configMap("argo", "{", "{")})
+	s.awaitStates(r, "flux", "synced", "argo", "failed")
+	s.edit("drifts", `{"data": {"k": "drift"}}`)
+	s.edit("flux", `{"data": {"k": "drift"}}`)
+	time.Sleep(time.Second)
+	s.expect("drifts", "drift", "flux", "drift")
+	s.awaitCommit(r, commit("3"))
+	r.stop()
+
+	each(rollBack)
+	each(resume)
+	s.sync()
+	s.expect("flux", "3", "argo", "3")
+
+	// A source that goes back too is in place without another revision.
+	each(rollBack)
+	commit("2")
+	s.sync()
+	s.edit("drifts", `{"data": {"k": "drift"}}`)
+	s.sync()
+	s.expect("flux", "2", "argo", "2", "drifts", "drift")
 }

@@ -3,6 +3,7 @@ package gitops
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -137,6 +138,10 @@ func (x *appRound) perform(ctx context.Context) Round {
 		}
 		x.imported = true
 		return Round{}
+	case x.repair && !r.spec.SelfHeal && t.hold == nil:
+		if rolledBack, err := x.lookForRollback(ctx); !rolledBack {
+			return Round{Err: err}
+		}
 	}
 	revision := Revision{ID: t.revisionOf(r), Objects: r.unpack()}
 	x.commit, _, _ = strings.Cut(revision.ID, "+")
@@ -150,6 +155,19 @@ func (x *appRound) perform(ctx context.Context) Round {
 		return t.repair(ctx)
 	}
 	return t.update(ctx, fetched{Revision: revision})
+}
+
+// lookForRollback passes over the changes to the members so far, and reports whether a rollback has made any.
+func (x *appRound) lookForRollback(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+	defer cancel()
+	suspects, _ := x.term.ledger.begin(false, time.Now())
+	x.term.ledger.end(nil, suspects, true, time.Now())
+	set, err := apply.ReadSet(ctx, x.appSync.client, x.a.key.Namespace, x.a.key.Set)
+	if errors.Is(err, apply.ErrNoSet) {
+		return false, nil
+	}
+	return err == nil && x.rolledBack(set), err
 }
 
 // revisionOf returns the commit with which the reading's objects came, and their digest. So a commit that leaves them alone changes no status.
