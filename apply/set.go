@@ -166,6 +166,15 @@ func (s *Set) Selector() labels.Selector {
 // Members returns the kind and metadata of each object that was applied as a
 // member, and not as a hook. If a kind cannot be listed, the others come with the error.
 func (s *Set) Members(ctx context.Context, c *thole.Client) ([]*metav1.PartialObjectMetadata, error) {
+	return s.list(ctx, c, false)
+}
+
+// Hooks is [Set.Members] for the objects that were created as hooks, and are still there.
+func (s *Set) Hooks(ctx context.Context, c *thole.Client) ([]*metav1.PartialObjectMetadata, error) {
+	return s.list(ctx, c, true)
+}
+
+func (s *Set) list(ctx context.Context, c *thole.Client, hooks bool) ([]*metav1.PartialObjectMetadata, error) {
 	store, err := storeOf(c, s.Namespace, s.Name)
 	if err != nil {
 		return nil, err
@@ -174,7 +183,7 @@ func (s *Set) Members(ctx context.Context, c *thole.Client) ([]*metav1.PartialOb
 	labelled, unlisted, err := observe.Labelled(ctx, api.New((*conn.Conn)(c), DefaultConcurrency), record, nil)
 	var members []*metav1.PartialObjectMetadata
 	for _, id := range slices.SortedFunc(maps.Keys(labelled), object.Compare) {
-		if o := labelled[id]; !o.IsHook() && record.Applier(id, o.Live.Meta, store.Conn.FieldManager()) != "" {
+		if o := labelled[id]; o.IsHook() == hooks && record.Applier(id, o.Live.Meta, store.Conn.FieldManager()) != "" {
 			kind := metav1.TypeMeta{APIVersion: o.Kind.APIVersion(), Kind: id.Kind}
 			members = append(members, &metav1.PartialObjectMetadata{TypeMeta: kind, ObjectMeta: *o.Live.Meta})
 		}

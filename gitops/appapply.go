@@ -142,7 +142,7 @@ func (x *appRound) forget(ctx context.Context, deadline time.Time) error {
 	} else if err != nil {
 		return err
 	}
-	left, err := x.membersOf(ctx, x.client, set)
+	left, err := x.idsOf(ctx, x.client, set.Members)
 	left = slices.DeleteFunc(left, func(id apply.ID) bool {
 		_, inInput := x.reading.find(id)
 		return inInput

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/thole-dev/thole/apply"
+	"github.com/thole-dev/thole/gitops"
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 )
@@ -98,4 +99,25 @@ func TestARollbackIsNoDriftToAnApplicationThatLetsDriftBe(t *testing.T) {
 	s.edit("drifts", `{"data": {"k": "drift"}}`)
 	s.sync()
 	s.expect("flux", "2", "argo", "2", "drifts", "drift")
+}
+
+func TestARenamedHelmReleaseKeepsWhatItsHooksHaveMade(t *testing.T) {
+	repository := withChart("1", files{entry: helmRelease("web")})
+	repository["chart/templates/hooks.yaml"] = configMap("key", "{{ randAlphaNum 12 }}", "annotations: {helm.sh/hook: pre-install}") +
+		configMap("later", "{{ .Values.a }}", "annotations: {helm.sh/hook: '{{ if .Values.a }}pre-upgrade{{ else }}pre-install{{ end }}'}") +
+		"{{ if .Release.IsInstall }}\n" + configMap("once", "1", "annotations: {helm.sh/hook: pre-install}") + "{{ end }}"
+	repository["chart/templates/dropped.yaml"] = "{{ if not .Values.drop }}\n" + configMap("dropped", "1") + "{{ end }}"
+	s := newAppScene(t, repository)
+	s.sync()
+	key := s.value("key")
+
+	// The old set is removed by another process than has seen its objects move.
+	s.push(files{entry: helmRelease("second", "releaseName: web", "values: {drop: true}")})
+	s.sync(func(o *gitops.Options) { o.Apps.Names = []string{"second"} })
+	s.sync()
+	s.expect("key", key, "once", "1", "dropped", absent, "thole-set-web", absent)
+
+	s.push(files{entry: helmRelease("second", "releaseName: web", "values: {a: 2}")})
+	s.sync()
+	s.expect("key", key, "later", "2")
 }

@@ -9,10 +9,13 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
 	"github.com/thole-dev/thole/apps"
 	"github.com/thole-dev/thole/gitops/internal/inventory"
+	"github.com/thole-dev/thole/internal/wire/builtin"
 	"github.com/thole-dev/thole/internal/wire/conn"
 	"github.com/thole-dev/thole/status/cel"
 )
@@ -231,12 +234,17 @@ func (s *appSync) remove(ctx context.Context, d *departure, deletes bool, stepAs
 	set, err := apply.ReadSet(ctx, s.client, key.Namespace, key.Set)
 	var members []apply.ID
 	if err == nil && deletes {
-		members, err = s.membersOf(ctx, c, set)
+		members, err = s.idsOf(ctx, c, set.Members)
 	}
 	moved := false
 	if err == nil && deletes {
 		staying, moved = s.stayingIn(ctx, d, set, members)
-		if spared := slices.DeleteFunc(members, func(id apply.ID) bool { return !d.ID().Spares(id.GroupKind()) }); staying == nil && len(spared) > 0 {
+		var spared []apply.ID
+		if staying == nil && moved && set.Newest != nil && set.Newest.Source.Chart != "" {
+			spared, err = s.lastingHooks(ctx, c, set)
+		}
+		spared = append(spared, slices.DeleteFunc(members, func(id apply.ID) bool { return !d.ID().Spares(id.GroupKind()) })...)
+		if err == nil && staying == nil && len(spared) > 0 {
 			err = apply.DisownMembers(ctx, c, key.Namespace, key.Set, spared)
 		}
 	}
@@ -262,11 +270,23 @@ func (s *appSync) remove(ctx context.Context, d *departure, deletes bool, stepAs
 	return result, staying, err
 }
 
-// membersOf takes the application's client, since the sync itself need not have rights over a tenant's objects.
-func (s *appSync) membersOf(ctx context.Context, c *thole.Client, set *apply.Set) (ids []apply.ID, err error) {
-	members, err := set.Members(ctx, s.client)
+// lastingHooks returns what a chart's hooks have made and its objects may need, such as a key. No run hands that over with them.
+func (s *appSync) lastingHooks(ctx context.Context, c *thole.Client, set *apply.Set) ([]apply.ID, error) {
+	hooks, err := s.idsOf(ctx, c, set.Hooks)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.DeleteFunc(hooks, func(id apply.ID) bool {
+		kind := id.GroupKind()
+		grantsRights := kind == builtin.ServiceAccount || kind.Group == builtin.RBACGroup
+		return kind == builtin.Job || kind == builtin.Pod || grantsRights && len(s.owners.others(id, nil)) == 0
+	}), err
+}
+
+// idsOf takes the application's client, since the sync itself need not have rights over a tenant's objects.
+func (s *appSync) idsOf(ctx context.Context, c *thole.Client, list func(context.Context, *thole.Client) ([]*metav1.PartialObjectMetadata, error)) (ids []apply.ID, err error) {
+	members, err := list(ctx, s.client)
 	if conn.Denied(err) && c != s.client {
-		members, err = set.Members(ctx, c)
+		members, err = list(ctx, c)
 	}
 	for _, m := range members {
 		ids = append(ids, apply.ID{Group: m.GroupVersionKind().Group, Kind: m.Kind, Namespace: m.Namespace, Name: m.Name})
@@ -283,7 +303,14 @@ func (s *appSync) stayingIn(ctx context.Context, d *departure, set *apply.Set, m
 			staying = append(staying, o)
 		}
 	}
-	return staying, d.gave || len(members) == 0 && set.Newest != nil && set.Newest.Objects > 0
+	if set.Newest == nil {
+		return staying, d.gave
+	}
+	sameRelease := func(a *application) bool {
+		r := a.spec.Release
+		return r != nil && r.Namespace+"/"+r.Name == set.Newest.Source.Release
+	}
+	return staying, d.gave || len(members) == 0 && set.Newest.Objects > 0 || slices.ContainsFunc(s.order, sameRelease)
 }
 
 // reportRemoval stores a status only where a record stays: after a failure, or for what the data guard has kept.
