@@ -6,8 +6,8 @@ import (
 	"errors"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/thole-dev/thole"
 	"github.com/thole-dev/thole/apply"
@@ -43,19 +43,21 @@ func (r *Release) firstOwner(ctx context.Context, c *thole.Client) (string, erro
 	probes := 0
 	for _, o := range r.Objects {
 		id := idOf(o)
-		if id.Name == "" || id.GroupKind() == builtin.Namespace || id.GroupKind() == builtin.CRD || o.GetAnnotations()["helm.sh/hook"] != "" {
+		namespace := cmp.Or(o.GetNamespace(), r.detail.Namespace)
+		if id.Name == "" || len(rest.IsValidPathSegmentName(id.Name))+len(rest.IsValidPathSegmentName(namespace)) > 0 {
+			continue // The run says what is wrong with it.
+		}
+		if id.GroupKind() == builtin.Namespace || id.GroupKind() == builtin.CRD || o.GetAnnotations()["helm.sh/hook"] != "" {
 			continue
 		}
 		if probes++; probes > mostProbes {
 			break
 		}
-		live, err := thole.ForGVK[metav1.PartialObjectMetadata](c, o.GroupVersionKind()).In(cmp.Or(o.GetNamespace(), r.detail.Namespace)).Get(ctx, id.Name)
+		live, err := thole.ForGVK[metav1.PartialObjectMetadata](c, o.GroupVersionKind()).In(namespace).Get(ctx, id.Name)
 		switch {
 		case err == nil && live.Annotations[marked.MemberAnnotation] != "":
 			return live.Annotations[marked.MemberAnnotation], nil
-		case err == nil || apierrors.IsNotFound(err):
-		case errors.Is(err, thole.ErrUnknownKind) || conn.Denied(err):
-		default:
+		case err != nil && !conn.Refused(err) && !errors.Is(err, thole.ErrUnknownKind):
 			return "", err
 		}
 	}

@@ -359,3 +359,11 @@ func TestTheSetMayHaveAnotherNameAndNamespaceThanTheRelease(t *testing.T) {
 	testkit.Must(apply.ReadSet(t.Context(), s.admin, "default", s.ns))
 	s.wantSettled(opts)
 }
+
+func TestANameThatCannotBeAskedForIsBlamedOnItsTemplate(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, map[string]string{"templates/a.yaml": configMap("a/b", "1")})
+	if _, err := s.try(none); err == nil || !strings.Contains(err.Error(), "templates/a.yaml") {
+		t.Errorf("got %v", err)
+	}
+}
