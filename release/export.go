@@ -99,6 +99,9 @@ func writeRecords(ctx context.Context, c *thole.Client, set *apply.Set, name, na
 			continue
 		} else if err != nil {
 			return nil, 0, err
+		} else if superseded && (r.Name != name || r.Namespace != newest.Namespace) {
+			(*conn.Conn)(c).Warn(fmt.Sprintf("Helm cannot roll back to revision %d: it is of the release %s/%s", of.Number, r.Namespace, r.Name))
+			continue
 		} else if r.Name != name {
 			return nil, 0, fmt.Errorf("%w: revision %d of set %s/%s is of the release %q, not %q", ErrNoRelease, of.Number, set.Namespace, set.Name, r.Name, name)
 		}

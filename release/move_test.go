@@ -24,6 +24,7 @@ import (
 	"github.com/thole-dev/thole/internal/testkit"
 	"github.com/thole-dev/thole/internal/testkit/faultproxy"
 	"github.com/thole-dev/thole/internal/wire/nested"
+	"github.com/thole-dev/thole/manifest/chart"
 	"github.com/thole-dev/thole/release"
 )
 
@@ -553,4 +554,19 @@ func TestAnImportKeepsLargeNumbersAsHelmPrintedThem(t *testing.T) {
 	s.write(map[string]string{"templates/b.yaml": configMap("b", "1")})
 	s.deploy(reusing)
 	testkit.Equal(t, "after an upgrade", s.value("a"), "123456789012 1000000 2e+06")
+}
+
+func TestAnExportLeavesOutTheRevisionsOfAnEarlierRelease(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, map[string]string{"templates/a.yaml": configMap("a", ".Release.Name")})
+	shop := testkit.Must(chart.Loader{}.Load(t.Context(), chart.Source{Chart: s.dir}))
+	earlier := testkit.Must(release.Prepare(t.Context(), s.admin, shop, release.Options{Set: "app", Render: chart.Options{Release: "earlier"}}))
+	var options apply.Options
+	earlier.Configure(&options)
+	testkit.Must(apply.Run(t.Context(), s.admin, earlier.Objects, options))
+	s.deploy(none)
+
+	moved, err := release.Export(t.Context(), s.admin, "app", release.MoveOptions{})
+	testkit.Check(t, err)
+	testkit.Equal(t, "exported", moved, release.Moved{Revisions: 1, Objects: 1})
 }
