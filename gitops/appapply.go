@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -160,20 +159,26 @@ func (x *appRound) forget(ctx context.Context, deadline time.Time) error {
 	return apply.DisownMembers(ctx, x.client, x.a.key.Namespace, x.a.key.Set, left)
 }
 
-// letsDriftBe reports whether the application does not heal itself, and its revision is in place.
+// letsDriftBe reports whether the application does not heal itself, and its objects have been deployed.
 func (x *appRound) letsDriftBe(ctx context.Context, deployed bool) bool {
-	if x.reading.spec.SelfHeal || !deployed || x.term.stored.Error != "" {
+	if x.reading.spec.SelfHeal || x.term.complete == "" {
 		return false
 	}
+	synced := deployed && x.term.stored.Error == ""
 	set, err := apply.ReadSet(ctx, x.client, x.a.key.Namespace, x.a.key.Set)
-	return !errors.Is(err, apply.ErrNoSet) && (err != nil || !x.rolledBack(set))
+	if err != nil {
+		return synced && !errors.Is(err, apply.ErrNoSet)
+	}
+	// Neither another declaration nor a fault that has kept it from being applied changes its objects.
+	same := set.Newest != nil && set.Newest.Outcome == apply.Deployed && !set.Deleting && x.reading.hasObjectsOf(set.Newest)
+	return (synced || same) && !x.rolledBack(set)
 }
 
 // rolledBack reports whether a rollback holds the set, or has been resumed and no round has followed. Neither is drift.
 func (x *appRound) rolledBack(set *apply.Set) bool {
 	r := set.Newest
 	return set.Hold != nil ||
-		r != nil && r.RollbackTo != 0 && !r.Time.Before(StatusOf(set).Since) && !strings.HasSuffix(r.Source.Commit, "+"+x.reading.digest)
+		r != nil && r.RollbackTo != 0 && !r.Time.Before(StatusOf(set).Since) && !x.reading.hasObjectsOf(r)
 }
 
 // leaves reports whether an object is to be left to another application.

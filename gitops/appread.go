@@ -35,7 +35,7 @@ type reading struct {
 	// early says that it has asked the cluster before the application's parent and dependencies were there.
 	early bool
 
-	// expansion lacks its objects, which take a tenth of the memory as JSON. Digest covers them and the declaration.
+	// expansion lacks its objects, which take a tenth of the memory as JSON. Digest covers them, and after a dot the declaration.
 	expansion *apps.Expansion
 	objects   []packedObject
 	digest    string
@@ -142,7 +142,7 @@ func (r *reading) pack(e *apps.Expansion) error {
 	digest := sha256.New()
 	// A chart's stored objects are spelt otherwise than those just rendered, so it goes by what it was rendered from.
 	chart := e.ApplyOptions(apply.Options{}).Source.Detail
-	fmt.Fprintf(digest, "%s\n%s", r.spec.Digest, chart)
+	digest.Write(chart)
 	r.objects = make([]packedObject, len(e.Objects))
 	for i, o := range e.Objects {
 		text, err := json.Marshal(o.Object)
@@ -157,8 +157,14 @@ func (r *reading) pack(e *apps.Expansion) error {
 		}
 	}
 	slices.SortFunc(r.input, inputObject.compare)
-	r.expansion, r.digest, e.Objects = e, fmt.Sprintf("%.6x", digest.Sum(nil)), nil
+	r.expansion, r.digest, e.Objects = e, fmt.Sprintf("%.6x.%.4x", digest.Sum(nil), sha256.Sum256([]byte(r.spec.Digest))), nil
 	return nil
+}
+
+// hasObjectsOf reports whether a revision has the reading's objects, whatever its declaration was.
+func (r *reading) hasObjectsOf(revision *apply.Revision) bool {
+	objects, _, _ := strings.Cut(r.digest, ".")
+	return strings.Contains(revision.Source.Commit, "+"+objects+".")
 }
 
 func (r *reading) unpack() []manifest.Object {

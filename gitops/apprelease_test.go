@@ -121,3 +121,33 @@ func TestARenamedHelmReleaseKeepsWhatItsHooksHaveMade(t *testing.T) {
 	s.sync()
 	s.expect("key", key, "later", "2")
 }
+
+func TestDriftStaysUntilTheObjectsChange(t *testing.T) {
+	commit := func(spec ...string) string {
+		return helmRelease("web", append(spec, dependsOn("base"))...) + helmRelease("base")
+	}
+	s := newAppScene(t, withChart(".Values.k", files{entry: commit("values: {k: 1}")}))
+	s.sync()
+	s.edit("web", `{"data": {"k": "drift"}}`)
+	for name, text := range map[string]string{
+		"another timeout":        commit("values: {k: 1}", "timeout: 1m"),
+		"a misspelt field":       commit("values: {k: 1}", "timout: 1m"),
+		"a dependency that left": helmRelease("web", "values: {k: 1}", dependsOn("base")),
+	} {
+		s.push(files{entry: text})
+		testkit.Equal(t, "a failure with "+name, s.try() != nil, name != "another timeout")
+		s.push(files{entry: commit("values: {k: 1}")})
+		s.sync()
+		testkit.Equal(t, "after "+name, s.value("web"), "drift")
+	}
+	s.push(files{entry: commit("values: {k: 2}")})
+	s.sync()
+	s.expect("web", "2")
+
+	// What a revision that has failed has changed is no drift.
+	s.push(files{entry: commit("values: {k: 3}"), "chart/templates/bad.yaml": "{{ if eq .Release.Name `web` }}\n" + configMap("Not_Valid", "1") + "{{ end }}"})
+	s.fails(s.try(), "Not_Valid")
+	s.push(files{entry: commit("values: {k: 2}"), "chart/templates/bad.yaml": ""})
+	s.sync()
+	s.expect("web", "2")
+}
