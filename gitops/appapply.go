@@ -68,8 +68,7 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 		if _, own := generated.Load(id); own {
 			return ignore(id, object)
 		}
-		// What an earlier round has left to another application is not in place yet.
-		if _, inInput := x.reading.find(id); x.drifts && inInput && !slices.ContainsFunc(x.leftBefore, func(o stranger) bool { return o.ID == id }) {
+		if x.takesForDrift(id) {
 			return true
 		}
 		return ignore(id, object) || x.leaves(ctx, patient, id, object)
@@ -115,6 +114,7 @@ func (x *appRound) apply(ctx context.Context, objects []manifest.Object, opts ap
 	if result != nil {
 		for i := range result.Changes {
 			x.explain(&result.Changes[i])
+			x.noteShared(&result.Changes[i])
 		}
 	}
 	if err != nil || !x.verifies || result.Hold != nil {
@@ -172,6 +172,25 @@ func (x *appRound) letsDriftBe(ctx context.Context, deployed bool) bool {
 	// Neither another declaration nor a fault that has kept it from being applied changes its objects.
 	same := set.Newest != nil && set.Newest.Outcome == apply.Deployed && !set.Deleting && x.reading.hasObjectsOf(set.Newest)
 	return (synced || same) && !x.rolledBack(set)
+}
+
+// takesForDrift reports whether the run leaves an object as it is. What an earlier round has left to another application is not in place yet.
+func (x *appRound) takesForDrift(id apply.ID) bool {
+	_, inInput := x.reading.find(id)
+	return x.drifts && inInput && !slices.ContainsFunc(x.leftBefore, func(o stranger) bool { return o.ID == id })
+}
+
+// noteShared finds again, after a restart, what was left to another application. A later round takes it once that one has let it go.
+func (x *appRound) noteShared(c *apply.Change) {
+	if c.Action != apply.Ignored || !x.takesForDrift(c.ID) || c.Object() == nil {
+		return
+	}
+	o := stranger{ID: c.ID, set: c.Object().GetAnnotations()[marked.MemberAnnotation], commit: x.commit}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if _, listed := x.inventory.Get(keyOf(o.set)); keyOf(o.set) != x.a.key && (listed || keyOf(o.set) == x.root.key) {
+		x.left[c.ID] = leftAlone{o, "it is applied by the set " + o.set}
+	}
 }
 
 // rolledBack reports whether a rollback holds the set, or has been resumed and no round has followed. Neither is drift.

@@ -151,3 +151,18 @@ func TestDriftStaysUntilTheObjectsChange(t *testing.T) {
 	s.sync()
 	s.expect("web", "2")
 }
+
+func TestAnApplicationThatLetsDriftBeTakesWhatItHasShared(t *testing.T) {
+	s := newAppScene(t, files{"first/all.yaml": configMap("shared", "1"), "lets/all.yaml": configMap("shared", "1") + configMap("own", "1")})
+	first := s.argo("first", "syncPolicy: {automated: {prune: true}}")
+	s.push(files{entry: first})
+	s.sync()
+	uid := s.object("shared").UID
+	s.push(files{entry: first + s.argo("lets", "syncPolicy: {automated: {}}")})
+	s.sync()
+	s.edit("own", `{"data": {"k": "drift"}}`)
+	s.push(files{"first/all.yaml": configMap("rest", "1")})
+	s.sync()
+	s.expectMember("shared", uid, "lets")
+	s.expect("own", "drift")
+}
