@@ -26,7 +26,7 @@ func TestPlansInTheStoredFormatOpen(t *testing.T) {
 		testkit.Equal(t, name, fmt.Sprintln(change.ID, change.Action, change.Before["data"], change.After["data"], plan.Changes[0].Hook),
 			"configmap/settings in stored-plan updated map[key:1] map[key:2] pre-apply\n")
 		testkit.Equal(t, name, fmt.Sprintf("%+v", run.Options), "{Namespace:stored-plan CreateNamespace:false Set:shop Prune:true AllowDataLoss:false Delete:[] "+
-			"Force:2 TakeOver:[helm] Recreate:1 Verify:false Wait:true Hooks:1 History:5 RollbackOnFailure:true RollbackTo:0 Source:{Path:deploy Commit: Chart: Version:}}")
+			"Force:2 TakeOver:[helm] Recreate:1 Verify:false Wait:true Hooks:1 History:5 RollbackOnFailure:true RollbackTo:0 Source:{Path:deploy Commit: Chart: Version: Release:}}")
 		testkit.Equal(t, name, fmt.Sprintln(reviewed.Fields, run.Reviewed[2].Action, run.Input.Manager, run.Input.Objects[0].Manifest["data"], len(run.Follows), len(run.Cluster.UID)),
 			"map[data.key:391552c099c101b1] pruned thole map[key:2] 12 36\n")
 	}
