@@ -13,7 +13,7 @@ import (
 // It is on one of the plan's objects, so that it goes when they do.
 const ReceiptAnnotation = "thole.dev/plan-hooks"
 
-// doneByReceipt returns the turns of hooks that earlier runs of the saved plan have finished.
+// doneByReceipt gives the [HookRun.Name] of the hooks that earlier runs of the saved plan have finished.
 func (p *Plan) doneByReceipt() (done []string) {
 	for _, s := range p.Steps {
 		var receipt set.Progress
