@@ -23,8 +23,8 @@ type Folder struct {
 	// with kubectl the kustomization may name remote files and bases, the latter fetched with git.
 	Path string
 	// FS, if set, holds Path, and suits a kustomization that is not trusted: the build reads nothing else, uses
-	// no network and runs no program. So it refuses remote files and bases without Remotes, and folders (though not files) as
-	// generators, transformers or validators. To keep links inside a folder on disk, take FS from [os.Root].
+	// no network and runs no program. So it refuses remote files and bases without Remotes.
+	// To keep links inside a folder on disk, take FS from [os.Root].
 	FS fs.FS
 	// Decrypter decrypts the SOPS files that kustomize must see in the clear: patches, and the files of a
 	// secretGenerator. Encrypted resources go through the build as they are, and are left to the loader's own Decrypter.
